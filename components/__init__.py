@@ -1,0 +1,29 @@
+"""offnorm's TFX components. Each takes channels and the `Config`, of which it keeps only its own part."""
+
+from offnorm.components import display
+from offnorm.components.data_checks import ExampleValidator, SchemaGen, StatisticsGen
+from offnorm.components.data_prep import DataPrep
+from offnorm.components.error_distribution_trainer import ErrorDistributionTrainer
+from offnorm.components.evaluator import Evaluator
+from offnorm.components.exporter import Exporter
+from offnorm.components.pusher import Pusher
+from offnorm.components.reconstruction_trainer import ReconstructionTrainer
+from offnorm.components.scorers import BatchScorer, SlideScorer
+from offnorm.components.threshold_trainer import ThresholdTrainer
+
+__all__ = [
+    "BatchScorer",
+    "DataPrep",
+    "ErrorDistributionTrainer",
+    "Evaluator",
+    "ExampleValidator",
+    "Exporter",
+    "Pusher",
+    "ReconstructionTrainer",
+    "SchemaGen",
+    "SlideScorer",
+    "StatisticsGen",
+    "ThresholdTrainer",
+]
+
+display.register()

@@ -1,0 +1,32 @@
+"""ErrorDistributionTrainer: a reconstructor and the `error_distribution` split -> what normal errors look like."""
+
+from tfx import types
+from tfx.dsl.components.base import base_component, executor_spec
+from tfx.types.standard_artifacts import Examples
+
+from offnorm.calibration import training
+from offnorm.components import artifacts, base
+from offnorm.config import Config
+from offnorm.config.parts import ErrorSettings
+from offnorm.data import listing
+
+
+class Spec(types.ComponentSpec):
+    PARAMETERS = base.parameters("settings", "fingerprint")
+    INPUTS = base.channels(examples=Examples, reconstructor=artifacts.TrainedReconstructor)
+    OUTPUTS = base.channels(distribution=artifacts.ErrorDistribution)
+
+
+class Executor(base.Executor):
+    def run(self, task: base.Task) -> None:
+        settings = task.settings(ErrorSettings)
+        training.fit_distribution(task.examples("examples"), task.path("reconstructor"), settings, task.path("distribution"))
+
+
+class ErrorDistributionTrainer(base_component.BaseComponent):
+    SPEC_CLASS = Spec
+    EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)
+
+    def __init__(self, examples: types.BaseChannel, reconstructor: types.BaseChannel, config: Config) -> None:
+        roi = listing.fingerprint_local([config.image.roi])
+        super().__init__(base.new_spec(Spec, ErrorSettings.of(config), examples=examples, reconstructor=reconstructor, fingerprint=roi))

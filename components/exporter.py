@@ -1,0 +1,51 @@
+"""Exporter: reconstructor, error distribution and thresholds -> one SavedModel, as a standard `Model`."""
+
+import importlib.metadata
+
+from tfx import types
+from tfx.dsl.components.base import base_component, executor_spec
+from tfx.types.standard_artifacts import Examples, Model
+
+import offnorm
+from offnorm.components import artifacts, base
+from offnorm.config import Config
+from offnorm.config.scoring import ExportSettings
+from offnorm.serving import export
+
+
+class Spec(types.ComponentSpec):
+    PARAMETERS = base.parameters("settings")
+    INPUTS = base.channels(
+        reconstructor=artifacts.TrainedReconstructor,
+        distribution=artifacts.ErrorDistribution,
+        thresholds=artifacts.Thresholds,
+        properties=Examples,
+    )
+    OUTPUTS = base.channels(model=Model)
+
+
+class Executor(base.Executor):
+    def run(self, task: base.Task) -> None:
+        parts = (task.path("reconstructor"), task.path("distribution"), task.path("thresholds"))
+        card = export.export(*parts, task.examples("properties"), task.settings(ExportSettings).outputs, task.model())
+        versions = [f"{name} {importlib.metadata.version(name)}" for name in ("tfx", "tensorflow", "apache-beam")]
+        task.artifact("model").set_string_custom_property("model_id", card.id)
+        task.artifact("model").set_string_custom_property("versions", ", ".join([f"offnorm {offnorm.__version__}", *versions]))
+
+
+class Exporter(base_component.BaseComponent):
+    """`properties` is DataPrep's; the model keeps a sample of them, to warn of drift."""
+
+    SPEC_CLASS = Spec
+    EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)
+
+    def __init__(
+        self,
+        reconstructor: types.BaseChannel,
+        distribution: types.BaseChannel,
+        thresholds: types.BaseChannel,
+        properties: types.BaseChannel,
+        config: Config,
+    ) -> None:
+        parts = {"reconstructor": reconstructor, "distribution": distribution, "thresholds": thresholds}
+        super().__init__(base.new_spec(Spec, config.export, properties=properties, **parts))

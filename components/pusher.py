@@ -1,0 +1,46 @@
+"""Pusher: a blessed model -> the next version in a folder that TensorFlow Serving watches."""
+
+import uuid
+
+from tfx import types
+from tfx.dsl.components.base import base_component, executor_spec
+from tfx.types.standard_artifacts import Model, ModelBlessing, PushedModel
+
+from offnorm import files
+from offnorm.components import base
+from offnorm.config import Config
+from offnorm.errors import OffnormError
+from offnorm.evaluation.results import Metrics
+from offnorm.serving import pushing
+
+
+class Spec(types.ComponentSpec):
+    PARAMETERS = base.parameters("serving_dir", "nonce")
+    INPUTS = base.channels(model=Model, blessing=ModelBlessing)
+    OUTPUTS = base.channels(pushed_model=PushedModel)
+
+
+class Executor(base.Executor):
+    def run(self, task: base.Task) -> None:
+        pushed, blessed = task.artifact("pushed_model"), task.artifact("blessing").get_int_custom_property("blessed") == 1
+        pushed.set_int_custom_property("pushed", int(blessed))
+        if blessed:
+            metrics = Metrics.load(task.path("blessing")) if Metrics.is_in(task.path("blessing")) else None
+            folder = pushing.push(task.model(), metrics, task.parameters["serving_dir"])
+            pushed.set_string_custom_property("pushed_destination", folder)
+            pushed.set_string_custom_property("pushed_version", folder.rpartition("/")[2])
+            files.write(files.join(task.path("pushed_model"), "destination.txt"), folder)
+
+
+class Pusher(base_component.BaseComponent):
+    """Unlike TFX's own, it numbers versions in order, never leaves half a model, and pushes no model twice."""
+
+    SPEC_CLASS = Spec
+    EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)
+
+    def __init__(self, model: types.BaseChannel, blessing: types.BaseChannel, config: Config) -> None:
+        if not config.pipeline.serving:
+            raise OffnormError("Pusher has no destination. Set pipeline.serving_dir or pipeline.root.")
+        # The nonce defeats the cache, or settings A, B, A would leave B served.
+        values = {"serving_dir": config.pipeline.serving, "nonce": uuid.uuid4().hex}
+        super().__init__(base.new_spec(Spec, model=model, blessing=blessing, **values))

@@ -1,0 +1,91 @@
+"""ReconstructionTrainer: the `reconstruction` split -> a reconstructor."""
+
+import importlib.util
+import json
+import tempfile
+from typing import Any
+
+from tfx import types
+from tfx.dsl.components.base import base_component, executor_spec
+from tfx.types.standard_artifacts import Examples
+
+from offnorm import files, progress
+from offnorm.backbones import weights
+from offnorm.components import artifacts, base, data_checks
+from offnorm.config import Config
+from offnorm.config.parts import TrainerSettings
+from offnorm.data import listing
+from offnorm.errors import OffnormError
+from offnorm.reconstructors import training
+
+
+class Spec(types.ComponentSpec):
+    PARAMETERS = base.parameters("settings", "fingerprint", "checkpoints", "vertex_job")
+    INPUTS = base.channels(tuple(data_checks.CHECK_INPUTS), examples=Examples, **data_checks.CHECK_INPUTS)
+    OUTPUTS = base.channels(reconstructor=artifacts.TrainedReconstructor)
+
+
+class Executor(base.Executor):
+    def Do(self, input_dict: base.Artifacts, output_dict: base.Artifacts, exec_properties: dict[str, Any]) -> None:
+        if not exec_properties.get("vertex_job"):
+            super().Do(input_dict, output_dict, exec_properties)
+            return
+        from tfx.extensions.google_cloud_ai_platform import runner
+
+        job = json.loads(exec_properties["vertex_job"])
+        inner = {name: value for name, value in exec_properties.items() if name != "vertex_job"}
+        runner.start_cloud_training(
+            input_dict, output_dict, inner, f"{__name__}.Executor", job["job"], None, enable_vertex=True, vertex_region=job["region"]
+        )
+
+    def run(self, task: base.Task) -> None:
+        settings = task.settings(TrainerSettings)
+        for finding in data_checks.findings(task) or ():
+            if settings.checks.on_anomaly == "stop":
+                raise OffnormError(f"The data checks failed. {finding} Remove such images, or set checks.on_anomaly to warn.")
+            progress.warn(finding)
+        code = task.parameters["code"] + task.parameters["fingerprint"]
+        with tempfile.TemporaryDirectory() as scratch:
+            checkpoints = task.parameters.get("checkpoints") or scratch
+            training.train(task.examples("examples"), settings, checkpoints, code, task.path("reconstructor"))
+
+
+class ReconstructionTrainer(base_component.BaseComponent):
+    """Given `anomalies`, `schema` and `properties`, it first warns or stops as `checks.on_anomaly` says.
+
+    Checkpoints go under `pipeline.root`; without one, a killed training cannot resume.
+    """
+
+    SPEC_CLASS = Spec
+    EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)
+
+    def __init__(
+        self,
+        examples: types.BaseChannel,
+        config: Config,
+        anomalies: types.BaseChannel | None = None,
+        schema: types.BaseChannel | None = None,
+        properties: types.BaseChannel | None = None,
+    ) -> None:
+        root, chosen = config.pipeline.root, config.reconstructor
+        sources = listing.fingerprint_local([chosen.backbone.weights, _plugin_file(chosen.kind)])
+        super().__init__(
+            base.new_spec(
+                Spec,
+                TrainerSettings.of(config),
+                examples=examples,
+                anomalies=anomalies,
+                schema=schema,
+                properties=properties,
+                fingerprint=sources + weights.REVISIONS.get(chosen.backbone.name, ""),
+                checkpoints=root and files.join(root, "checkpoints"),
+            )
+        )
+
+
+def _plugin_file(kind: str) -> str | None:
+    try:
+        found = importlib.util.find_spec(kind.rpartition(":" if ":" in kind else ".")[0])
+    except (ImportError, ValueError):  # built in, or installed in the container alone
+        return None
+    return found.origin if found else None

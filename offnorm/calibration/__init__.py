@@ -1,0 +1,1 @@
+"""What errors look like on normal images, and the thresholds that follow."""

@@ -1,0 +1,38 @@
+"""Settings for where the pipeline runs."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from offnorm.config.base import Count, Positive, Section
+
+
+class Resources(Section):
+    cpu: Positive | None = Field(None, description="Cores.")
+    memory_gb: Positive | None = Field(None, description="Memory.")
+    accelerator: str | None = Field(None, description="Such as NVIDIA_L4, or nvidia.com/gpu on Kubeflow.")
+    accelerator_count: Count = Field(1, description="How many.")
+
+
+class VertexJob(Section):
+    project: str = Field(description="The project in which the trainer's custom job runs.")
+    region: str = Field(description="Its region.")
+    machine_type: str = Field("n1-standard-8", description="Such as g2-standard-8 or ct5lp-hightpu-4t.")
+    accelerator: str | None = Field(None, description="Such as NVIDIA_L4 or TPU_V3.")
+    accelerator_count: Count = Field(1, description="How many on each machine.")
+    tpu_topology: str | None = Field(None, description="Such as 2x2.")
+    workers: Count = Field(1, description="Machines; more than one needs `training.strategy: multi_worker`.")
+
+
+class PipelineSettings(Section):
+    name: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]{0,62}$")] = Field("offnorm", description="Its name.")
+    data: str | None = Field(None, description="The data; `train` and `compile` take it as an argument.")
+    root: str | None = Field(None, description="Where artifacts go; `train` uses the run folder.")
+    serving_dir: str | None = Field(None, description="Where blessed models go; the default is `serving` in the root.")
+    beam_args: tuple[str, ...] = Field((), description="Arguments for Beam; the default runs on this machine.")
+    resources: dict[str, Resources] = Field({}, description="What a component asks of Kubeflow, by its name.")
+    vertex_job: VertexJob | None = Field(None, description="Run the trainer as a Vertex custom job.")
+
+    @property
+    def serving(self) -> str | None:
+        return self.serving_dir or (self.root and f"{self.root.rstrip('/')}/serving")

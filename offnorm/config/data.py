@@ -1,0 +1,88 @@
+"""Settings for reading, splitting and checking data."""
+
+import re
+from typing import Annotated, Literal
+
+import pydantic
+from pydantic import Field
+
+from offnorm.config.base import Count, Number, Positive, Rate, Section, Share, Weight, Whole
+
+Mpp = Annotated[Number, Field(ge=0.05, le=50)]
+
+
+class RecordSettings(Section):
+    image_key: str = Field("image/encoded", description="The feature that holds the image.")
+    raw_shape: tuple[Count, Count, Count] | None = Field(
+        None, description="Height, width and channels, if the feature holds raw pixels. Squares need none."
+    )
+    raw_dtype: Literal["uint8", "uint16", "float32"] = Field("uint8", description="The type of raw pixels.")
+    label_key: str = Field("label", description="The feature that holds the label, if there is one.")
+    mask_key: str = Field("mask/encoded", description="The feature that holds an encoded mask, if there is one.")
+    group_key: str = Field("group", description="The feature that holds the group, if there is one.")
+
+
+class TilingSettings(Section):
+    tile_size: Annotated[Count, Field(ge=32, le=4096)] = Field(224, description="The side of a tile, in pixels.")
+    mpp: Mpp | None = Field(None, description="The µm/px to train at. The default is the first slide's own.")
+    slide_mpp: Mpp | None = Field(None, description="The µm/px of slides that state none, or an absurd one.")
+    min_tissue: Share = Field(0.25, description="The share of a tile that must be tissue.")
+    sharpness: Weight = Field(0.02, description="Tiles below this sharpness are left out as blurred.")
+    include: str | None = Field(None, description="Annotations (a file or folder) outside which nothing is used.")
+    exclude: str | None = Field(None, description="Annotations inside which nothing is used.")
+
+
+class DataSettings(Section):
+    group_pattern: str | None = Field(
+        None, description="A regular expression that finds the group (slide, patient, lot) in a file's name."
+    )
+    class_pattern: str | None = Field(None, description="Likewise for the class, for conditional batch norm.")
+    max_unreadable: Share = Field(0.1, description="Training stops if more than this share of files is unreadable.")
+    kind: Literal["auto", "images", "slides"] = Field("auto", description="Whether files are images or slides.")
+    records: RecordSettings = RecordSettings()
+    slides: TilingSettings = TilingSettings()
+
+    @pydantic.field_validator("group_pattern", "class_pattern")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"is not a regular expression: {error}") from error
+        return pattern
+
+
+class SplitSettings(Section):
+    error_distribution: Rate = Field(0.15, description="The share of normal images that fits the error distribution.")
+    threshold: Rate = Field(0.2, description="The largest share that calibrates the thresholds.")
+    holdout: Annotated[Share, Field(le=0.5)] = Field(
+        0.1, description="The share kept for evaluation when the data has no normal test images."
+    )
+    labelled: Rate = Field(0.5, description="The share of test images that a supervised threshold takes from `eval`.")
+    max_reconstruction: Count = Field(20_000, description="The most images that train the reconstructor.")
+    max_error_distribution: Count = Field(1000, description="The most images that fit the error distribution.")
+    max_threshold: Count = Field(1000, description="The most that calibrate, unless the false-alarm rate needs more.")
+    max_eval: Count = Field(5000, description="The most images that are evaluated.")
+
+    @pydantic.model_validator(mode="after")
+    def _leaves_some(self) -> "SplitSettings":
+        if self.error_distribution + self.threshold + self.holdout > 0.9:
+            raise ValueError("error_distribution, threshold and holdout must add up to 0.9 at most")
+        return self
+
+
+class CheckSettings(Section):
+    on_anomaly: Literal["warn", "stop"] = Field("warn", description="What a failed data check does.")
+    tolerance: Positive = Field(3.0, description="How far outside the central 80% an image may lie, in its widths.")
+    schema_file: str | None = Field(None, description="A TFDV schema of your own, in place of the inferred one.")
+
+
+class ImageSettings(Section):
+    size: Annotated[Whole, Field(ge=4, le=2048)] = Field(
+        280, description="Images keep their shape and are resized to about size² pixels."
+    )
+    tiling: Literal["auto"] | bool = Field("auto", description="Score in tiles; `auto` does above 2 megapixels.")
+    reduction: Annotated[Number, Field(ge=1)] = Field(2.5, description="By how much tiled images are shrunk first.")
+    roi: str | None = Field(None, description="A mask image; only its bright part is scored.")
+    stain_normalisation: bool = Field(False, description="Bring each image's stain to the training set's.")
+    mpp: Mpp | None = Field(None, description="The µm/px of plain training tiles, so that slides can be matched.")

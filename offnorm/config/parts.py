@@ -1,0 +1,76 @@
+"""The part of the configuration that each component sees. What it does not see cannot make it rerun."""
+
+import math
+
+from offnorm.config import Config
+from offnorm.config.base import Section
+from offnorm.config.data import CheckSettings, DataSettings, ImageSettings, SplitSettings
+from offnorm.config.reconstructors import ReconstructorSettings
+from offnorm.config.scoring import DistributionSettings, ThresholdSettings
+from offnorm.config.training import TrainingSettings
+
+
+class PrepSettings(Section):
+    data: DataSettings = DataSettings()
+    split: SplitSettings = SplitSettings()
+    seed: int = 0
+    supervised: bool = False
+
+    @classmethod
+    def for_training(cls, config: Config, images: int | None = None) -> "PrepSettings":
+        """Given the number of images, a lower rate changes nothing unless it can enlarge the threshold split."""
+        split = config.split
+        most = split.max_threshold
+        if images is None or images * split.threshold > most:
+            most = calibration_images(config)
+        return cls(data=config.data, split=split.model_copy(update={"max_threshold": most}), seed=config.seed)
+
+    @classmethod
+    def for_eval(cls, config: Config) -> "PrepSettings":
+        return cls(data=config.data, split=config.split, supervised=config.threshold.method == "supervised")
+
+
+def calibration_images(config: Config) -> int:
+    """Enough for the false-alarm rate with room to spare, and the same number for all usual rates."""
+    return max(config.split.max_threshold, math.ceil(2 / config.threshold.false_alarm_rate))
+
+
+class TrainerSettings(Section):
+    image: ImageSettings = ImageSettings()
+    reconstructor: ReconstructorSettings = ReconstructorSettings()
+    training: TrainingSettings = TrainingSettings()
+    checks: CheckSettings = CheckSettings()
+    seed: int = 0
+
+    @classmethod
+    def of(cls, config: Config) -> "TrainerSettings":
+        return cls(
+            image=config.image.model_copy(update={"roi": None}),
+            reconstructor=config.reconstructor,
+            training=config.training,
+            checks=CheckSettings(on_anomaly=config.checks.on_anomaly),
+            seed=config.seed,
+        )
+
+    def what_is_learned(self) -> str:
+        """Without the settings that may change between a kill and its resumption."""
+        free = {"eager", "xla", "tpu", "steps_per_call", "max_rollbacks", "callbacks", "checkpoints", "log"}
+        return self.model_dump_json(exclude={"checks": True, "training": free})
+
+
+class ErrorSettings(Section):
+    distribution: DistributionSettings = DistributionSettings()
+    roi: str | None = None
+
+    @classmethod
+    def of(cls, config: Config) -> "ErrorSettings":
+        return cls(distribution=config.distribution, roi=config.image.roi)
+
+
+class CalibrationSettings(Section):
+    threshold: ThresholdSettings = ThresholdSettings()
+    most_images: int = 1000
+
+    @classmethod
+    def of(cls, config: Config) -> "CalibrationSettings":
+        return cls(threshold=config.threshold, most_images=calibration_images(config))

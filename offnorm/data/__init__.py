@@ -1,0 +1,1 @@
+"""From the user's folders, manifests and records to disjoint splits."""

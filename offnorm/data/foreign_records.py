@@ -1,0 +1,93 @@
+"""Users' own TFRecords: encoded images or raw pixels, under the feature names that they give."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+
+from offnorm import text
+from offnorm.config.data import RecordSettings
+from offnorm.data import manifest, records
+from offnorm.data.entries import Entry, word
+from offnorm.errors import OffnormError, UnreadableError
+from offnorm.images import reading
+
+Values = Mapping[str, records.Value]
+
+
+def read_values(path: str) -> Iterator[Values]:
+    try:
+        yield from (records.values_of(example) for example in records.read_examples(path))
+    except (tf.errors.OpError, DecodeError, OSError) as error:
+        raise UnreadableError("the file is cut off, or holds no tf.train.Example records") from error
+
+
+def _text(values: Values, key: str) -> str:
+    value = values.get(key, "")
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def entry_of(values: Values, file: Entry, index: int, settings: RecordSettings) -> Entry:
+    label = word(_text(values, settings.label_key))
+    anomalous = manifest.is_anomalous(label) is not False if label else file.anomalous
+    name = _text(values, "path") or _text(values, "image/filename") or f"{file.name}#{index}"
+    kind = (_text(values, "kind") or file.kind or "anomalous") if anomalous else ""
+    group = _text(values, settings.group_key) or file.group
+    return dataclasses.replace(
+        file, path=name, name=name, anomalous=anomalous, kind=kind, group=group, image_class=_text(values, "class")
+    )
+
+
+def picture_of(values: Values, settings: RecordSettings) -> reading.Picture:
+    data = values.get(settings.image_key)
+    if not isinstance(data, bytes):
+        raise UnreadableError(
+            f"it has no bytes under '{settings.image_key}'; set data.records.image_key to one of "
+            + text.some(sorted(values), 8)
+        )
+    if not settings.raw_shape:
+        try:
+            return reading.decode(data)
+        except UnreadableError:
+            if data.startswith(reading.MAGIC):
+                raise
+    dtype = np.dtype(settings.raw_dtype)
+    for shape in _raw_shapes(values, len(data) // dtype.itemsize, settings):
+        if math.prod(shape) * dtype.itemsize == len(data):
+            return reading.from_array(np.frombuffer(data, dtype).reshape(shape))
+    raise UnreadableError(f"its {len(data):,} bytes fit no known shape; set data.records.raw_shape and raw_dtype")
+
+
+def _raw_shapes(values: Values, length: int, settings: RecordSettings) -> Iterator[tuple[int, int, int]]:
+    if settings.raw_shape:
+        yield settings.raw_shape
+        return
+    height, width = (values.get(f"image/{side}", values.get(side)) for side in ("height", "width"))
+    if isinstance(height, int) and isinstance(width, int) and height > 0 and width > 0:
+        yield height, width, length // (height * width)
+    for channels in (3, 1):
+        yield math.isqrt(length // channels), math.isqrt(length // channels), channels
+
+
+def finest_set(entries: list[Entry], settings: RecordSettings, warnings: list[str]) -> list[Entry]:
+    """Where there is one set of files for each resolution, the largest. The smaller ones are made from it."""
+    sides, problems = {}, []
+    for entry in entries:
+        try:
+            sides[entry.name] = picture_of(next(read_values(entry.path), {}), settings).size[0]
+        except UnreadableError as error:
+            problems.append(f"{entry.path}: {error}")
+    if not sides:
+        raise OffnormError(f"Cannot read the first record of {problems[0]}.")
+    named = all(
+        {side, math.log2(side)} & {int(number) for number in re.findall(r"\d+", name)} for name, side in sides.items()
+    )
+    if not named or len(set(sides.values())) == 1:
+        return entries
+    finest = max(sides.values())
+    warnings.append(f"The records come in {len(set(sides.values()))} resolutions; the {finest} px set is used.")
+    return [entry for entry in entries if sides.get(entry.name, finest) == finest]

@@ -1,0 +1,101 @@
+"""The records that DataPrep writes, laid out as TFX's standard `Examples`."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import ClassVar
+
+import tensorflow as tf
+
+from offnorm import files
+from offnorm.images.frame import Levels
+from offnorm.stored import Stored
+
+IMAGE = "image/encoded"
+MASK = "mask/encoded"
+Value = bytes | str | int | float
+
+
+class Summary(Stored):
+    """What DataPrep found, stored beside the splits."""
+
+    FILE: ClassVar[str] = "summary.json"
+
+    counts: dict[str, int] = {}
+    digest: str = ""
+    typical: tuple[int, int] = (1, 1)
+    uniform: bool = True
+    grey: bool = False
+    levels: Levels = Levels()
+    mpp: float | None = None
+    classes: list[str] = []
+    skipped: list[tuple[str, str]] = []
+    duplicates: list[tuple[str, str]] = []
+    warnings: list[str] = []
+    failure: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Examples:
+    """A folder of splits."""
+
+    folder: str
+
+    @property
+    def summary(self) -> Summary:
+        return Summary.load(self.folder)
+
+    def count(self, split: str) -> int:
+        return self.summary.counts.get(split, 0)
+
+    def split_folder(self, split: str) -> str:
+        return files.join(self.folder, f"Split-{split}")
+
+    def shards(self, split: str) -> list[str]:
+        folder = self.split_folder(split)
+        return [files.join(folder, name) for name in files.names(folder) if not name.startswith(".")]
+
+    def dataset(self, split: str) -> tf.data.Dataset:
+        """Parsed records in a fixed order. `block` numbers the groups, or the images if there are no groups."""
+        features = {
+            **{key: tf.io.FixedLenFeature([], tf.string, "") for key in (IMAGE, MASK, "path", "kind", "class")},
+            **{key: tf.io.FixedLenFeature([], tf.int64, 0) for key in ("label", "block")},
+        }
+        records = tf.data.TFRecordDataset(tf.constant(self.shards(split), tf.string), "GZIP")
+        return records.map(lambda record: tf.io.parse_single_example(record, features))
+
+    def values(self, split: str) -> Iterator[dict[str, Value]]:
+        for shard in self.shards(split):
+            yield from (values_of(example) for example in read_examples(shard))
+
+
+def example(values: Mapping[str, Value]) -> tf.train.Example:
+    result = tf.train.Example()
+    for key, value in values.items():
+        feature = result.features.feature[key]
+        if isinstance(value, float):
+            feature.float_list.value.append(value)
+        elif isinstance(value, int):
+            feature.int64_list.value.append(value)
+        else:
+            feature.bytes_list.value.append(value.encode(errors="replace") if isinstance(value, str) else value)
+    return result
+
+
+def values_of(record: tf.train.Example) -> dict[str, Value]:
+    """The first value of each feature."""
+    lists = {key: getattr(value, value.WhichOneof("kind") or "bytes_list") for key, value in record.features.feature.items()}
+    return {key: values.value[0] for key, values in lists.items() if values.value}
+
+
+def writer(path: str) -> tf.io.TFRecordWriter:
+    """TFX's readers expect gzip. Level 0, since images do not shrink further."""
+    files.make_folder(path.rpartition("/")[0])
+    return tf.io.TFRecordWriter(path, tf.io.TFRecordOptions("GZIP", compression_level=0))
+
+
+def read_examples(path: str) -> Iterator[tf.train.Example]:
+    """Reads without starting TensorFlow's runtime, which a Beam worker has no use for."""
+    with files.opened(path) as file:
+        compression = "GZIP" if file.read(3) == b"\x1f\x8b\x08" else ""
+    for record in tf.compat.v1.io.tf_record_iterator(path, tf.io.TFRecordOptions(compression)):
+        yield tf.train.Example.FromString(record)

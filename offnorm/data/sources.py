@@ -1,0 +1,88 @@
+"""Units of work for Beam, and the samples in each, whatever kind of file they come from."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+
+from offnorm import files
+from offnorm.config.data import DataSettings
+from offnorm.data import foreign_records
+from offnorm.data.entries import Entry, SourceKind
+from offnorm.errors import UnreadableError
+from offnorm.images import reading
+
+UNIT_IMAGES = 128
+
+
+@dataclasses.dataclass(frozen=True)
+class Unit:
+    name: str
+    source: SourceKind
+    entries: tuple[Entry, ...]
+    tiles: tuple[tuple[int, int], ...] = ()
+    problem: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    """Reading is deferred, so that a sample that is not wanted is never decoded."""
+
+    entry: Entry
+    picture: Callable[[], reading.Picture]
+    mask: Callable[[], reading.Picture] | None = None
+
+
+def units_of(source: SourceKind, entries: list[Entry], prefix: str = "") -> list[Unit]:
+    size = UNIT_IMAGES if source == "images" else 1
+    return [Unit(f"{prefix}{at // size:06d}", source, tuple(entries[at : at + size])) for at in range(0, len(entries), size)]
+
+
+def divide(unit: Unit, settings: DataSettings, most_tiles: int) -> list[Unit]:
+    """Spread a slide's tiles over several units, so that one slide keeps many workers busy."""
+    if unit.source != "slides":
+        return [unit]
+    from offnorm.slides import training_tiles
+
+    try:
+        tiles = training_tiles.choose(unit.entries[0].path, settings.slides, most_tiles)
+    except UnreadableError as error:
+        return [dataclasses.replace(unit, problem=str(error))]
+    # Every unit samples the whole slide, so that the first records of a split are a fair sample of it.
+    parts = -(-len(tiles) // UNIT_IMAGES)
+    return [dataclasses.replace(unit, name=f"{at:06d}-{unit.name}", tiles=tuple(tiles[at::parts])) for at in range(parts)]
+
+
+def samples(unit: Unit, settings: DataSettings) -> Iterator[Sample]:
+    first = unit.entries[0]
+    if unit.problem:
+        raise UnreadableError(unit.problem)
+    if unit.source == "images":
+        for entry in unit.entries:
+            mask = functools.partial(reading.read, entry.mask) if entry.mask and files.exists(entry.mask) else None
+            yield Sample(entry, functools.partial(reading.read, entry.path), mask)
+    elif unit.source == "records":
+        for index, values in enumerate(foreign_records.read_values(first.path)):
+            encoded = values.get(settings.records.mask_key)
+            yield Sample(
+                foreign_records.entry_of(values, first, index, settings.records),
+                functools.partial(foreign_records.picture_of, values, settings.records),
+                functools.partial(reading.decode, encoded) if encoded and isinstance(encoded, bytes) else None,
+            )
+    else:
+        from offnorm.slides import training_tiles
+
+        with training_tiles.reader(first.path, settings.slides) as read_tile:
+            for row, column in unit.tiles:
+                place = f"#{row},{column}"
+                entry = dataclasses.replace(first, path=first.path + place, name=first.name + place)
+                try:
+                    pixels = read_tile(row, column)
+                except UnreadableError as error:
+                    yield Sample(entry, functools.partial(_fail, error))
+                    continue
+                if pixels is not None:
+                    yield Sample(entry, functools.partial(reading.from_array, pixels))
+
+
+def _fail(error: UnreadableError) -> reading.Picture:
+    raise error

@@ -1,0 +1,114 @@
+"""DataPrep's work on each unit: check and describe the images, then copy them to their splits."""
+
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+
+from offnorm import files, text
+from offnorm.config.data import DataSettings
+from offnorm.data import records, sources
+from offnorm.data.entries import Entry
+from offnorm.errors import UnreadableError
+from offnorm.images import masks, properties, reading
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    """All that the splits are decided on. The pixels stay in the staged file."""
+
+    unit: str
+    position: int
+    entry: Entry
+    problem: str = ""
+    note: str = ""
+    digest: str = ""
+    size: tuple[int, int] = (0, 0)
+    grey: bool = False
+    dtype: str = "uint8"
+    span: tuple[float, float] = (0.0, 0.0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Route:
+    """For each kept position in a unit's staged file: its split, and its block's number there."""
+
+    unit: str
+    places: dict[int, tuple[str, int]]
+
+
+def stage(unit: sources.Unit, settings: DataSettings, wanted: Callable[[Entry], bool], most: int, folder: str) -> list[Row]:
+    rows, position = [], 0
+    with records.writer(files.join(folder, unit.name)) as writer:
+        try:
+            for sample in itertools.islice((s for s in sources.samples(unit, settings) if wanted(s.entry)), most):
+                try:
+                    row, values = _describe(sample, Row(unit.name, position, sample.entry))
+                except UnreadableError as error:
+                    rows.append(Row(unit.name, position, sample.entry, problem=str(error)))
+                    continue
+                writer.write(records.example(values).SerializeToString())
+                rows.append(row)
+                position += 1
+        except UnreadableError as error:
+            rows.append(Row(unit.name, position, unit.entries[0], problem=str(error)))
+    return rows
+
+
+def _describe(sample: sources.Sample, row: Row) -> tuple[Row, dict[str, records.Value]]:
+    picture, entry = sample.picture(), sample.entry
+    measured, digest, note = properties.measure(picture), picture.digest(), picture.note
+    values: dict[str, records.Value] = {
+        records.IMAGE: picture.encoded(),
+        "path": text.printable(entry.name),
+        "label": int(entry.anomalous),
+        "kind": entry.kind,
+        "group": entry.group,
+        "class": entry.image_class,
+        "digest": digest,
+        **measured,
+    }
+    if sample.mask:
+        try:
+            values[records.MASK] = masks.encode(masks.fit(masks.binarise(sample.mask()), picture.size))
+        except UnreadableError as error:
+            note = f"pixel metrics leave it out, because of its mask {entry.mask}: {error}"
+    described = dataclasses.replace(
+        row,
+        note=note,
+        digest=digest,
+        size=picture.size,
+        grey=measured["channels"] == 1,
+        dtype=picture.pixels.dtype.name,
+        span=_span(picture),
+    )
+    return described, values
+
+
+def _span(picture: reading.Picture) -> tuple[float, float]:
+    if picture.pixels.dtype == np.uint8:
+        return 0.0, 255.0
+    low, high = np.quantile(picture.opaque(), [0.001, 0.999])  # a hot pixel must not set the scale
+    return float(low), float(high)
+
+
+def route(plan: Route, folder: str, examples: records.Examples, described: records.Examples) -> None:
+    with contextlib.ExitStack() as stack:
+        writers = {
+            split: [
+                stack.enter_context(records.writer(files.join(out.split_folder(split), f"data_tfrecord-{plan.unit}.gz")))
+                for out in (examples, described)
+            ]
+            for split in {split for split, _ in plan.places.values()}
+        }
+        for position, example in enumerate(records.read_examples(files.join(folder, plan.unit))):
+            if position in plan.places:
+                split, block = plan.places[position]
+                features = example.features.feature
+                features["block"].int64_list.value.append(block)
+                writers[split][0].write(example.SerializeToString())
+                for key in set(features) - {"path", "digest", *properties.WORDS}:
+                    del features[key]
+                writers[split][1].write(example.SerializeToString())

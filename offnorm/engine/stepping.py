@@ -1,0 +1,176 @@
+"""A stage's steps as one graph: many steps for each call, and one read of the losses at its end."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from offnorm.engine import replicas
+from offnorm.engine.optimizers import Optimizer
+from offnorm.engine.stages import Network, Stage, Step, Turn
+
+MOST_TERMS = 64
+Gradients = dict[str, list[tf.Tensor | None]]
+
+
+class State(tf.Module):
+    """Everything but the model that a checkpoint holds. Random numbers and data order follow from it."""
+
+    def __init__(self, networks: Sequence[Network]) -> None:
+        self.optimizers = {network.name: Optimizer(network) for network in networks}
+        self.step = tf.Variable(0, dtype=tf.int64, trainable=False)  # within the stage
+        self.seed = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self.loss_scale = tf.Variable(2.0**10, trainable=False)
+        self.totals = tf.Variable(tf.zeros([2, MOST_TERMS]), trainable=False)  # each term's sum and count
+
+
+@dataclasses.dataclass(frozen=True)
+class Mode:
+    dtype: tf.DType
+    xla: bool
+    eager: bool
+
+
+class Stepper:
+    def __init__(
+        self,
+        stage: Stage,
+        before: int,
+        total: int,
+        networks: Sequence[Network],
+        state: State,
+        strategy: tf.distribute.Strategy,
+        mode: Mode,
+    ) -> None:
+        """`before` counts the steps of earlier stages, and `total` those of the run."""
+        self._stage, self._before, self._total = stage, before, total
+        self._state, self._strategy, self._mode = state, strategy, mode
+        self._every = {net.name: net.settings.every for net in networks if state.optimizers[net.name].weights}
+        self._turns = [turn for turn in stage.turns if not turn.networks or self._every.keys() & turn.networks]
+        self._terms: list[str] = []
+        self._run = self._steps if mode.eager else tf.function(self._steps, autograph=False)
+
+    def run(self, batches: Any, count: int) -> dict[str, float]:
+        """Take `count` steps, and return the mean of each loss term."""
+        self._state.totals.assign(tf.zeros([2, MOST_TERMS]))
+        self._run(batches, tf.constant(count))
+        sums, counts = self._state.totals.numpy()
+        return {name: float(sums[at] / counts[at]) for at, name in enumerate(self._terms) if counts[at]}
+
+    def gradients(self, batch: Any) -> Gradients:
+        """Each network's gradient from its first turn, without an update."""
+
+        def compute(batch: Any) -> Gradients:
+            found: Gradients = {}
+            for index, turn in enumerate(self._turns):
+                found = self._differentiate(index, turn, batch)[0] | found
+            return found
+
+        found = tf.function(lambda batch: self._strategy.run(compute, (batch,)), autograph=False)(batch)
+        return self._strategy.experimental_local_results(found)[0]
+
+    def _steps(self, batches: Any, count: tf.Tensor) -> None:
+        plays = [functools.partial(self._play, index, turn) for index, turn in enumerate(self._turns)]
+        if self._mode.xla:
+            plays = [tf.function(play, jit_compile=True, autograph=False) for play in plays]
+
+        def step(done: tf.Tensor) -> tuple[tf.Tensor]:
+            batch = next(batches)
+            for turn, play in zip(self._turns, plays, strict=True):
+                self._when_due(self._period(turn), functools.partial(self._strategy.run, _plain(play), (batch,)))
+            self._state.step.assign_add(1)
+            return (done + 1,)
+
+        tf.while_loop(lambda done: done < count, step, (tf.constant(0),), parallel_iterations=1)
+
+    def _period(self, turn: Turn) -> int:
+        return turn.every * max(1, math.gcd(*(self._every.get(name, 0) for name in turn.networks)))
+
+    def _when_due(self, every: int, action: Callable[[], Any]) -> None:
+        if every == 1:
+            action()
+        else:
+            _only_if(self._state.step % every == 0, action)
+
+    def _play(self, index: int, turn: Turn, batch: Any) -> None:
+        state = self._state
+        gradients, terms = self._differentiate(index, turn, batch)
+        progress = tf.cast(self._before + state.step + 1, tf.float32) / self._total
+
+        def update() -> None:
+            for name, found in gradients.items():
+                every = 1 if self._period(turn) % self._every[name] == 0 else self._every[name]
+                self._when_due(every, functools.partial(state.optimizers[name].apply, found, progress))
+
+        if self._mode.dtype == tf.float16 and gradients:
+            # An overflow means that the loss scale is too large, so that step is skipped.
+            finite = tf.math.is_finite(tf.linalg.global_norm(tf.nest.flatten(gradients)))
+            _only_if(finite, update)
+            scale = state.loss_scale * tf.where(finite, 2 ** (1 / 1000), 0.5)
+            replicas.assign(state.loss_scale, tf.clip_by_value(scale, 2.0**-10, 2.0**16))
+        else:
+            update()
+        self._record(terms)
+
+    def _differentiate(self, index: int, turn: Turn, batch: Any) -> tuple[Gradients, dict[str, tf.Tensor]]:
+        state, size = self._state, self._stage.batch_size
+        seed = tf.stack([tf.convert_to_tensor(state.seed), ((self._before + state.step) * 16 + index) * 1024])
+        progress = tf.cast(state.step, tf.float32) / max(1, self._stage.steps - 1)
+        scale = tf.convert_to_tensor(state.loss_scale) if self._mode.dtype == tf.float16 else None
+        terms, objectives = {}, []
+        with tf.GradientTape(persistent=True) as tape:
+            for loss in turn.losses(batch, Step(progress, seed, size, self._mode.dtype)):
+                # Over the global batch, so that the sum over replicas is the mean.
+                own = {name: tf.reduce_sum(values) / size for name, values in loss.terms.items()}
+                names = [name for name in loss.networks if name in self._every]
+                own |= self._penalties(names, tape)
+                terms |= {f"{loss.networks[0] if loss.networks else 'data'}/{name}": own[name] for name in own}
+                if names and own:
+                    objective = tf.add_n(list(own.values()))
+                    objectives.append((names, objective if scale is None else objective * scale))
+        gradients: Gradients = {}
+        for names, objective in objectives:
+            gradients |= tape.gradient(objective, {name: list(state.optimizers[name].weights) for name in names})
+        flat = tf.nest.flatten(gradients)
+        present = [tf.convert_to_tensor(value) for value in flat if value is not None]
+        summed = iter(replicas.sum_over_replicas([*present, *terms.values()]) if present or terms else [])
+        flat = [None if value is None else next(summed) if scale is None else next(summed) / scale for value in flat]
+        return tf.nest.pack_sequence_as(gradients, flat), dict(zip(terms, summed, strict=True))
+
+    def _penalties(self, names: Sequence[str], tape: tf.GradientTape) -> Mapping[str, tf.Tensor]:
+        # The tape may see this replica's copy of a weight, where the optimizer has the mirrored one.
+        watched = {id(_container(variable)) for variable in tape.watched_variables()}
+        found = {}
+        for name in names:
+            optimizer = self._state.optimizers[name]
+            penalty = optimizer.penalty([weight for weight in optimizer.weights if id(weight) in watched])
+            if penalty is not None:
+                found[f"{name}_weights"] = penalty / self._strategy.num_replicas_in_sync
+        return found
+
+    def _record(self, terms: Mapping[str, tf.Tensor]) -> None:
+        if not terms:
+            return
+        self._terms += [name for name in terms if name not in self._terms]
+        places = [self._terms.index(name) for name in terms]
+        added = tf.stack([tf.stack(list(terms.values())), tf.ones(len(terms))], 1)
+        spread = tf.scatter_nd([[place] for place in places], added, [MOST_TERMS, 2])
+        replicas.assign(self._state.totals, self._state.totals + tf.transpose(spread))
+
+
+def _container(variable: tf.Variable) -> tf.Variable:
+    return tf.distribute.get_strategy().extended.value_container(variable)
+
+
+def _plain(play: Callable[[Any], None]) -> Callable[[Any], None]:
+    return tf.autograph.experimental.do_not_convert(lambda batch: play(batch))
+
+
+def _only_if(condition: tf.Tensor, action: Callable[[], Any]) -> None:
+    def act() -> None:
+        action()
+
+    tf.cond(condition, act, lambda: None)

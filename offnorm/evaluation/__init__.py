@@ -1,0 +1,1 @@
+"""Metrics, data checks and reports."""

@@ -1,0 +1,77 @@
+"""A small page for each kind of artifact, for notebooks."""
+
+import csv
+import io
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from offnorm import files
+from offnorm.calibration.distribution import Distribution
+from offnorm.calibration.thresholds import Thresholds
+from offnorm.data import records
+from offnorm.evaluation import charts, pages, report
+from offnorm.images import reading
+from offnorm.reconstructors.stored import Description
+from offnorm.serving import batch, card
+
+
+def _page(title: str, rows: Iterable[Sequence[Any]], pictures: Sequence[Any] = (), trained: str | None = None) -> str:
+    return pages.render("artifact.html", title=title, rows=list(rows), pictures=pictures, **report.training_section(trained))
+
+
+def examples(folder: str) -> str:
+    if not records.Summary.is_in(folder):  # from another component than DataPrep
+        return _page("Examples", ([name] for name in files.names(folder)))
+    found = records.Examples(folder)
+    firsts = (values for split in found.summary.counts for values in itertools.islice(found.values(split), 2))
+    images = [values[records.IMAGE] for values in firsts if records.IMAGE in values]
+    pictures = [reading.decode(image).preview(112) for image in images if isinstance(image, bytes)]
+    return _page("Examples", [*found.summary.counts.items(), *([warning] for warning in found.summary.warnings)], pictures)
+
+
+def reconstructor(folder: str) -> str:
+    found = Description.load(folder)
+    rows = [("kind", found.kind), ("tile", f"{found.frame.tile} px"), ("folds for cross-fitting", found.folds)]
+    return _page("Reconstructor", rows, trained=folder)
+
+
+def distribution(folder: str) -> str:
+    found = Distribution.load(folder)
+    rows: list[tuple[str, object]] = [("images", found.fit.images), ("variance explained by position", f"{found.fit.alignment:.0%}")]
+    figure, axes = charts.panels(found.mean.shape[-1], max(4, found.mean.shape[-1]), 2.2)
+    for channel, panel in enumerate(axes):
+        figure.colorbar(panel.imshow(found.mean[..., channel]))
+        panel.set(title=f"mean error {channel + 1}", xticks=[], yticks=[])
+    return _page("Error distribution", [*rows, ("statistics", "per position" if found.fit.per_position else "pooled")], [figure])
+
+
+def thresholds(folder: str) -> str:
+    found = Thresholds.load(folder)
+    return _page("Thresholds", [[found.describe()]], [charts.histogram(found.scores, np.zeros(0, bool), np.zeros(0), found.image)])
+
+
+def model(folder: str) -> str:
+    serving = files.join(folder, "Format-Serving")
+    if not card.Card.is_in(serving):
+        return _page("Model", [[folder]])
+    found = card.Card.load(serving)
+    rows = [("id", found.id), ("kind", found.kind), ("map", "{} x {}".format(*found.frame.map_size))]
+    return _page("Model", [*rows, ("image threshold", f"{found.thresholds.image:.3f}")])
+
+
+def evaluation(folder: str) -> str:
+    return files.read(files.join(folder, report.FILE)).decode()
+
+
+def scores(folder: str) -> str:
+    header, *rows = csv.reader(io.StringIO(files.read(files.join(folder, batch.PREDICTIONS)).decode()))
+    return _page("Highest scores", [header[:4], *(row[:4] for row in sorted(rows, key=lambda row: -float(row[1] or "-inf"))[:10])])
+
+
+def slides(folder: str) -> str:
+    """The first slide's report."""
+    done = [files.join(folder, name) for name in files.names(folder) if files.exists(files.join(folder, name, report.FILE))]
+    return evaluation(done[0]) if done else _page("Slides", [["No slide could be scored."]])

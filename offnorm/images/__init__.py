@@ -1,0 +1,1 @@
+"""Reading images, and bringing them to a reconstructor's size."""

@@ -1,0 +1,50 @@
+"""How images are brought to a reconstructor. Fixed at training, and stored with the model."""
+
+import math
+
+import pydantic
+
+TILING_PIXELS = 2_000_000
+OVERLAP = 0.25
+MAP_SIDE = 256
+
+
+class Levels(pydantic.BaseModel):
+    """Which values are black and white in files of more than eight bits."""
+
+    white_16: float = 65535.0
+    float_range: tuple[float, float] | None = None
+
+    @staticmethod
+    def white_for(peak: float) -> float:
+        return next((2.0**bits - 1 for bits in (8, 10, 12, 14) if peak < 2**bits), 65535.0)
+
+
+class Stain(pydantic.BaseModel):
+    """The mean and deviation of tissue in each of three decorrelated optical-density channels."""
+
+    mean: tuple[float, ...]
+    deviation: tuple[float, ...]
+
+
+class Frame(pydantic.BaseModel):
+    tile: int  # the side of the square that the reconstructor is made for
+    stride: int  # working sizes are multiples of this, and each stride² pixels have one error cell
+    flexible: bool  # whether the reconstructor takes other shapes of about that area too
+    area: int  # pixels in a resized image; more than tile² if large images are tiled
+    typical: tuple[int, int]  # the median training image's height and width
+    channels: int = 3
+    levels: Levels = Levels()
+    stain: Stain | None = None
+    mpp: float | None = None
+
+    @property
+    def tiled(self) -> bool:
+        return self.area > self.tile**2
+
+    @property
+    def map_size(self) -> tuple[int, int]:
+        """The size of every anomaly map, so that a batch of them is one tensor."""
+        area = self.area / 4 if self.tiled else 0
+        scale = math.sqrt(max(area, MAP_SIDE**2) / math.prod(self.typical))
+        return max(1, round(self.typical[0] * scale)), max(1, round(self.typical[1] * scale))

@@ -1,0 +1,69 @@
+"""The one seam between the methods and the rest of the pipeline."""
+
+import dataclasses
+from typing import ClassVar, Literal, NamedTuple
+
+import tensorflow as tf
+
+from offnorm.config.reconstructors import ReconstructorSettings
+from offnorm.engine import Network, Stage
+from offnorm.images.frame import Frame
+from offnorm.reconstructors.training_data import TrainingData
+
+Distance = Literal["mahalanobis", "sum"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Context:
+    settings: ReconstructorSettings
+    frame: Frame
+    seed: int = 0
+    images: int = 1  # in the `reconstruction` split
+    classes: tuple[str, ...] = ()
+
+
+class Reconstruction(NamedTuple):
+    errors: tf.Tensor  # [batch, height, width, channels], at any resolution
+    diffuse: tf.Tensor | None = None  # [batch, parts]: errors of the image as a whole
+    image: tf.Tensor | None = None  # the rebuilt pixels, in [0, 1]
+    latent: tf.Tensor | None = None
+
+
+class Reconstructor(tf.Module):
+    """Create all variables in `__init__`, which runs in the strategy's scope."""
+
+    stride: ClassVar[int] = 1  # pixels along the side of one error cell
+    flexible: ClassVar[bool] = False  # takes any multiples of the stride, not only the square tile
+    needs_colour: ClassVar[bool] = False  # grey images arrive as three equal channels
+    # `sum` adds the standardised channels, for errors of which less than usual is no anomaly.
+    distance: ClassVar[Distance] = "mahalanobis"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+        self.folds = 0  # above 0, `reconstruct_held_out` works
+        self.latent_size = 0  # above 0, `generate` works
+
+    def learned(self) -> tf.Module:
+        """What checkpoints hold."""
+        return self
+
+    def networks(self) -> list[Network]:
+        return []
+
+    def stages(self, data: TrainingData) -> list[Stage]:
+        return []
+
+    def finish(self) -> list[int]:
+        """Called after the last stage. Returns the positions of training images that look anomalous."""
+        return []
+
+    def reconstruct(self, tiles: tf.Tensor) -> Reconstruction | tf.Tensor:
+        """[batch, height, width, channels] in [0, 1] -> errors. No tile may affect another's."""
+        raise NotImplementedError
+
+    def reconstruct_held_out(self, tiles: tf.Tensor, fold: tf.Tensor) -> Reconstruction | tf.Tensor:
+        """As if the training images whose block number is `fold` modulo `folds` had never been seen."""
+        raise NotImplementedError
+
+    def generate(self, latents: tf.Tensor) -> tf.Tensor:
+        raise NotImplementedError

@@ -1,0 +1,104 @@
+"""The default reconstructor: frozen features, rebuilt from a codebook of normal ones."""
+
+import numpy as np
+import tensorflow as tf
+
+from offnorm import graphs
+from offnorm.backbones.dinov2 import PATCH
+from offnorm.data import records
+from offnorm.engine import Loss, Stage, Step, Turn
+from offnorm.images import geometry
+from offnorm.reconstructors import coreset, screening
+from offnorm.reconstructors.base import Context, Reconstruction, Reconstructor
+from offnorm.reconstructors.features import Features
+from offnorm.reconstructors.mixing import Book
+from offnorm.reconstructors.training_data import TrainingData
+
+BATCH = 16
+MEANS = 512  # entries in a codebook of mean features
+TILES_SAMPLED = 12  # of one large image
+
+
+class _Sample(tf.Module):
+    """A bounded sample of features, with the same number from every image."""
+
+    def __init__(self, images: int, per_image: int, width: int, views: int, diffuse: int) -> None:
+        def table(rows: int) -> tf.Variable:
+            return tf.Variable(tf.zeros([images, rows, width], tf.float16), trainable=False)
+
+        self.tables = [table(per_image) for _ in range(views)] + [table(1) for _ in range(diffuse)]
+        self.blocks = tf.Variable(tf.zeros([images], tf.int64), trainable=False)
+
+
+class Codebook(Reconstructor):
+    stride = PATCH
+    flexible = True
+    needs_colour = True
+    distance = "sum"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._settings = settings = context.settings.codebook
+        self._frame, self._seed, self._local = context.frame, context.seed, len(settings.views)
+        self.folds = settings.folds if settings.folds > 1 else 0
+        self.features = Features(context.settings.backbone, settings.views + settings.diffuse)
+        width = self.features.width
+        per_image = max(1, min(settings.sample // context.images, context.frame.area // PATCH**2))
+        self.sample = _Sample(context.images, per_image, width, self._local, len(settings.diffuse))
+        self.books = [Book(settings.size, width, self.folds, settings.neighbours, settings.ridge) for _ in settings.views]
+        self.books += [Book(MEANS, width, self.folds, settings.diffuse_neighbours, settings.diffuse_ridge) for _ in settings.diffuse]
+
+    def learned(self) -> tf.Module:
+        return self.sample
+
+    def stages(self, data: TrainingData) -> list[Stage]:
+        size = self.sample.blocks.shape[0]
+        return [Stage("features", data.records.enumerate, size, min(BATCH, size), [Turn((), self._gather)], shuffle=False)]
+
+    def finish(self) -> list[int]:
+        random = np.random.default_rng(self._seed)
+        tables, blocks = [table.numpy() for table in self.sample.tables], self.sample.blocks.numpy()
+        suspects = screening.suspects(tables[: self._local], blocks, self._settings.screen, random)
+        allowed = ~np.isin(np.arange(len(blocks)), suspects)
+        if len(set(blocks)) < 2:
+            self.folds = 0
+        for book, table in zip(self.books, tables, strict=True):
+            features, each = table.reshape(-1, table.shape[-1]), table.shape[1]
+            fold_of = np.repeat(blocks % max(1, self.folds), each)
+            size = book.entries.shape[0]
+            book.fill(features, coreset.select(features, fold_of, np.repeat(allowed, each), size, self.folds, random))
+        return suspects.tolist()
+
+    def reconstruct(self, tiles: tf.Tensor) -> Reconstruction:
+        return self.reconstruct_held_out(tiles, None)
+
+    def reconstruct_held_out(self, tiles: tf.Tensor, fold: tf.Tensor | None) -> Reconstruction:
+        views = self.features(tiles)
+        local = [book(view, fold)[..., None] for book, view in zip(self.books, views[: self._local], strict=False)]
+        means = [tf.reduce_mean(view, [1, 2]) for view in views[self._local :]]
+        diffuse = [book(mean, fold) for book, mean in zip(self.books[self._local :], means, strict=True)]
+        cells = tf.shape(tiles)[1:3] // PATCH
+        errors = [e if view.zoom == 1 else tf.image.resize(e, cells) for e, view in zip(local, self._settings.views, strict=True)]
+        return Reconstruction(tf.concat(errors, -1), tf.stack(diffuse, 1) if diffuse else None)
+
+    def _gather(self, batch: tuple[tf.Tensor, dict[str, tf.Tensor]], step: Step) -> list[Loss]:
+        positions, found = batch
+
+        def sample(item: tuple[tf.Tensor, tf.Tensor]) -> list[tf.Tensor]:
+            position, data = item
+            seed = tf.stack([self._seed, position])
+
+            def some(rows: tf.Tensor, count: int | tf.Tensor) -> tf.Tensor:
+                order = tf.argsort(tf.random.stateless_uniform(tf.shape(rows)[:1], seed))
+                return tf.gather(rows, tf.gather(order, tf.range(count) % tf.size(order)))
+
+            tiles = geometry.tiles_of(geometry.load(data, self._frame), self._frame)
+            views = self.features(some(tiles, tf.minimum(tf.shape(tiles)[0], TILES_SAMPLED)))
+            rows = [tf.reshape(view, [-1, self.features.width]) for view in views[: self._local]]
+            rows += [tf.reduce_mean(view, [1, 2]) for view in views[self._local :]]
+            return [tf.cast(some(r, table.shape[1]), tf.float16) for r, table in zip(rows, self.sample.tables, strict=True)]
+
+        for table, rows in zip(self.sample.tables, graphs.for_each(sample, (positions, found[records.IMAGE])), strict=True):
+            table.scatter_nd_update(positions[:, None], rows)
+        self.sample.blocks.scatter_nd_update(positions[:, None], found["block"])
+        return []

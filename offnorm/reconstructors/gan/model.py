@@ -1,0 +1,128 @@
+"""The progressive GAN as a reconstructor: its stages of growth, and its errors on pixels."""
+
+import functools
+
+import numpy as np
+import tensorflow as tf
+
+from offnorm.config.gan import for_block
+from offnorm.engine import Network, Stage, Turn
+from offnorm.engine.stages import Review
+from offnorm.images.filters import blur
+from offnorm.reconstructors.base import Context, Reconstruction, Reconstructor
+from offnorm.reconstructors.gan import layers, masking
+from offnorm.reconstructors.gan.losses import Batch, Game
+from offnorm.reconstructors.gan.networks import Blueprint, Nets, Pass
+from offnorm.reconstructors.training_data import TrainingData
+
+
+def structural_difference(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+    """(1 - SSIM) / 2 at each pixel (Wang et al. 2004), for images in [-1, 1]."""
+    mean_a, mean_b, aa, bb, ab = tf.split(blur(tf.concat([a + 1, b + 1, (a + 1) ** 2, (b + 1) ** 2, (a + 1) * (b + 1)], -1), 1.5), 5, -1)
+    squares, product = mean_a**2 + mean_b**2, mean_a * mean_b
+    similarity = (2 * product + 0.02**2) / (squares + 0.02**2) * (2 * (ab - product) + 0.06**2) / (aa + bb - squares + 0.06**2)
+    return tf.reduce_mean(1 - similarity, -1, keepdims=True) / 2
+
+
+class Gan(Reconstructor):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._settings = settings = context.settings.gan
+        self._blocks = context.frame.tile.bit_length() - 2
+        self._classes = max(1, len(context.classes)) if settings.norm == "batch" and settings.batch_norm.conditional else 1
+        random = np.random.default_rng(context.seed)
+        self.nets = Nets(Blueprint(settings, self._blocks, context.frame.channels, self._classes, random))
+        self.latent_size = settings.latent if settings.form == "berg" else 0
+
+    def learned(self) -> tf.Module:
+        return self.nets
+
+    def networks(self) -> list[Network]:
+        nets, settings = self.nets, self._settings
+        parts = {"generator": {"down": nets.down, "up": nets.up}, "encoder": {"down": nets.encoder}, "critic": {"down": nets.critic}}
+        present = {name: {key: net for key, net in found.items() if net is not None} for name, found in parts.items()}
+        return [Network(name, found, getattr(settings, name)) for name, found in present.items() if found]
+
+    def stages(self, data: TrainingData) -> list[Stage]:
+        settings, stages = self._settings, []
+        for number in range(2 * self._blocks - 1):
+            block, fading = (number + 1) // 2, number % 2 == 1
+            shrink = functools.partial(self._at_block, block)
+            examples = functools.partial(data.cached, f"block-{block}", data.tiles.map(shrink))
+            game = Game(self.nets, settings, block, fading)
+            stages.append(
+                Stage(
+                    name=f"{4 << block}px" + "-fade" * fading,
+                    data=examples,
+                    size=data.tile_count,
+                    batch_size=for_block(settings.batch_size, block),
+                    turns=game.turns(),
+                    epochs=for_block(settings.epochs, block),
+                    max_steps=for_block(settings.max_steps, block),
+                    review=Review(functools.partial(data.validation.map, shrink), functools.partial(self._review, block, fading)),
+                )
+            )
+        if settings.norm == "batch" and settings.batch_norm.moments == "accumulated":
+            stages.append(Stage("moments", examples, data.tile_count, stages[-1].batch_size, [Turn((), game.accumulate_moments)]))
+        return stages
+
+    def reconstruct(self, tiles: tf.Tensor) -> Reconstruction:
+        run = self._grown()
+        images = layers.downsample(2 * tiles - 1, 1 << (self._blocks - 1 - run.block))
+        rebuilt, latent = self._best_class(images, run)
+        channels = []
+        if "pixel" in self._settings.errors:
+            channels.append(tf.abs(images - rebuilt))
+        if "ssim" in self._settings.errors:
+            channels.append(structural_difference(images, rebuilt))
+        if "critic" in self._settings.errors:
+            channels.append(self._critic_difference(images, rebuilt, run))
+        return Reconstruction(
+            errors=tf.concat(channels, -1),
+            diffuse=tf.norm(latent, axis=1, keepdims=True) if self._settings.form == "berg" else None,
+            image=(rebuilt + 1) / 2,
+            latent=latent,
+        )
+
+    def generate(self, latents: tf.Tensor) -> tf.Tensor:
+        run = self._grown()
+        classes = tf.zeros(tf.shape(latents)[:1], tf.int32)
+        return (self.nets.up(latents, {}, Pass(run.block, run.alpha, classes=classes)) + 1) / 2
+
+    def _grown(self) -> Pass:
+        with tf.init_scope():
+            block, alpha = int(self.nets.block.numpy()), float(self.nets.alpha.numpy())
+        return Pass(block, tf.constant(alpha) if alpha < 1 else None)
+
+    def _at_block(self, block: int, tile: tf.Tensor, image_class: tf.Tensor) -> Batch:
+        return layers.downsample(2 * tile[None] - 1, 1 << (self._blocks - 1 - block))[0], image_class
+
+    def _rebuild(self, images: tf.Tensor, run: Pass, image_class: int) -> tuple[tf.Tensor, tf.Tensor]:
+        def autoencode(inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            return self.nets.autoencode(inputs, Pass(run.block, run.alpha, classes=tf.fill(tf.shape(inputs)[:1], image_class)))
+
+        rebuilt, latent = autoencode(images)
+        if self._settings.mask.copies > 1:
+            rebuilt = masking.inpaint(images, self._settings.mask, lambda copies: autoencode(copies)[0])
+        return rebuilt, latent
+
+    def _best_class(self, images: tf.Tensor, run: Pass) -> tuple[tf.Tensor, tf.Tensor]:
+        """A new image comes without a class, so it gets the one that explains it best."""
+        tries = [self._rebuild(images, run, image_class) for image_class in range(self._classes)]
+        if len(tries) == 1:
+            return tries[0]
+        rebuilt, latent = (tf.stack(parts, 1) for parts in zip(*tries, strict=True))
+        best = tf.argmin(tf.reduce_mean(tf.abs(rebuilt - images[:, None]), [2, 3, 4]), 1)
+        return tf.gather(rebuilt, best, batch_dims=1), tf.gather(latent, best, batch_dims=1)
+
+    def _critic_difference(self, images: tf.Tensor, rebuilt: tf.Tensor, run: Pass) -> tf.Tensor:
+        assert self.nets.critic is not None
+        base, features = self.nets.critic.trunk(tf.concat([images, rebuilt], 0), run)
+        layers_used = [features.get(block, base) for block in (run.block - 1, run.block - 2)]
+        lengths = [tf.norm(tf.subtract(*tf.split(layer, 2)), axis=-1, keepdims=True) for layer in layers_used]
+        return tf.add_n([tf.image.resize(length, images.shape[1:3]) for length in lengths])
+
+    def _review(self, block: int, fading: bool, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
+        images, classes = batch
+        rebuilt, _ = self.nets.autoencode(images, Pass(block, self.nets.alpha if fading else None, classes=classes))
+        return tf.reduce_mean(tf.abs(images - rebuilt), [1, 2, 3]), (tf.concat([images, rebuilt], 1) + 1) / 2

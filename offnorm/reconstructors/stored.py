@@ -1,0 +1,57 @@
+"""A trained reconstructor on disk: a SavedModel and a description. Reading it needs none of its code."""
+
+from typing import Any, ClassVar
+
+import tensorflow as tf
+
+from offnorm import files, graphs
+from offnorm.images.frame import Frame
+from offnorm.reconstructors.base import Distance, Reconstruction, Reconstructor
+from offnorm.stored import Stored
+
+GRAPH = "graph"
+
+
+class Description(Stored):
+    FILE: ClassVar[str] = "reconstructor.json"
+
+    kind: str
+    frame: Frame
+    distance: Distance
+    folds: int = 0
+    latent_size: int = 0
+    suspects: list[str] = []
+
+
+def save(reconstructor: Reconstructor, description: Description, folder: str) -> None:
+    frame = description.frame
+    side = None if frame.flexible else frame.tile
+    tiles = tf.TensorSpec([None, side, side, frame.channels])
+
+    def named(result: Reconstruction | tf.Tensor) -> dict[str, tf.Tensor]:
+        parts = result if isinstance(result, Reconstruction) else Reconstruction(result)
+        return {name: tf.cast(value, tf.float32) for name, value in parts._asdict().items() if value is not None}
+
+    def traced(function: Any, *specs: tf.TensorSpec) -> Any:
+        # AutoGraph is left on for users' classes, which may branch on tensors; ours have no need to wait for it.
+        ours = type(reconstructor).__module__.startswith("offnorm.")
+        return tf.function(function, autograph=not ours).get_concrete_function(*specs)
+
+    functions = {"reconstruct": traced(lambda x: named(reconstructor.reconstruct(x)), tiles)}
+    if description.folds:
+        fold = tf.TensorSpec([], tf.int64)
+        functions["held_out"] = traced(lambda x, f: named(reconstructor.reconstruct_held_out(x, f)), tiles, fold)
+    if description.latent_size:
+        functions["generate"] = traced(lambda z: reconstructor.generate(z), tf.TensorSpec([None, description.latent_size]))
+    graphs.save(files.join(folder, GRAPH), functions)
+    description.save(folder)
+
+
+class Trained:
+    def __init__(self, folder: str) -> None:
+        self.description = Description.load(folder)
+        self.frame = self.description.frame
+        self.graph = graphs.load(files.join(folder, GRAPH))
+
+    def __call__(self, tiles: tf.Tensor, fold: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
+        return self.graph.reconstruct(tiles) if fold is None else self.graph.held_out(tiles, fold)

@@ -1,0 +1,131 @@
+"""ReconstructionTrainer's work: fix the frame, run the engine, and store the result."""
+
+import hashlib
+import math
+import os
+import tempfile
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from offnorm import files, plugins, progress, text
+from offnorm.config.parts import TrainerSettings
+from offnorm.data import records, splitting
+from offnorm.engine import Callback, Position, logs, replicas
+from offnorm.engine.loop import Job, Trainer
+from offnorm.errors import OffnormError
+from offnorm.images import geometry, stain
+from offnorm.images.frame import TILING_PIXELS, Frame, Stain
+from offnorm.reconstructors import stored
+from offnorm.reconstructors.base import Context, Reconstructor
+from offnorm.reconstructors.training_data import TrainingData
+
+BUILT_IN = {
+    "codebook": "offnorm.reconstructors.codebook:Codebook",
+    "decoder": "offnorm.reconstructors.decoder:Decoder",
+    "gan": "offnorm.reconstructors.gan.model:Gan",
+}
+STAIN_IMAGES = 200
+
+
+def reconstructor_class(kind: str) -> type[Reconstructor]:
+    return _subclass(BUILT_IN.get(kind, kind), Reconstructor, "reconstructor.kind")
+
+
+def _subclass(path: str, base: type, setting: str) -> type:
+    found = plugins.import_object(path, setting)
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise OffnormError(f"{setting}: '{path}' must be a subclass of {base.__module__.rpartition('.')[0]}.{base.__name__}.")
+    return found
+
+
+def fit_frame(examples: records.Examples, settings: TrainerSettings, kind: type[Reconstructor]) -> Frame:
+    summary, image = examples.summary, settings.image
+    pixels = math.prod(summary.typical)
+    tiled = pixels > TILING_PIXELS if image.tiling == "auto" else image.tiling
+    frame = Frame(
+        tile=image.size,
+        stride=kind.stride,
+        flexible=kind.flexible,
+        area=max(image.size**2, round(pixels / image.reduction**2) if tiled else 0),
+        typical=summary.typical,
+        levels=summary.levels,
+        mpp=summary.mpp or image.mpp,
+    )
+    if image.stain_normalisation:
+        measure = tf.function(lambda data: stain.measure(geometry.load(data, frame)), autograph=False)
+        found = [measure(record[records.IMAGE]) for record in examples.dataset(splitting.RECONSTRUCTION).take(STAIN_IMAGES)]
+        mean, deviation = np.median(found, 0).tolist()
+        frame = frame.model_copy(update={"stain": Stain(mean=mean, deviation=deviation)})
+    return frame.model_copy(update={"channels": 1 if summary.grey and not kind.needs_colour else 3})
+
+
+def train(examples: records.Examples, settings: TrainerSettings, checkpoints: str, code: str, out: str) -> None:
+    """`checkpoints` outlives this execution, so that the same data, settings and `code` resume where they were."""
+    strategy = replicas.create_strategy(settings.training)  # before any other op, as multi-worker training demands
+    kind, worker = reconstructor_class(settings.reconstructor.kind), replicas.worker_name(strategy)
+    summary, frame = examples.summary, fit_frame(examples, settings, kind)
+    context = Context(settings.reconstructor, frame, settings.seed, summary.counts[splitting.RECONSTRUCTION], tuple(summary.classes))
+    identity = hashlib.sha256(f"{summary.digest}{settings.what_is_learned()}{code}".encode()).hexdigest()[:16]
+    folder = files.join(checkpoints, "-".join(filter(None, (identity, worker))))
+    with strategy.scope():
+        reconstructor = kind(context)
+
+    def export(target: str, suspects: tuple[str, ...] = ()) -> None:
+        plain = reconstructor
+        if settings.training.strategy != "single":  # an export must not depend on the devices that trained it
+            plain = kind(context)
+            for copy, variable in zip(plain.variables, reconstructor.variables, strict=True):
+                copy.assign(variable.numpy())
+        description = stored.Description(
+            kind=settings.reconstructor.kind,
+            frame=frame,
+            distance=kind.distance,
+            folds=reconstructor.folds,
+            latent_size=reconstructor.latent_size,
+            suspects=list(suspects),
+        )
+        if not worker:
+            stored.save(plain, description, target)
+
+    networks = reconstructor.networks()
+    callbacks = [_subclass(path, Callback, "training.callbacks")() for path in settings.training.callbacks]
+    if networks:
+        callbacks.append(_Exports(settings.training.log.export_each, files.join(folder, "exports"), export))
+    with tempfile.TemporaryDirectory(prefix="offnorm-") as scratch:
+        stages = reconstructor.stages(TrainingData(examples, frame, scratch))
+        Trainer(Job(reconstructor.learned(), networks, stages, settings.training, settings.seed, folder, callbacks), strategy).train()
+    export(out, _name_suspects(examples, reconstructor.finish()))
+    if not networks:
+        files.remove(folder)
+    elif not worker:
+        for name in (logs.LOG_FILE, logs.SAMPLES, "parameters.txt"):
+            if files.exists(files.join(folder, name)):
+                files.copy(files.join(folder, name), files.join(out, name))
+        progress.say(f"Checkpoints and training logs are in {os.path.join(checkpoints, identity)}.")
+
+
+def _name_suspects(examples: records.Examples, positions: list[int]) -> tuple[str, ...]:
+    if not positions:
+        return ()
+    paths = [record["path"].numpy().decode() for record in examples.dataset(splitting.RECONSTRUCTION)]
+    names = [paths[position] for position in positions]
+    progress.warn(
+        f"{text.count(len(names), 'training image')} may not be normal, and will not be learned: {text.some(names)}. "
+        "The report lists them; remove any that are defective."
+    )
+    return tuple(names)
+
+
+class _Exports(Callback):
+    def __init__(self, when: str, folder: str, export: Callable[[str], None]) -> None:
+        self._when, self._folder, self._export = when, folder, export
+
+    def on_epoch_end(self, position: Position) -> None:
+        if self._when == "epoch":
+            self._export(files.join(self._folder, f"{position.stage}-epoch-{position.epoch}"))
+
+    def on_stage_end(self, position: Position) -> None:
+        if self._when != "never":
+            self._export(files.join(self._folder, position.stage))

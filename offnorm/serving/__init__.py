@@ -1,0 +1,1 @@
+"""The exported model: building it, loading it and scoring files with it."""

@@ -1,0 +1,1 @@
+"""Whole-slide images: tissue, tiles, outlines and their agreement with annotations."""

@@ -1,0 +1,60 @@
+"""Telling tissue, however pale, from glass, pen marks and blur."""
+
+import numpy as np
+from scipy import ndimage
+
+from offnorm.slides.grid import Grid
+from offnorm.slides.reading import Slide
+
+CELLS = 8  # of the tissue mask along a tile's side
+STRIP = 256  # rows that are classified at once, to bound memory
+TINT, SHADE = 0.03, 0.12  # how far from glass, in colour or in darkness, tissue begins
+
+
+def find(slide: Slide, grid: Grid) -> np.ndarray:
+    """A mask with CELLS by CELLS entries for each tile."""
+    rows, columns = grid.shape
+    return mask_of(slide.overview(grid.pitch / CELLS, columns * CELLS, rows * CELLS))
+
+
+def mask_of(overview: np.ndarray) -> np.ndarray:
+    glass = _glass_colour(overview[:: 1 + len(overview) // 512, :: 1 + len(overview) // 512])
+    strips = [_classify(overview[top : top + STRIP], glass) for top in range(0, len(overview), STRIP)]
+    stained, pen = (np.concatenate(parts) for parts in zip(*strips, strict=True))
+    # Ink has a pale fringe, and fat is a net of thin walls around glass-coloured cells.
+    pen = ndimage.binary_dilation(ndimage.binary_opening(pen, np.ones((2, 2))), np.ones((3, 3))) | pen
+    closed = ndimage.minimum_filter(ndimage.maximum_filter(stained & ~pen, 5), 5)
+    return closed & ~pen
+
+
+def _glass_colour(sample: np.ndarray) -> np.ndarray:
+    """Scanners tint and dim the glass. Pure white is left out, since it stands for what was not scanned."""
+    pixels = sample.reshape(-1, 3)
+    low = pixels.min(1)
+    clear = pixels[(low > 190) & (low < 255) & (np.ptp(pixels, axis=1) < 20)]
+    if len(clear) < 0.01 * len(pixels) or np.mean(low == 255) > 0.05 > len(clear) / len(pixels):
+        return np.full(3, 250.0, np.float32)
+    brightness = clear.sum(1, dtype=int)
+    return np.median(clear[brightness >= np.quantile(brightness, 0.7)], 0).astype(np.float32)
+
+
+def _classify(pixels: np.ndarray, glass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    red, green, blue = np.minimum(pixels / glass, 1).transpose(2, 0, 1)
+    high, low = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
+    # Haematoxylin and eosin both absorb green most. Green and blue ink absorb red most.
+    cold_ink = green > red + 0.08
+    black_ink = (high < 0.4) & (high - low < 0.1)
+    red_ink = (red > 0.75) & (np.maximum(green, blue) < 0.3)
+    return (high - low > TINT) | (low < 1 - SHADE), cold_ink | black_ink | red_ink
+
+
+def shares(mask: np.ndarray) -> np.ndarray:
+    """The share of tissue in each tile."""
+    return mask.reshape(len(mask) // CELLS, CELLS, -1, CELLS).mean((1, 3), np.float32)
+
+
+def sharpness(tile: np.ndarray) -> float:
+    """The finest detail against the tile's contrast, so that pale tissue does not count as blurred."""
+    grey = tile[..., 1].astype(np.float32)
+    detail = np.sqrt(np.mean(np.diff(grey, 2, 0) ** 2) + np.mean(np.diff(grey, 2, 1) ** 2))
+    return float(detail / (grey.std() + 1))

@@ -1,0 +1,5 @@
+import sys
+
+from offnorm.pipeline.cli import main
+
+sys.exit(main())

@@ -1,0 +1,117 @@
+"""The command line. It imports nothing heavy until it knows the command."""
+
+import argparse
+import importlib
+import os
+import signal
+from collections.abc import Sequence
+from typing import NoReturn
+
+import offnorm
+from offnorm.pipeline.terminal import Terminal
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}. See `{self.prog} --help`.\n")
+
+
+def parser() -> argparse.ArgumentParser:
+    root = _Parser(prog="offnorm", description=offnorm.__doc__)
+    root.add_argument("--version", action="version", version=f"offnorm {offnorm.__version__}")
+    commands = root.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, summary: str, model: bool = False, out: str = "") -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if model:
+            added.add_argument("model", metavar="MODEL", help="a run folder or a SavedModel folder")
+        if out:
+            added.add_argument("--out", metavar=out, required=True, help="where the results go")
+        return added
+
+    def settings(to: argparse.ArgumentParser, example: str) -> None:
+        to.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help=f"a setting, such as {example}")
+
+    def training(to: argparse.ArgumentParser) -> None:
+        to.add_argument("data", metavar="DATA", help="a folder of images or slides, a manifest, or TFRecords")
+        to.add_argument("--preset", metavar="NAME", help="default, fast, accurate, decoder, gan, gan-1024 or berg")
+        to.add_argument("--config", metavar="FILE", help="a YAML file of settings")
+        settings(to, "threshold.false_alarm_rate=0.01")
+
+    def beam(to: argparse.ArgumentParser) -> None:
+        to.add_argument("--beam-arg", metavar="ARG", action="append", help="for Beam, such as --beam-arg=--direct_num_workers=4")
+
+    demo = command("demo", "train on a small synthetic set, and write a report")
+    demo.add_argument("--out", metavar="RUN", default="demo-run", help="the run folder (default: demo-run)")
+
+    train = command("train", "learn from normal images, calibrate, evaluate and export", out="RUN")
+    training(train)
+    train.add_argument("--runner", choices=["local", "beam"], default="local", help="TFX's orchestrator")
+
+    predict = command("predict", "score images into predictions.csv and regions.csv", model=True, out="DIR")
+    predict.add_argument("paths", metavar="PATH", nargs="+", help="images, folders or manifests")
+    predict.add_argument("--maps", action="store_true", help="write each anomaly map as a .npy file")
+    predict.add_argument("--overlays", action="store_true", help="write each image with its heatmap and outlines")
+    beam(predict)
+
+    evaluate = command("evaluate", "measure a model on labelled images, and write a report", model=True, out="DIR")
+    evaluate.add_argument("data", metavar="DATA", help="as for train; its test images are used, or else all")
+    settings(evaluate, "evaluation.min_recall=0.9")
+
+    slide = command("slide", "outline what is not normal on whole slides", model=True, out="DIR")
+    slide.add_argument("slides", metavar="SLIDE", nargs="+", help="slides, large images, or folders of them")
+    slide.add_argument("--annotations", metavar="PATH", help="GeoJSON, ASAP or Aperio XML, a mask, or a folder of them")
+    settings(slide, "mpp=0.25")
+    beam(slide)
+
+    recalibrate = command("recalibrate", "copy a model with thresholds from new normal images", model=True, out="DIR")
+    recalibrate.add_argument("data", metavar="DATA", help="normal images that the model was not trained on")
+    settings(recalibrate, "threshold.false_alarm_rate=0.01")
+
+    export = command("export", "convert a model to LiteRT, for devices", model=True, out="DIR")
+    export.add_argument("--check", metavar="PATH", nargs="+", required=True, help="images on which to compare the two")
+    export.add_argument("--quantise", action="store_true", help="store the weights in 8 bits")
+
+    compile_ = command("compile", "write the pipeline's spec for Kubeflow or Vertex", out="FILE")
+    training(compile_)
+    compile_.add_argument("--pipeline-root", metavar="URI", required=True, help="where artifacts go")
+    compile_.add_argument("--image", required=True, help="a container image with offnorm")
+    compile_.add_argument("--spec-version", choices=["2.0", "2.1"], default="2.1", help="of the pipeline spec (default: 2.1)")
+
+    submit = command("submit", "send a compiled pipeline to Kubeflow or Vertex")
+    submit.add_argument("file", metavar="FILE", help="what compile wrote")
+    service = submit.add_mutually_exclusive_group(required=True)
+    service.add_argument("--host", metavar="URL", help="Kubeflow Pipelines' address; a token is read from KFP_TOKEN")
+    service.add_argument("--project", help="Vertex's project")
+    submit.add_argument("--region", help="Vertex's region")
+    submit.add_argument("--endpoint", metavar="URL", help="Vertex's API, if it is not the region's public one")
+    submit.add_argument("--service-account", metavar="NAME", help="as whom the pipeline runs")
+    submit.add_argument("--namespace", help="Kubeflow's namespace")
+    submit.add_argument("--data", help="other data than was compiled in")
+    submit.add_argument("--no-fingerprint", action="store_true", help="do not look at the data; DataPrep is then not cached")
+
+    command("info", "show a model's lineage, and earlier runs").add_argument("run", metavar="RUN", help="a run folder")
+
+    prune = command("prune", "delete what neither the served model nor the last run needs")
+    prune.add_argument("run", metavar="RUN", help="a run folder")
+    prune.add_argument("--keep", type=int, default=2, metavar="N", help="served versions to keep (default: 2)")
+    return root
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = parser().parse_args(argv)
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    signal.signal(signal.SIGTERM, _terminate)
+    with Terminal() as terminal:
+        try:
+            return int(importlib.import_module(f"offnorm.pipeline.commands.{args.command}").run(args, terminal))
+        except KeyboardInterrupt as stop:
+            terminal.fail("Interrupted. Nothing finished is lost; run the same command to go on.")
+            return 128 + (signal.SIGTERM if stop.args == (signal.SIGTERM,) else signal.SIGINT)
+        except Exception as error:
+            terminal.explain(error)
+            return 1
+
+
+def _terminate(number: int, _: object) -> None:
+    raise KeyboardInterrupt(number)

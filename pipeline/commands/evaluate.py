@@ -1,0 +1,46 @@
+"""`offnorm evaluate`"""
+
+import argparse
+import dataclasses
+import tempfile
+
+from offnorm import files, outputs, progress
+from offnorm.config.parts import PrepSettings
+from offnorm.data import listing
+from offnorm.errors import OffnormError
+from offnorm.pipeline.commands.train import NOT_BLESSED
+from offnorm.pipeline.run_folder import LOG, RESULTS, RunState
+from offnorm.pipeline.settings import load_config, require_sections
+from offnorm.pipeline.terminal import Terminal
+from offnorm.serving import card
+
+
+def run(args: argparse.Namespace, terminal: Terminal) -> int:
+    config, folder = load_config(assignments=args.set), card.find(args.model)
+    require_sections(args.set, "evaluate", ("data", "evaluation", "split"))
+    if RunState.is_in(args.out):
+        raise OffnormError(f"--out {args.out} is a run folder, whose own report would be lost. Name another folder.")
+    found = listing.list_data(args.data, config.data)
+    if not any(entry.role != "train" for entry in found.entries):
+        found = dataclasses.replace(found, entries=[dataclasses.replace(entry, role="test") for entry in found.entries])
+    if found.source == "slides":
+        raise OffnormError(f"{args.data} holds slides. Judge those with `offnorm slide --annotations`.")
+    with outputs.claim(args.out, (*RESULTS, LOG)), tempfile.TemporaryDirectory(prefix="offnorm-") as scratch:
+        terminal.log_to(files.join(args.out, LOG))
+        progress.say(f"Found {dataclasses.replace(found, entries=found.testing()).describe()}.")
+        for warning in found.warnings:
+            progress.warn(warning)
+        from offnorm.data import preparation, records
+        from offnorm.evaluation import evaluator, report
+        from offnorm.serving.model import Model
+
+        prepared = preparation.Outputs(records.Examples(f"{scratch}/examples"), records.Examples(f"{scratch}/properties"))
+        preparation.prepare_eval(found, PrepSettings(data=config.data, split=config.split), None, prepared)
+        if not prepared.examples.summary.counts:
+            raise OffnormError(f"{args.data} has no readable test images. Name a folder with good and bad ones.")
+        metrics = evaluator.evaluate(Model(folder), prepared.examples, config.evaluation, "", report.Background(), args.out)
+    progress.say(metrics.describe())
+    progress.say(f"Report: {files.join(args.out, report.FILE)}")
+    if not metrics.blessed:
+        terminal.fail(f"Not blessed. {' '.join(metrics.objections)}")
+    return 0 if metrics.blessed else NOT_BLESSED

@@ -1,0 +1,77 @@
+"""`offnorm train`: every quick check first, then the pipeline."""
+
+import argparse
+import os
+import sys
+
+from offnorm import files, outputs, progress
+from offnorm.backbones import weights
+from offnorm.config import Config
+from offnorm.data import listing
+from offnorm.data.entries import Listing
+from offnorm.errors import OffnormError
+from offnorm.pipeline import run_folder
+from offnorm.pipeline.settings import load_config
+from offnorm.pipeline.terminal import Terminal
+
+NOT_BLESSED = 3
+
+
+def run(args: argparse.Namespace, terminal: Terminal) -> int:
+    return train(load_config(args.preset, args.config, args.set, data=args.data), args.out, args.runner, terminal)
+
+
+def train(config: Config, out: str, runner: str, terminal: Terminal) -> int:
+    if files.is_remote(out) or config.pipeline.root:
+        raise OffnormError("train keeps its artifacts in a local --out. For a bucket or pipeline.root, use `offnorm compile`.")
+    outputs.check(out, run_folder.NAMES)
+    found = _check_inputs(config)
+    with outputs.claim(out, run_folder.NAMES):
+        terminal.log_to(os.path.join(out, run_folder.LOG))
+        progress.say(f"Found {found.describe()}.")
+        for warning in found.warnings:
+            progress.warn(warning)
+        # The run changes directory, and TFX parses the command line for flags of its own.
+        sys.path[:], sys.argv[1:] = [os.path.abspath(entry) for entry in sys.path], []
+        from offnorm.pipeline import local
+        from offnorm.serving import card
+
+        metrics = local.train(config, found, out, runner, terminal)
+    if metrics.blessed:
+        progress.say(card.Card.load(os.path.join(out, "model")).thresholds.describe())
+    progress.say(metrics.describe())
+    if metrics.blessed:
+        progress.say(f"Model:  {os.path.join(out, 'model')}")
+    progress.say(f"Report: {os.path.join(out, 'report.html')}")
+    if not metrics.blessed:
+        terminal.fail(f"Not blessed, so what was served stays. {' '.join(metrics.objections)}")
+    return 0 if metrics.blessed else NOT_BLESSED
+
+
+def _check_inputs(config: Config) -> Listing:
+    assert config.pipeline.data is not None
+    found = listing.list_data(config.pipeline.data, config.data)
+    listing.require_enough(found, config.pipeline.data)
+    named = {
+        "image.roi": config.image.roi,
+        "checks.schema_file": config.checks.schema_file,
+        "data.slides.include": config.data.slides.include,
+        "data.slides.exclude": config.data.slides.exclude,
+        "training.warm_start": config.training.warm_start,
+    }
+    for setting, path in named.items():
+        if path and not files.exists(path):
+            raise OffnormError(f"{setting}: {path} does not exist. Correct the path.")
+    if config.image.roi:
+        from offnorm.images import masks
+
+        masks.read_roi(config.image.roi)
+    if config.threshold.method == "supervised" and found.source == "images" and sum(e.anomalous for e in found.entries) < 2:
+        raise OffnormError("threshold.method: supervised needs two or more anomalous images. Add them, or use conformal.")
+    if config.reconstructor.uses_backbone:
+        weights.locate(config.reconstructor.backbone)
+    elif config.reconstructor.kind != "gan":
+        from offnorm.reconstructors import training
+
+        training.reconstructor_class(config.reconstructor.kind)
+    return found

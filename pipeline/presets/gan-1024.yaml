@@ -1,0 +1,19 @@
+# P-CEAD's full sizes, for accelerators.
+image:
+  size: 1024
+  tiling: false
+data:
+  slides: {tile_size: 1024}
+reconstructor:
+  kind: gan
+  gan:
+    filters: [512, 512, 512, 512, 256, 128, 64, 32, 16]
+    latent: 512
+    epochs: 20
+    batch_size: [128, 128, 128, 64, 32, 16, 16, 8, 8]
+    share_pass: false
+    losses:
+      image: {l2: 100}
+    mask: {share: 0.2, fill: shuffle}
+distribution:
+  blur: 4

@@ -1,0 +1,56 @@
+"""The layout of a run folder, and the results that are put at its top."""
+
+import os
+from typing import ClassVar
+
+import yaml
+
+from offnorm import files
+from offnorm.config import Config
+from offnorm.errors import OffnormError
+from offnorm.stored import Stored
+
+METADATA = "tfx/metadata.sqlite"
+LOG = "offnorm.log"
+RESULTS = ("metrics.json", "report.html")
+NAMES = ("model", "serving", "tfx", "checkpoints", "config.yaml", "run.json", LOG, *RESULTS)
+
+
+class RunState(Stored):
+    """Pushing changes the served model, which is in Evaluator's cache key. An unchanged run keeps the old key."""
+
+    FILE: ClassVar[str] = "run.json"
+
+    inputs: str = ""
+    baseline: str = "none"
+
+
+def require(run: str) -> None:
+    if not RunState.is_in(run):
+        raise OffnormError(f"{run} is not a run folder. Name the --out of `offnorm train`.")
+    RunState.load(run)
+
+
+def publish(run: str, config: Config, evaluation: str, served: str | None) -> None:
+    for name in RESULTS:
+        files.copy(os.path.join(evaluation, name), os.path.join(run, name))
+    files.write(os.path.join(run, "config.yaml"), yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True))
+    if served:
+        install_model(served, os.path.join(run, "model"))
+
+
+def install_model(source: str, target: str) -> None:
+    """Between the two renames, `card.find` falls back on the serving folder."""
+    folder = os.path.dirname(target)
+    new, old = os.path.join(folder, ".model-new"), os.path.join(folder, ".model-old")
+    files.remove(new)
+    files.remove(old)
+    try:
+        files.copy(source, new)
+    except BaseException:
+        files.remove(new)
+        raise
+    if os.path.lexists(target):
+        os.replace(target, old)
+    os.replace(new, target)
+    files.remove(old)
