@@ -54,6 +54,7 @@ class ReconstructionTrainer(base_component.BaseComponent):
     """Given `anomalies`, `schema` and `properties`, it first warns or stops as `checks.on_anomaly` says.
 
     Checkpoints go under `pipeline.root`; without one, a killed training cannot resume.
+    `vertex_job` is JSON with the `region` and the CustomJob `job` to which the work is handed.
     """
 
     SPEC_CLASS = Spec
@@ -66,6 +67,7 @@ class ReconstructionTrainer(base_component.BaseComponent):
         anomalies: types.BaseChannel | None = None,
         schema: types.BaseChannel | None = None,
         properties: types.BaseChannel | None = None,
+        vertex_job: str | None = None,
     ) -> None:
         root, chosen = config.pipeline.root, config.reconstructor
         sources = listing.fingerprint_local([chosen.backbone.weights, _plugin_file(chosen.kind)])
@@ -79,6 +81,7 @@ class ReconstructionTrainer(base_component.BaseComponent):
                 properties=properties,
                 fingerprint=sources + weights.REVISIONS.get(chosen.backbone.name, ""),
                 checkpoints=root and files.join(root, "checkpoints"),
+                vertex_job=vertex_job,
             )
         )
 

@@ -1,14 +1,12 @@
 """Small tools for TensorFlow graphs that several parts need."""
 
-import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import tensorflow as tf
 
 from offnorm.errors import OffnormError
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 IMAGES_AT_ONCE = 8
 
 
@@ -21,14 +19,14 @@ def for_each(function: Callable[[Any], Any], batch: Any) -> Any:
         return tf.map_fn(tf.autograph.experimental.do_not_convert(lambda one: concrete(one)), batch, fn_output_signature=types, parallel_iterations=IMAGES_AT_ONCE)
 
 
-def save(folder: str, functions: Mapping[str, Any], signatures: bool = False, **variables: tf.Variable) -> None:
+def save(folder: str, functions: Mapping[str, Any], signatures: Collection[str] = (), **variables: tf.Variable) -> None:
     """A SavedModel of concrete functions with just the variables that they read, and so without a critic."""
     module = tf.Module()
     for name, value in {**functions, **variables}.items():
         setattr(module, name, value)
     module.weights = list({id(v): v for function in functions.values() for v in function.variables}.values())
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    tf.saved_model.save(module, folder, dict(functions) if signatures else {}, options)
+    tf.saved_model.save(module, folder, {name: functions[name] for name in signatures}, options)
 
 
 def load(folder: str) -> Any:

@@ -20,6 +20,7 @@ class Bindings:
     training_fingerprint: Any = None
     eval_fingerprint: Any = None
     baseline: str | None = None
+    vertex_job: str | None = None
 
 
 def create_pipeline(config: Config) -> pipeline.Pipeline:
@@ -41,7 +42,7 @@ def build(config: Config, bindings: Bindings) -> pipeline.Pipeline:
     validator = components.ExampleValidator(statistics.outputs["statistics"], schema.outputs["schema"])
     checks = {"anomalies": validator.outputs["anomalies"], "schema": schema.outputs["schema"], "properties": properties}
 
-    trainer = components.ReconstructionTrainer(examples, config, **checks)
+    trainer = components.ReconstructionTrainer(examples, config, **checks, vertex_job=bindings.vertex_job)
     trainer.add_upstream_node(eval_prep)  # so that bad test data is reported before the long work
     reconstructor = trainer.outputs["reconstructor"]
     errors = components.ErrorDistributionTrainer(examples, reconstructor, config)

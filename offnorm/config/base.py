@@ -41,10 +41,10 @@ def plain_key(key: object) -> str:
     return re.sub(r"[-\s]+", "_", str(key).strip().lower())
 
 
-def _choices(annotation: Any) -> list[Any]:
+def choices(annotation: Any) -> list[Any]:
     if typing.get_origin(annotation) is typing.Literal:
         return list(typing.get_args(annotation))
-    return [choice for inner in typing.get_args(annotation) for choice in _choices(inner)]
+    return [choice for inner in typing.get_args(annotation) for choice in choices(inner)]
 
 
 class Section(pydantic.BaseModel):
@@ -60,7 +60,7 @@ class Section(pydantic.BaseModel):
         tidy = {plain_key(key): value for key, value in values.items()}
         for key, value in tidy.items():
             field = cls.model_fields.get(key)
-            if field and isinstance(value, str) and plain_key(value) in _choices(field.annotation):
+            if field and isinstance(value, str) and plain_key(value) in choices(field.annotation):
                 tidy[key] = plain_key(value)
         return tidy
 

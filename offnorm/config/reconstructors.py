@@ -33,6 +33,7 @@ class CodebookSettings(Section):
     diffuse: tuple[View, ...] = Field((View(blocks=(6,)),), description="Each gives a whole-image error, from its mean.")
     size: Annotated[Count, Field(ge=16)] = Field(4096, description="Entries in each codebook.")
     sample: Count = Field(60_000, description="Features from which the entries are chosen.")
+    axes: Count = Field(128, description="Principal axes along which neighbours are sought.")
     neighbours: Annotated[Count, Field(le=16)] = Field(8, description="Entries that are mixed to rebuild a feature.")
     ridge: Positive = Field(0.01, description="The ridge of that mix, as a share of the Gram matrix's trace.")
     diffuse_neighbours: Annotated[Count, Field(le=64)] = Field(32, description="`neighbours`, for mean features.")

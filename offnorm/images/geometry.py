@@ -19,7 +19,10 @@ def working_size(size: tf.Tensor, frame: Frame) -> tf.Tensor:
 
 def fit(image: tf.Tensor, frame: Frame) -> tf.Tensor:
     """Decoded RGB -> the reconstructor's scale, stain and channels."""
-    image = tf.image.resize(image, working_size(tf.shape(image)[:2], frame), "bicubic", antialias=True)
+    return recolour(tf.image.resize(image, working_size(tf.shape(image)[:2], frame), "bicubic", antialias=True), frame)
+
+
+def recolour(image: tf.Tensor, frame: Frame) -> tf.Tensor:
     if frame.stain:
         image = stain.normalise(image, frame.stain)
     return tf.reduce_mean(image, -1, keepdims=True) if frame.channels == 1 else image

@@ -45,8 +45,8 @@ class Codebook(Reconstructor):
         width = self.features.width
         per_image = max(1, min(settings.sample // context.images, context.frame.area // PATCH**2))
         self.sample = _Sample(context.images, per_image, width, self._local, len(settings.diffuse))
-        self.books = [Book(settings.size, width, self.folds, settings.neighbours, settings.ridge) for _ in settings.views]
-        self.books += [Book(MEANS, width, self.folds, settings.diffuse_neighbours, settings.diffuse_ridge) for _ in settings.diffuse]
+        self.books = [Book(settings.size, width, settings.axes, self.folds, settings.neighbours, settings.ridge) for _ in settings.views]
+        self.books += [Book(MEANS, width, width, self.folds, settings.diffuse_neighbours, settings.diffuse_ridge) for _ in settings.diffuse]
 
     def learned(self) -> tf.Module:
         return self.sample
@@ -65,8 +65,7 @@ class Codebook(Reconstructor):
         for book, table in zip(self.books, tables, strict=True):
             features, each = table.reshape(-1, table.shape[-1]), table.shape[1]
             fold_of = np.repeat(blocks % max(1, self.folds), each)
-            size = book.entries.shape[0]
-            book.fill(features, coreset.select(features, fold_of, np.repeat(allowed, each), size, self.folds, random))
+            book.fill(features, coreset.select(features, fold_of, np.repeat(allowed, each), book.size, self.folds, random))
         return suspects.tolist()
 
     def reconstruct(self, tiles: tf.Tensor) -> Reconstruction:

@@ -33,7 +33,7 @@ class Features(tf.Module):
 def _picture(tiles: tf.Tensor, zoom: float, levelled: bool) -> tf.Tensor:
     if zoom != 1:
         patches = tf.round(tf.cast(tf.shape(tiles)[1:3], tf.float32) * zoom / PATCH)
-        tiles = tf.image.resize(tiles, tf.maximum(tf.cast(patches, tf.int32), 1) * PATCH, "bicubic", antialias=True)
+        tiles = tf.image.resize(tiles, tf.maximum(tf.cast(patches, tf.int32), 1) * PATCH)
     if levelled:  # near ImageNet's own mean and deviation; the 0.02 keeps a blank tile's noise down
         mean, variance = tf.nn.moments(tiles, [1, 2], keepdims=True)
         tiles = 0.45 + 0.2 * (tiles - mean) / (tf.sqrt(variance) + 0.02)

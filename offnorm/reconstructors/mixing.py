@@ -3,13 +3,30 @@
 import numpy as np
 import tensorflow as tf
 
+GROUP = 16
 
-def residual_length(features: tf.Tensor, entries: tf.Tensor, closeness: tf.Tensor, neighbours: int, ridge: float) -> tf.Tensor:
-    """[count, width] -> [count]. `closeness` is -|entry|² / 2, which makes a product rank by distance."""
-    nearest = tf.math.top_k(tf.nn.bias_add(tf.matmul(features, entries, transpose_b=True), closeness), neighbours).indices
-    offsets = tf.gather(entries, nearest) - features[:, None]
+
+def nearest(queries: tf.Tensor, keys: tf.Tensor, closeness: tf.Tensor, count: int) -> tf.Tensor:
+    """[queries, count] rows of `keys`. `closeness` is -|key|² / 2, which makes a product rank by distance."""
+    scores = tf.nn.bias_add(tf.matmul(queries, keys, transpose_b=True), closeness)
+    groups, rest = divmod(keys.shape[0], GROUP)
+    if rest or groups < 8 * count:
+        return tf.math.top_k(scores, count).indices
+    # The best entries lie in the groups with the best maxima, and a maximum is far cheaper than top_k.
+    best = tf.math.top_k(tf.reduce_max(tf.reshape(scores, [-1, GROUP, groups]), 1), count).indices
+    candidates = tf.reshape(best[:, :, None] + np.arange(GROUP, dtype=np.int32) * groups, [-1, count * GROUP])
+    return _take(candidates, tf.math.top_k(_take(scores, candidates), count).indices)
+
+
+def _take(table: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
+    return tf.gather(tf.reshape(table, [-1]), columns + tf.range(tf.shape(table)[0])[:, None] * table.shape[1])
+
+
+def residual_length(features: tf.Tensor, neighbours: tf.Tensor, ridge: float) -> tf.Tensor:
+    """[count, width] and [count, neighbours, width] -> [count]"""
+    offsets = neighbours - features[:, None]
     gram = tf.matmul(offsets, offsets, transpose_b=True)
-    identity = np.eye(neighbours, dtype=np.float32)
+    identity = np.eye(neighbours.shape[1], dtype=np.float32)
     trace = tf.reduce_sum(gram * identity, [1, 2], keepdims=True)
     weights = _solve_for_ones(gram / (trace + 1e-12) + ridge * identity)
     weights /= tf.reduce_sum(weights, 1, keepdims=True)
@@ -20,40 +37,50 @@ def _solve_for_ones(matrices: tf.Tensor) -> tf.Tensor:
     """Gauss-Jordan on positive definite matrices. `tf.linalg.solve` loops over the batch, and LiteRT lacks it."""
     size = matrices.shape[-1]
     system = tf.concat([matrices, tf.ones_like(matrices[:, :, :1])], 2)
-    for at, unit in enumerate(np.eye(size, dtype=np.float32)):
-        row = system[:, at : at + 1] / system[:, at : at + 1, at : at + 1]
-        system -= (system[:, :, at : at + 1] - unit[:, None]) * row
-    return system[:, :, size]
+
+    def eliminate(at: tf.Tensor, system: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        row, column = tf.gather(system, at, axis=1)[:, None], tf.gather(system, at, axis=2)[:, :, None]
+        return at + 1, system - (column - tf.one_hot(at, size)[:, None]) * row / tf.gather(column, at, axis=1)[:, None]
+
+    return tf.while_loop(lambda at, _: at < size, eliminate, (tf.constant(0), system))[1][:, :, size]
 
 
 class Book(tf.Module):
-    """A codebook of fixed size, and one more for each fold."""
+    """A codebook of fixed size, and one more for each fold. Neighbours are sought along the main axes alone."""
 
-    def __init__(self, size: int, width: int, folds: int, neighbours: int, ridge: float) -> None:
-        self._neighbours, self._ridge = neighbours, ridge
-        self.entries = tf.Variable(tf.zeros([size, width]), trainable=False)
-        self.closeness = tf.Variable(tf.zeros([size]), trainable=False)
-        self.fold_entries = tf.Variable(tf.zeros([folds, size, width], tf.float16), trainable=False)
-        self.fold_closeness = tf.Variable(tf.zeros([folds, size]), trainable=False)
+    def __init__(self, size: int, width: int, axes: int, folds: int, neighbours: int, ridge: float) -> None:
+        def zeros(*shape: int, dtype: tf.DType = tf.float32) -> tf.Variable:
+            return tf.Variable(tf.zeros(shape, dtype), trainable=False)
+
+        self.size, self._neighbours, self._ridge, axes = size, neighbours, ridge, min(axes, width)
+        self.axes = zeros(width, axes)
+        self.entries, self.keys, self.closeness = zeros(size, width), zeros(size, axes), zeros(size)
+        self.fold_entries = zeros(folds * size, width, dtype=tf.float16)
+        self.fold_keys, self.fold_closeness = zeros(folds, size, axes), zeros(folds, size)
 
     def fill(self, features: np.ndarray, books: list[np.ndarray]) -> None:
         """`books` holds the rows for the full codebook, then for each fold's."""
-        size = self.entries.shape[0]
         for number, rows in enumerate(books):
-            entries = features[np.resize(rows, size)].astype(np.float32)
-            closeness = -np.einsum("ij,ij->i", entries, entries) / 2
-            closeness[len(rows) :] -= 1e6  # the padding repeats real entries, and is chosen last
+            entries = features[np.resize(rows, self.size)].astype(np.float32)
             if number == 0:
-                self.entries.assign(entries)
-                self.closeness.assign(closeness)
+                centred = entries - entries.mean(0)
+                axes = np.linalg.eigh(centred.T @ centred)[1][:, -self.axes.shape[1] :].copy()
+            keys = entries @ axes
+            closeness = -np.einsum("ij,ij->i", keys, keys) / 2
+            closeness[len(rows) :] -= 1e3  # the padding repeats real entries, and is chosen last
+            if number == 0:
+                for variable, value in ((self.axes, axes), (self.entries, entries), (self.keys, keys), (self.closeness, closeness)):
+                    variable.assign(value)
             else:
-                self.fold_entries[number - 1].assign(entries.astype(np.float16))
+                self.fold_entries[(number - 1) * self.size : number * self.size].assign(entries.astype(np.float16))
+                self.fold_keys[number - 1].assign(keys)
                 self.fold_closeness[number - 1].assign(closeness)
 
     def __call__(self, features: tf.Tensor, fold: tf.Tensor | None = None) -> tf.Tensor:
-        if fold is None:
-            entries, closeness = self.entries, self.closeness
-        else:
-            entries, closeness = tf.cast(tf.gather(self.fold_entries, fold), tf.float32), tf.gather(self.fold_closeness, fold)
         rows = tf.reshape(features, [-1, features.shape[-1]])
-        return tf.reshape(residual_length(rows, entries, closeness, self._neighbours, self._ridge), tf.shape(features)[:-1])
+        if fold is None:
+            neighbours = tf.gather(self.entries, nearest(rows @ self.axes, self.keys, self.closeness, self._neighbours))
+        else:
+            found = nearest(rows @ self.axes, tf.gather(self.fold_keys, fold), tf.gather(self.fold_closeness, fold), self._neighbours)
+            neighbours = tf.cast(tf.gather(self.fold_entries, found + tf.cast(fold, tf.int32) * self.size), tf.float32)
+        return tf.reshape(residual_length(rows, neighbours, self._ridge), tf.shape(features)[:-1])

@@ -4,9 +4,9 @@ import numpy as np
 import tensorflow as tf
 
 from offnorm.calibration.moments import robust_scale
-from offnorm.reconstructors.mixing import residual_length
+from offnorm.reconstructors.mixing import nearest, residual_length
 
-BOOK = 2048
+BOOK = 1024
 FOLDS = 5
 LEAST_IMAGES = 20
 SUSPECT_Z = 3.0
@@ -28,14 +28,18 @@ def suspects(samples: list[np.ndarray], blocks: np.ndarray, most: float, random:
     return worst[scores[worst] > centre + SUSPECT_Z * spread]
 
 
+@tf.function(input_signature=[tf.TensorSpec([None, None]), tf.TensorSpec([BOOK, None])], autograph=False)
+def _errors(rows: tf.Tensor, entries: tf.Tensor) -> tf.Tensor:
+    return residual_length(rows, tf.gather(entries, nearest(rows, entries, -tf.reduce_sum(entries**2, 1) / 2, 8)), 0.01)
+
+
 def _standardised_errors(sample: np.ndarray, fold_of: np.ndarray, random: np.random.Generator) -> np.ndarray:
     _, count, width = sample.shape
     errors = np.zeros(sample.shape[:2], np.float32)
     for fold in set(fold_of):
         others, own = np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)
         entries = tf.constant(sample[random.choice(others, BOOK), random.integers(count, size=BOOK)], tf.float32)
-        closeness = -tf.reduce_sum(entries**2, 1) / 2
         for part in np.array_split(own, min(len(own), -(-len(own) * count // 2048))):
             rows = sample[part].reshape(-1, width).astype(np.float32)
-            errors[part] = residual_length(rows, entries, closeness, 8, 0.01).numpy().reshape(-1, count)
+            errors[part] = _errors(rows, entries).numpy().reshape(-1, count)
     return (errors - errors.mean()) / (errors.std() + 1e-12)

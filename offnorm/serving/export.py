@@ -13,7 +13,7 @@ from offnorm.calibration.distribution import Distribution
 from offnorm.calibration.thresholds import Thresholds
 from offnorm.data import records, splitting
 from offnorm.errors import OffnormError
-from offnorm.images import decoding, properties, reading
+from offnorm.images import decoding, geometry, properties, reading
 from offnorm.reconstructors.stored import Trained
 from offnorm.serving import scoring
 from offnorm.serving.card import EXTRA, Card
@@ -56,6 +56,19 @@ class Detector:
             found["samples"] = generate.get_concrete_function(tf.TensorSpec([None, description.latent_size], name="latent"))
         return found
 
+    def fixed_size(self) -> object:
+        """One image that is already resized, in static shapes and without decoders: what LiteRT can convert."""
+        frame, distribution = self._trained.frame, self._distribution
+        size = scoring.typical_size(frame) if frame.flexible and not frame.tiled else (frame.tile, frame.tile)
+
+        def run(image: tf.Tensor) -> scoring.Named:
+            found = self._trained(geometry.recolour(image[0], frame)[None])
+            distances = distribution.distances(tf.image.resize(found["errors"][0], [side // frame.stride for side in size]))
+            score = distribution.score(distances, found["diffuse"][0] if "diffuse" in found else None, frame)
+            return self.verdicts({"score": score[None], "anomaly_map": distribution.map_at(distances, frame.map_size)[None]})
+
+        return tf.function(run, autograph=False).get_concrete_function(tf.TensorSpec([1, *size, 3], name="image"))
+
     def verdicts(self, found: scoring.Named) -> scoring.Named:
         known, score = self.variables["calibration_scores"], found["score"]
         as_large = tf.reduce_sum(tf.cast(known[None] >= score[:, None], tf.float32), 1)
@@ -85,7 +98,8 @@ class Detector:
 def export(reconstructor: str, distribution: str, thresholds: str, examples: records.Examples, outputs: Sequence[str], out: str) -> Card:
     trained, chosen = Trained(reconstructor), Thresholds.load(thresholds)
     detector = Detector(trained, Distribution.load(distribution), chosen, outputs)
-    graphs.save(out, detector.signatures(), signatures=True, **detector.variables)
+    signatures = detector.signatures()
+    graphs.save(out, signatures | {"fixed_size": detector.fixed_size()}, signatures, **detector.variables)
     sample = list(itertools.islice(examples.values(splitting.RECONSTRUCTION), 0, DRIFT_IMAGES))
     card = Card(
         id=uuid.uuid4().hex,

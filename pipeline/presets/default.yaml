@@ -8,7 +8,10 @@ split:
 reconstructor:
   kind: codebook
   codebook:
-    size: 6144
+    size: 8192
     sample: 80000
 distribution:
   channel_weights: [2, 1]
+  diffuse_weight: 1.5
+  # Features already carry their position; statistics for each one made the maps of aligned parts worse.
+  per_position: false

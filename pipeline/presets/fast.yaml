@@ -12,3 +12,4 @@ reconstructor:
       - {blocks: [5]}
 distribution:
   channel_weights: [3, 1]
+  diffuse_weight: 0.5

@@ -1,0 +1,26 @@
+BIN := .venv/bin
+
+.PHONY: setup demo test lint lock
+
+setup:
+	@sh scripts/setup.sh
+
+demo: setup
+	$(BIN)/offnorm demo
+
+test: setup
+	$(BIN)/pytest -n 2 --dist loadgroup
+
+# mypy and the import check cannot follow the package mapping in pyproject.toml, so they get a copy in its shape.
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/tree && mkdir -p build/tree && cp -R offnorm build/tree/ && cp -R components pipeline build/tree/offnorm/
+	cd build/tree && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy -p offnorm
+	cd build/tree && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+
+lock:
+	uv pip compile pyproject.toml --extra dev --python-version 3.10 --python-platform x86_64-manylinux_2_28 \
+		--no-header --no-annotate -q -o requirements/tfx-1.16.txt
+	uv pip compile pyproject.toml --extra dev --python-version 3.11 --python-platform x86_64-manylinux_2_39 \
+		--no-header --no-annotate -q -o requirements/tfx-1.21.txt

@@ -1,0 +1,20 @@
+"""`offnorm compile`"""
+
+import argparse
+
+from offnorm import files, progress
+from offnorm.pipeline import specs
+from offnorm.pipeline.settings import load_config
+from offnorm.pipeline.terminal import Terminal
+
+
+def run(args: argparse.Namespace, _: Terminal) -> int:
+    config = load_config(args.preset, args.config, args.set, data=args.data, root=args.pipeline_root)
+    specs.check_target(args.out)
+    from offnorm.pipeline import compiling
+
+    specs.write(compiling.compile_job(config, args.image, args.spec_version), args.out)
+    if files.is_remote(args.pipeline_root) and not files.is_remote(args.data):
+        progress.warn(f"{config.pipeline.data} is a local path, so it must be mounted in the containers too.")
+    progress.say(f"Wrote {args.out}. Send it with `offnorm submit`.")
+    return 0

@@ -1,0 +1,77 @@
+"""Sending a compiled pipeline with the services' official clients."""
+
+import dataclasses
+import json
+import os
+import tempfile
+import uuid
+
+import yaml
+
+from offnorm.errors import OffnormError
+from offnorm.pipeline import specs
+
+
+@dataclasses.dataclass(frozen=True)
+class Submission:
+    spec: specs.Spec
+    parameters: dict[str, str]
+    service_account: str | None = None
+
+    @property
+    def name(self) -> str:
+        return str(self.spec["pipelineInfo"]["name"])
+
+
+def to_kubeflow(submission: Submission, host: str, namespace: str | None) -> str:
+    """Returns the run's id."""
+    import kfp
+    import kfp_server_api
+    import urllib3
+
+    with tempfile.TemporaryDirectory() as scratch:
+        package = os.path.join(scratch, "pipeline.yaml")
+        with open(package, "w", encoding="utf-8") as file:
+            yaml.safe_dump(submission.spec, file)
+        try:
+            client = kfp.Client(host, existing_token=os.environ.get("KFP_TOKEN"), namespace=namespace or "kubeflow")
+            result = client.create_run_from_pipeline_package(
+                package,
+                submission.parameters,
+                run_name=submission.name,
+                experiment_name=submission.name,
+                namespace=namespace,
+                pipeline_root=submission.spec["defaultPipelineRoot"],
+                service_account=submission.service_account,
+            )
+        except (kfp_server_api.ApiException, urllib3.exceptions.HTTPError, TimeoutError) as error:
+            reason = getattr(error, "reason", None) or error
+            raise OffnormError(f"Kubeflow at {host} did not take the pipeline ({reason}). Check --host and KFP_TOKEN.") from error
+    return str(result.run_id)
+
+
+def to_vertex(submission: Submission, project: str, region: str, endpoint: str | None) -> str:
+    """Returns the job's resource name."""
+    import requests
+    from google.api_core import exceptions
+    from google.auth import credentials
+    from google.auth import exceptions as auth_exceptions
+    from google.cloud import aiplatform_v1
+
+    legacy = specs.is_legacy(submission.spec)
+    values = {name: {"stringValue": value} if legacy else value for name, value in submission.parameters.items()}
+    runtime = {"gcsOutputDirectory": submission.spec["defaultPipelineRoot"], "parameters" if legacy else "parameterValues": values}
+    described = {"displayName": submission.name, "pipelineSpec": submission.spec, "runtimeConfig": runtime}
+    job = aiplatform_v1.PipelineJob.from_json(json.dumps(described | {"serviceAccount": submission.service_account}))
+    endpoint = endpoint or f"{region}-aiplatform.googleapis.com"
+    # The user's credentials never travel unencrypted.
+    identity = credentials.AnonymousCredentials() if endpoint.startswith("http://") else None
+    try:
+        client = aiplatform_v1.PipelineServiceClient(credentials=identity, transport="rest", client_options={"api_endpoint": endpoint})
+        job_id = f"{submission.name}-{uuid.uuid4().hex[:12]}"
+        created = client.create_pipeline_job(parent=f"projects/{project}/locations/{region}", pipeline_job=job, pipeline_job_id=job_id)
+    except auth_exceptions.GoogleAuthError as error:
+        raise OffnormError("There are no Google credentials. Run `gcloud auth application-default login`.") from error
+    except (exceptions.GoogleAPIError, requests.RequestException) as error:
+        raise OffnormError(f"Vertex at {endpoint} did not take the pipeline ({error}). Check --project and --region.") from error
+    return str(created.name)

@@ -1,0 +1,74 @@
+import os
+
+os.environ["NO_GCE_CHECK"] = "true"
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+import contextlib
+import shutil
+from pathlib import Path
+
+import filelock
+import hypothesis
+import pytest
+
+import offnorm  # noqa: F401 - before TensorFlow, which it configures
+from offnorm.data import synthetic
+from tests import support
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_configure():
+    import tensorflow as tf
+
+    tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2)
+
+
+@pytest.fixture(scope="session")
+def once(tmp_path_factory):
+    """Makes a folder a single time, however many test processes want it."""
+    base = tmp_path_factory.getbasetemp()
+    root = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def make(name, build):
+        folder = root / name
+        with filelock.FileLock(root / f"{name}.lock"):
+            if not (root / f"{name}.done").exists():
+                with contextlib.suppress(FileNotFoundError):
+                    shutil.rmtree(folder)
+                build(folder)
+                (root / f"{name}.done").touch()
+        return folder
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def data(once):
+    return once("data", lambda folder: synthetic.write_set(str(folder), train=30, test=2, side=96))
+
+
+@pytest.fixture(scope="session")
+def run(once, data):
+    """A run of the default method, made small, on the real backbone."""
+
+    def build(folder):
+        result = support.offnorm("train", data, "--out", folder, *support.SMALL)
+        assert result.returncode == 0, result.stderr
+        (folder.parent / "first-output.txt").write_text(result.stdout)
+
+    return once("run", build)
+
+
+@pytest.fixture(scope="session")
+def model(run):
+    return offnorm.load(run)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(os.environ.get("OFFNORM_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip(f"the real data is not in {folder}; set OFFNORM_DATA")
+    return folder

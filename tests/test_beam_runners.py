@@ -1,0 +1,44 @@
+"""Other Beam runners give what the one in this process gives."""
+
+import subprocess
+import sys
+
+import portpicker
+import pytest
+
+from offnorm.data import sources
+from offnorm.serving import batch
+from offnorm.slides import steps
+from tests import support
+from tests.test_slides import outline, scored, slides  # noqa: F401
+
+
+@pytest.fixture(scope="module", params=["processes", "dask"])
+def beam_args(request):
+    if request.param == "processes":
+        yield ["--direct_num_workers=2"]
+        return
+    address = f"tcp://127.0.0.1:{(port := portpicker.pick_unused_port())}"
+    dask = [sys.executable, "-m", "dask"]
+    commands = [[*dask, "scheduler", "--host", "127.0.0.1", "--port", str(port), "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]]
+    commands += [[*dask, "worker", address, "--host", "127.0.0.1", "--nthreads", "1", "--no-nanny", "--no-dashboard"]] * 2
+    cluster = [subprocess.Popen(command, cwd="/", env=support.environment()) for command in commands]
+    yield ["--runner=DaskRunner", f"--dask_client_address={address}"]
+    for process in cluster:
+        process.kill()
+
+
+@pytest.mark.xdist_group("runners")
+def test_data_prep_scoring_and_slides(beam_args, data, slides, tmp_path, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(sources, "UNIT_IMAGES", 8)
+    monkeypatch.setattr(batch, "UNIT", 4)
+    results = {}
+    for name, args in (("here", []), ("there", beam_args)):
+        out = tmp_path / name
+        train, test = support.prepare(data, out, beam_args=args)
+        batch.score_files(batch.Request(str(slides / "run"), str(out), maps=True), batch.expand([str(data / "test")]), args or None)
+        (result,), _ = scored(slides, [slides / "sick.tiff"], out, args)
+        splits = {split: list(part.examples.values(split)) for part in (train, test) for split in part.examples.summary.counts}
+        results[name] = (splits, (out / "predictions.csv").read_text(), len(list((out / "maps").iterdir())), outline(out / "sick").wkt)
+    assert result.tiles > steps.RUN_TILES and outline(out / "sick").area > 0
+    assert results["here"] == results["there"]

@@ -1,0 +1,150 @@
+import http.server
+import json
+import os
+import subprocess
+import sys
+import threading
+
+import kubeflow
+import pytest
+import tensorflow as tf
+from apache_beam.io import filesystem, localfilesystem
+from google.cloud import aiplatform_v1
+from tfx.extensions.google_cloud_ai_platform import runner as vertex_runner
+from tfx.extensions.google_cloud_ai_platform import training_clients
+from tfx.orchestration.kubeflow.v2.container import kubeflow_v2_run_executor
+
+import offnorm
+from offnorm import files
+from offnorm.pipeline import compiling, load_config, specs
+from offnorm.pipeline.cli import parser
+from offnorm.pipeline.commands import submit
+from tests import support
+
+
+def scores(model, data):
+    return [found.score for found in model.predict(sorted(data.glob("test/*/*")))]
+
+
+def test_the_compiled_spec_run_task_by_task_gives_the_local_model(data, model, tmp_path):
+    arguments = ["--pipeline-root", tmp_path / "root", "--image", "offnorm:test", "--out", tmp_path / "spec.yaml"]
+    assert support.offnorm("compile", data, *arguments, *support.SMALL).returncode == 0
+    path = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
+
+    def launch(command):
+        result = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr[-3000:]
+
+    assert len(kubeflow.run(specs.read(str(tmp_path / "spec.yaml")), launch)) == 11
+    assert scores(offnorm.load(tmp_path / "root/serving"), data) == pytest.approx(scores(model, data), rel=1e-4)
+
+
+class RamFileSystem(localfilesystem.LocalFileSystem):
+    """Lets Beam, which finds subclasses by itself, reach TensorFlow's ram:// as it would a bucket."""
+
+    @classmethod
+    def scheme(cls):
+        return "ram"
+
+    def _path_open(self, path, mode, mime_type=None, compression_type=filesystem.CompressionTypes.AUTO):
+        compression = self._get_compression_type(path, compression_type)
+        raw = type("Raw", (tf.io.gfile.GFile,), {"closed": False})(path, mode)
+        return raw if compression == filesystem.CompressionTypes.UNCOMPRESSED else filesystem.CompressedFile(raw, compression)
+
+    def create(self, path, mime_type=None, compression_type=filesystem.CompressionTypes.AUTO):
+        return self._path_open(path, "wb", mime_type, compression_type)
+
+    def _list(self, folder):
+        paths = files.walk(folder.rstrip("/")) if files.is_folder(folder) else [folder]
+        return (filesystem.FileMetadata(path, files.stat(path)[0]) for path in paths if files.exists(path))
+
+    def rename(self, sources, targets):
+        for source, target in zip(sources, targets, strict=True):
+            files.rename(source, target)
+
+    def delete(self, paths):
+        for path in paths:
+            files.remove(path.rstrip("/"))
+
+    def metadata(self, path):
+        return filesystem.FileMetadata(path, files.stat(path)[0])
+
+    mkdirs, exists = staticmethod(files.make_folder), staticmethod(files.exists)
+
+
+def test_data_and_root_on_a_remote_scheme_with_the_trainer_as_a_custom_job(data, tmp_path, monkeypatch):
+    files.copy(str(data), "ram://bucket/data")
+    settings = [*support.PLUGIN_SETTINGS, "pipeline.vertex_job={project: p, region: r, accelerator: NVIDIA_L4}"]
+    config = load_config(None, None, settings, data="ram://bucket/data", root="ram://bucket/root")
+    jobs = []
+
+    def launch_job(project, training_job, **_):
+        from tfx.scripts import run_executor
+
+        jobs.append(aiplatform_v1.CustomJob(training_job))
+        command = jobs[0].job_spec.worker_pool_specs[0].container_spec.command
+        run_executor.main(run_executor._parse_flags(list(command[2:])))
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(training_clients.VertexJobClient, "create_client", lambda self: None)
+    monkeypatch.setattr(vertex_runner, "_launch_cloud_training", launch_job)
+    spec = compiling.compile_job(config, "offnorm:test", "2.0")["pipelineSpec"]
+    kubeflow.run(spec, lambda command: kubeflow_v2_run_executor.main(kubeflow_v2_run_executor._parse_flags(command[2:])))
+    assert not list(tmp_path.iterdir())
+    (pool,) = jobs[0].job_spec.worker_pool_specs
+    assert (pool.machine_spec.accelerator_type.name, pool.container_spec.image_uri) == ("NVIDIA_L4", "offnorm:test")
+    local = support.fit(data, tmp_path, support.PLUGIN_SETTINGS)
+    assert scores(offnorm.load("ram://bucket/root/serving"), data) == pytest.approx(scores(local, data), rel=1e-4)
+
+
+def test_resources_beam_arguments_and_caching_in_the_spec():
+    settings = ["pipeline.resources.ReconstructionTrainer={cpu: 8, memory_gb: 32, accelerator: NVIDIA_L4}"]
+    settings.append("pipeline.beam_args=[--runner=FlinkRunner]")
+    spec = compiling.compile_job(load_config(None, None, settings, data="ram://d", root="ram://r"), "offnorm:test")["pipelineSpec"]
+    containers = {name.removesuffix("_executor"): value["container"] for name, value in spec["deploymentSpec"]["executors"].items()}
+    resources = containers["ReconstructionTrainer"]["resources"]
+    assert (resources["cpuLimit"], resources["memoryLimit"], resources["accelerator"]["type"]) == (8, 32, "NVIDIA_L4")
+    assert containers["DataPrep"]["args"][-2:] == ["--runner=FlinkRunner", "--sdk_container_image=offnorm:test"]
+    uncached = {name for name, task in spec["root"]["dag"]["tasks"].items() if not task["cachingOptions"]["enableCache"]}
+    assert uncached == {"DataPrep", "EvalDataPrep", "Evaluator", "Pusher"}
+    with pytest.raises(offnorm.OffnormError, match="no component 'trainer'"):
+        compiling.compile_job(load_config(None, None, ["pipeline.resources.Trainer.cpu=1"], data="ram://d", root="ram://r"), "i")
+
+
+@pytest.fixture
+def service():
+    """A loopback server that records what is posted to it, and says yes."""
+    posted = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps({"name": "job", "run_id": "7", "experiment_id": "1", "multi_user": False}).encode())
+
+        def do_POST(self):
+            posted.append((self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
+            self.do_GET()
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", posted
+        server.shutdown()
+
+
+@pytest.mark.parametrize(("name", "version"), [("spec.json", "2.1"), ("spec.yaml", "2.0")])
+def test_submit_sends_the_spec_with_fingerprints(name, version, service, data, tmp_path):
+    (address, posted), file = service, str(tmp_path / name)
+    specs.write(compiling.compile_job(load_config(data=data, root="ram://root"), "offnorm:test", version), file)
+    submit.run(parser().parse_args(["submit", file, "--project", "p", "--region", "r", "--endpoint", address]), None)
+    path, job = posted[-1]
+    assert path.startswith("/v1/projects/p/locations/r/pipelineJobs?")
+    assert job["pipelineSpec"]["root"]["dag"]["tasks"]["DataPrep"]["cachingOptions"]["enableCache"]
+    assert job["runtimeConfig"]["gcsOutputDirectory"] == "ram://root/tfx"
+    submit.run(parser().parse_args(["submit", file, "--host", address]), None)
+    path, run = posted[-1]
+    parameters = run["runtime_config"]["parameters"]
+    assert path.endswith("/runs") and len(run["pipeline_spec"]["components"]) == 11
+    assert parameters["data"] == str(data) and len(parameters["training_fingerprint"]) == 24
+    assert parameters["training_fingerprint"] in json.dumps(job["runtimeConfig"])

@@ -1,0 +1,103 @@
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from offnorm import OffnormError
+from offnorm.config import Config
+from offnorm.config.parts import PrepSettings
+from offnorm.pipeline import load_config
+from offnorm.pipeline.settings import PRESETS
+from tests.support import ROOT
+
+
+@pytest.mark.parametrize("preset", [path.stem for path in PRESETS.glob("*.yaml")])
+def test_a_saved_config_loads_as_it_was(preset, tmp_path):
+    config = load_config(preset, assignments=["seed=7"])
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(config.model_dump(mode="json")))
+    assert load_config(file=tmp_path / "config.yaml") == config
+
+
+def test_assignments_override_the_file_which_overrides_the_preset(tmp_path):
+    (tmp_path / "c.yaml").write_text("preset: gan\nseed: 1\nimage: {size: 32}\nthreshold:\n")
+    config = load_config(file=tmp_path / "c.yaml", assignments=["seed=2"])
+    assert (config.reconstructor.kind, config.image.size, config.seed) == ("gan", 32, 2)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"threshold:\n  false_alarm_rate: 1e-3\n",
+        b"\xef\xbb\xbfthreshold:\r\n  false_alarm_rate: 0.1%\r\n\r\n",
+        b"Threshold:\n  False-Alarm-Rate: 0,001\n  METHOD: Conformal\n",
+        b"threshold.false_alarm_rate: '0.1 %'  # \xb5m",
+        "threshold: {false_alarm_rate: 0.001}".encode("utf-16"),
+    ],
+)
+def test_files_as_people_save_them(content, tmp_path):
+    (tmp_path / "c.yaml").write_bytes(content)
+    assert load_config(file=tmp_path / "c.yaml").threshold.false_alarm_rate == 0.001
+
+
+@pytest.mark.parametrize(
+    ("assignment", "said"),
+    [
+        ("threshold.false_alarm_rat=0.1", "Did you mean 'threshold.false_alarm_rate'"),
+        ("treshold.false_alarm_rate=0.1", "Did you mean 'threshold.false_alarm_rate'"),
+        ("false_alarm_rate=0.1", "Did you mean 'threshold.false_alarm_rate'"),
+        ("threshold.false_alarm_rate=5", "'threshold.false_alarm_rate' = 5.*5%"),
+        ("threshold.false_alarm_rate=nan", "threshold.false_alarm_rate"),
+        ("threshold=3", "section"),
+        ("seed", "KEY=VALUE"),
+        ("image.size=100", "multiple of 14"),
+        ("image.tiling=maybe", "auto, true or false"),
+        ("data.group_pattern=(", "regular expression"),
+        ("preset=fsat", "Did you mean 'fast'"),
+        ("version=2", "upgrade"),
+        ("export.outputs=[latent]", "has no reconstruction or latent"),
+    ],
+)
+def test_a_bad_setting_is_named(assignment, said):
+    with pytest.raises(OffnormError, match=said):
+        load_config(assignments=[assignment])
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        ("seed: 1\nseed: 2", "line 2: 'seed' is set twice"),
+        ("image:\n\tsize: 28", "tabs"),
+        ("- a", "key: value"),
+        ("sed: 1", "Did you mean 'seed'"),
+        ("seed: !!python/object/apply:os.getpid []", "tags"),
+    ],
+)
+def test_a_bad_file_is_named(content, said, tmp_path):
+    (tmp_path / "c.yaml").write_text(content)
+    with pytest.raises(OffnormError, match=f"c.yaml.*{said}"):
+        load_config(file=tmp_path / "c.yaml")
+
+
+def test_the_rate_reaches_data_prep_only_where_it_can_enlarge_the_split():
+    def seen(rate, images):
+        return PrepSettings.for_training(load_config("gan", None, [f"threshold.false_alarm_rate={rate}"]), images)
+
+    assert seen(0.05, 100_000) == seen(0.01, 100_000)
+    assert seen(0.05, 200) == seen(0.0001, 200)
+    assert seen(0.0001, 100_000).split.max_threshold == 20_000
+
+
+def test_help_and_a_bad_setting_import_no_framework():
+    script = (
+        "import sys; from offnorm.pipeline import cli; cli.parser().format_help();"
+        "assert cli.main(['train', 'x', '--out', 'y', '--set', 'sed=1']) == 1;"
+        "assert not {'tensorflow', 'tfx', 'apache_beam'} & sys.modules.keys()"
+    )
+    assert subprocess.run([sys.executable, "-c", script], cwd="/").returncode == 0
+
+
+def test_the_settings_page_is_current():
+    page = subprocess.run([sys.executable, ROOT / "scripts" / "settings_page.py"], capture_output=True, text=True).stdout
+    assert f"`{Config.dotted_keys()[-1]}`" in page
+    assert page == (ROOT / "docs" / "settings.md").read_text(), "run: .venv/bin/python scripts/settings_page.py > docs/settings.md"
