@@ -37,6 +37,28 @@ def measure(*command: object) -> Measured:
     return Measured(round(time.perf_counter() - began, 2), usage.ru_maxrss // 1024, output)
 
 
+def ranking_metrics(data: pathlib.Path, preset: str, settings: Sequence[str], run: pathlib.Path) -> dict[str, Any]:
+    """The components' library calls without TFX. Thresholds move no AUROC, so they get no cross-fitted images."""
+    from offnorm.calibration import training as calibration
+    from offnorm.config import parts
+    from offnorm.data import preparation, records
+    from offnorm.evaluation import evaluator
+    from offnorm.pipeline import load_config
+    from offnorm.reconstructors import training
+    from offnorm.serving import export, model
+
+    config = load_config(preset, None, settings)
+    train, test = (preparation.Outputs(records.Examples(f"{run}/{name}"), records.Examples(f"{run}/{name}-p")) for name in "ab")
+    preparation.prepare(str(data), parts.PrepSettings.for_training(config), None, train)
+    preparation.prepare(str(data), parts.PrepSettings.for_eval(config), train, test)
+    made = [f"{run}/{name}" for name in ("reconstructor", "distribution", "thresholds")]
+    training.train(train.examples, parts.TrainerSettings.of(config), f"{run}/checkpoints", "", made[0])
+    calibration.fit_distribution(train.examples, made[0], parts.ErrorSettings.of(config), made[1])
+    calibration.fit_thresholds(train.examples, None, made[0], made[1], parts.CalibrationSettings(most_images=0), made[2])
+    export.export(*made, train.properties, (), f"{run}/model")
+    return evaluator.measure(model.Model(str(run)), test.examples).metrics.model_dump()
+
+
 def sets(assignments: Sequence[str]) -> list[str]:
     return [part for assignment in assignments for part in ("--set", assignment)]
 

@@ -168,7 +168,7 @@ def test_replicas_train_as_one_device_does(tmp_path):
     options = {"a": {"every": 2, "l2_penalty": 0.3}, "b": {"weight_decay": 0.1}}
     job = toy.job(tmp_path / "two", **options)
     Trainer(job, strategy).train()
-    assert (float(toy.a.value), float(toy.b.value)) == pytest.approx(Toy().train(tmp_path / "one", **options), rel=1e-5)
+    assert (toy.a.value.numpy(), toy.b.value.numpy()) == pytest.approx(Toy().train(tmp_path / "one", **options), rel=1e-5)
     odd = dataclasses.replace(job, folder=str(tmp_path / "odd"), stages=[dataclasses.replace(job.stages[0], batch_size=3)])
     with pytest.raises(OffnormError, match="multiple of 2"):
         Trainer(odd, strategy).train()

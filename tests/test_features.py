@@ -7,7 +7,7 @@ from scipy import spatial
 from offnorm import OffnormError
 from offnorm.backbones import weights
 from offnorm.backbones.dinov2 import Dinov2
-from offnorm.config.reconstructors import BackboneSettings
+from offnorm.config.reconstructors import BackboneSettings, CodebookSettings
 from offnorm.engine import logs
 from offnorm.reconstructors import coreset, decoder, mixing, screening
 from tests import support
@@ -55,7 +55,7 @@ def test_screening_finds_a_repeated_defect():
     random = np.random.default_rng(0)
     sample = np.float16(random.normal(size=(100, 200, 16)))
     sample[[3, 14, 25, 36], 0] += np.float16(6)
-    assert set(screening.suspects([sample], np.arange(100), 0.04, random)) == {3, 14, 25, 36}
+    assert set(screening.suspects([sample], [], np.arange(100), CodebookSettings(screen=0.04), random)) == {3, 14, 25, 36}
 
 
 def test_easy_positions_get_a_tenth_of_the_gradient():

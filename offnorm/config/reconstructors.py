@@ -40,6 +40,7 @@ class CodebookSettings(Section):
     diffuse_ridge: Positive = Field(1e-4, description="`ridge`, for mean features.")
     folds: Annotated[Whole, Field(le=20)] = Field(10, description="Folds for cross-fitted calibration; 0 for none.")
     screen: Annotated[Share, Field(le=0.5)] = Field(0.1, description="The largest share left out as suspect; 0 for none.")
+    screen_deviations: Positive = Field(3.0, description="How far an image must stand out to be suspect.")
 
 
 class DecoderSettings(Section):

@@ -58,7 +58,7 @@ class Codebook(Reconstructor):
     def finish(self) -> list[int]:
         random = np.random.default_rng(self._seed)
         tables, blocks = [table.numpy() for table in self.sample.tables], self.sample.blocks.numpy()
-        suspects = screening.suspects(tables[: self._local], blocks, self._settings.screen, random)
+        suspects = screening.suspects(tables[: self._local], tables[self._local :], blocks, self._settings, random)
         allowed = ~np.isin(np.arange(len(blocks)), suspects)
         if len(set(blocks)) < 2:
             self.folds = 0

@@ -88,7 +88,8 @@ def picture_name(index: int, path: str) -> str:
     return f"{index:06d}-{stem[:50]}"
 
 
-def _score(request: Request, first: int, paths: Sequence[str]) -> Iterator[Scored]:
+def score_each(request: Request, first: int, paths: Sequence[str]) -> Iterator[Scored]:
+    """Writes the maps and overlays, numbered from `first`, as it goes."""
     model = shared_model(request.model)
     for index, found in enumerate(model.stream(paths), first):
         assert found.path is not None
@@ -121,7 +122,7 @@ def _score_on_beam(request: Request, paths: Sequence[str], beam_args: Sequence[s
     parts = files.join(request.out, ".parts")
 
     def work(unit: tuple[int, Sequence[str]]) -> None:
-        files.write_json(files.join(parts, f"{unit[0]}.json"), [dataclasses.asdict(found) for found in _score(request, *unit)])
+        files.write_json(files.join(parts, f"{unit[0]}.json"), [dataclasses.asdict(found) for found in score_each(request, *unit)])
 
     starts = range(0, len(paths), UNIT)
     parallel.for_each(work, [(start, paths[start : start + UNIT]) for start in starts], beam_args, "Score")
@@ -132,7 +133,7 @@ def _score_on_beam(request: Request, paths: Sequence[str], beam_args: Sequence[s
 
 def score_files(request: Request, paths: Sequence[str], beam_args: Sequence[str] | None = None) -> Outcome:
     """With `beam_args` of None, in this process and without Beam."""
-    scored = _score(request, 0, paths) if beam_args is None else _score_on_beam(request, paths, beam_args)
+    scored = score_each(request, 0, paths) if beam_args is None else _score_on_beam(request, paths, beam_args)
     flagged, failures, notes, properties = 0, [], [], []
     with files.writing(files.join(request.out, PREDICTIONS)) as table, files.writing(files.join(request.out, REGIONS)) as regions:
         table.write(b"path,score,p_value,is_anomaly,map,error\n")

@@ -1,4 +1,4 @@
-# The default method with a second, deeper look at the image with its contrast levelled, and larger codebooks.
+# The default method with three looks at each image: a sharper one, a deeper one, and one with its contrast levelled.
 preset: default
 image:
   size: 280
@@ -8,11 +8,14 @@ reconstructor:
     sample: 120000
     views:
       - {blocks: [3, 4]}
-      - {blocks: [6, 7, 8], pool: 3, zoom: 0.7, levelled: true}
+      - {blocks: [5, 6], pool: 3, zoom: 0.7}
     diffuse:
-      - {blocks: [7], zoom: 0.7, levelled: true}
-      - {blocks: [8], zoom: 0.7, levelled: true}
-    diffuse_neighbours: 64
+      - {blocks: [6], zoom: 0.7}
+      - {blocks: [7], zoom: 0.7}
+      - {blocks: [7, 8], zoom: 0.7, levelled: true}
+    diffuse_neighbours: 48
+    # Leaving out a rare but normal image costs accuracy, so only blatant ones go.
+    screen_deviations: 5
 distribution:
-  channel_weights: [3, 1]
-  diffuse_weight: 3
+  channel_weights: [4, 1]
+  diffuse_weight: 4

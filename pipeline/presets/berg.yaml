@@ -10,6 +10,7 @@ reconstructor:
     filters: [64, 64, 32, 32]
     latent: 64
     epochs: [8, 12, 20, 30]
+    max_steps: [64, 96, 160, 240]
     errors: [pixel, ssim]
     losses:
       adversarial: 0

@@ -8,6 +8,7 @@ reconstructor:
   gan:
     filters: [64, 64, 32, 32, 16]
     epochs: [4, 6, 10, 20, 30]
+    max_steps: [64, 96, 128, 160, 240]
     errors: [pixel, ssim]
     losses:
       adversarial: 0.02

@@ -1,0 +1,76 @@
+"""Few training images, defects among them, and a hairline in a large frame."""
+
+import argparse
+import io
+import pathlib
+import random
+import tempfile
+
+import common
+import numpy as np
+from PIL import Image, ImageDraw
+from scipy import ndimage
+
+
+def auroc(data: pathlib.Path, seed: int) -> float:
+    return round(100 * common.ranking_metrics(data, "default", [f"seed={seed}"], data.with_name(f"{data.name}-run"))["image_auroc"], 1)
+
+
+def make_set(folder: pathlib.Path, train: list[pathlib.Path], good: list[pathlib.Path], bad: list[pathlib.Path]) -> pathlib.Path:
+    for part, paths in (("train/good", train), ("test/good", good), ("test/bad", bad)):
+        common.link_all(paths, folder / part)
+    return folder
+
+
+def plate(seed: int, crack_at: tuple[int, int] | None = None) -> bytes:
+    """Five megapixels of brushed metal, with a crack 2 px wide and 150 long."""
+    grain = ndimage.uniform_filter1d(np.random.default_rng(seed).standard_normal((1944, 2592), np.float32), 25, axis=1)
+    image, buffer = Image.fromarray((150 + 40 * grain).astype(np.uint8)), io.BytesIO()
+    if crack_at:
+        x, y = crack_at
+        ImageDraw.Draw(image).line([(x - 30, y - 70), (x + 8, y), (x + 20, y + 70)], 90, 2)
+    image.save(buffer, "JPEG", quality=92)
+    return buffer.getvalue()
+
+
+def hairline(scratch: pathlib.Path) -> None:
+    import offnorm
+
+    (scratch / "plates").mkdir()
+    for seed in range(8):
+        (scratch / "plates" / f"{seed}.jpg").write_bytes(plate(seed))
+    common.measure(*common.OFFNORM, "train", scratch / "plates", "--out", scratch / "run")
+    model = offnorm.load(scratch / "run")
+    # Evenly along the diagonal, so that some fall on every kind of seam.
+    places = [(200 + 245 * at, 150 + 180 * at) for at in range(10)]
+    cracked = model.predict([plate(20 + at, place) for at, place in enumerate(places)])
+    boxed = sum(f.is_anomaly and any(r.x <= x <= r.x + r.width and r.y <= y <= r.y + r.height for r in f.regions) for f, (x, y) in zip(cracked, places, strict=True))
+    alarms = sum(found.is_anomaly for found in model.predict([plate(40 + at) for at in range(5)]))
+    common.show("hairline", cracks=10, flagged_and_boxed=boxed, lowest_score=min(f.score for f in cracked), threshold=model.card.thresholds.image, clean=5, false_alarms=alarms)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["few", "dirty", "hairline"])
+    parser.add_argument("data", type=pathlib.Path, nargs="?", help="a folder in the MVTec AD layout")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    args = parser.parse_args()
+    for seed in args.seeds:
+        with tempfile.TemporaryDirectory() as name:
+            scratch = pathlib.Path(name)
+            if args.what == "hairline":
+                return hairline(scratch)
+            train, good = (sorted((args.data / split / "good").iterdir()) for split in ("train", "test"))
+            bad = sorted(set(args.data.glob("test/*/*")) - set(good))
+            if args.what == "few":
+                common.show("eight images", seed=seed, image_auroc=auroc(make_set(scratch / "few", random.Random(seed).sample(train, 8), good, bad), seed))
+                continue
+            random.Random(seed).shuffle(bad)
+            moved = round(len(train) / 19)
+            clean, dirty = (auroc(make_set(scratch / f"set{len(extra)}", train + extra, good, bad[moved:]), seed) for extra in ([], bad[:moved]))
+            common.show("5% defects in training", seed=seed, clean=clean, dirty=dirty)
+    return None
+
+
+if __name__ == "__main__":
+    main()
