@@ -22,5 +22,5 @@ lint: setup
 lock:
 	uv pip compile pyproject.toml --extra dev --python-version 3.10 --python-platform x86_64-manylinux_2_28 \
 		--no-header --no-annotate -q -o requirements/tfx-1.16.txt
-	uv pip compile pyproject.toml --extra dev --python-version 3.11 --python-platform x86_64-manylinux_2_39 \
+	uv pip compile pyproject.toml --extra dev --python-version 3.11 --universal \
 		--no-header --no-annotate -q -o requirements/tfx-1.21.txt

@@ -46,7 +46,10 @@ def run_command(data: pathlib.Path, preset: str, settings: list[str], run: pathl
 
 def row(name: str, method: str, runs: list[dict[str, float]]) -> None:
     values = ([run[column] for run in runs if column in run] for column in COLUMNS)
-    print(f"| {name} | {method} | " + " | ".join(f"{statistics.mean(v):.1f}" if v else "" for v in values) + " |", flush=True)
+    print(
+        f"| {name} | {method} | " + " | ".join(f"{statistics.mean(v):.1f}" if v else "" for v in values) + " |",
+        flush=True,
+    )
 
 
 def main() -> None:
@@ -54,7 +57,9 @@ def main() -> None:
     parser.add_argument("sets", nargs="+", type=pathlib.Path, help="folders in the MVTec AD layout")
     parser.add_argument("--presets", nargs="+", default=["default", "fast", "accurate"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--timed", action="store_true", help="run the first seed through the whole command, and time it")
+    parser.add_argument(
+        "--timed", action="store_true", help="run the first seed through the whole command, and time it"
+    )
     parser.add_argument("--set", action="append", default=[], dest="settings")
     parser.add_argument("--peers", type=pathlib.Path, help="holds SET/PEER/results.json, with the columns as keys")
     parser.add_argument("--work", type=pathlib.Path, help="keep the runs here")

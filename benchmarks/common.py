@@ -28,7 +28,9 @@ class Measured:
 
 def measure(*command: object) -> Measured:
     began = time.perf_counter()
-    process = subprocess.Popen([str(part) for part in command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    process = subprocess.Popen(
+        [str(part) for part in command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
     assert process.stdout is not None
     output = process.stdout.read()
     _, status, usage = os.wait4(process.pid, 0)
@@ -48,13 +50,17 @@ def ranking_metrics(data: pathlib.Path, preset: str, settings: Sequence[str], ru
     from offnorm.serving import export, model
 
     config = load_config(preset, None, settings)
-    train, test = (preparation.Outputs(records.Examples(f"{run}/{name}"), records.Examples(f"{run}/{name}-p")) for name in "ab")
+    train, test = (
+        preparation.Outputs(records.Examples(f"{run}/{name}"), records.Examples(f"{run}/{name}-p")) for name in "ab"
+    )
     preparation.prepare(str(data), parts.PrepSettings.for_training(config), None, train)
     preparation.prepare(str(data), parts.PrepSettings.for_eval(config), train, test)
     made = [f"{run}/{name}" for name in ("reconstructor", "distribution", "thresholds")]
     training.train(train.examples, parts.TrainerSettings.of(config), f"{run}/checkpoints", "", made[0])
     calibration.fit_distribution(train.examples, made[0], parts.ErrorSettings.of(config), made[1])
-    calibration.fit_thresholds(train.examples, None, made[0], made[1], parts.CalibrationSettings(most_images=0), made[2])
+    calibration.fit_thresholds(
+        train.examples, None, made[0], made[1], parts.CalibrationSettings(most_images=0), made[2]
+    )
     export.export(*made, train.properties, (), f"{run}/model")
     return evaluator.measure(model.Model(str(run)), test.examples).metrics.model_dump()
 

@@ -40,8 +40,11 @@ def matrix_rate() -> float:
 
 def step_gflop(gan: Gan, block: int, penalty_every: int) -> float:
     """Of convolutions and dense layers as the method writes them, counting a backward pass as two forward ones."""
+
     def net(module: tf.Module, up: bool) -> float:
-        units = [(unit, 4 << (at + 1)) for at, pair in enumerate(module.blocks[:block]) for unit in pair] + [(module.base, 4)]
+        units = [(unit, 4 << (at + 1)) for at, pair in enumerate(module.blocks[:block]) for unit in pair] + [
+            (module.base, 4)
+        ]
         units += [(module.expand if up else module.collapse, 1)]
         return sum(2 * unit.layer.kernel.shape.num_elements() * side**2 for unit, side in units) * 16 / 1e9
 
@@ -52,7 +55,9 @@ def step_gflop(gan: Gan, block: int, penalty_every: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=pathlib.Path)
-    parser.add_argument("what", choices=["steps", "run", "1024"], help="time stable stages, the nine-stage run, or two steps at 1024 px")
+    parser.add_argument(
+        "what", choices=["steps", "run", "1024"], help="time stable stages, the nine-stage run, or two steps at 1024 px"
+    )
     parser.add_argument("--stages", nargs="+", default=list(P_CEAD_MS))
     parser.add_argument("--set", action="append", default=[], dest="settings")
     args = parser.parse_args()
@@ -61,7 +66,12 @@ def main() -> None:
     settings = TrainerSettings.of(config)
     with tempfile.TemporaryDirectory() as scratch:
         examples = records.Examples(f"{scratch}/examples")
-        preparation.prepare(str(args.data), PrepSettings.for_training(config), None, preparation.Outputs(examples, records.Examples(f"{scratch}/p")))
+        preparation.prepare(
+            str(args.data),
+            PrepSettings.for_training(config),
+            None,
+            preparation.Outputs(examples, records.Examples(f"{scratch}/p")),
+        )
         if args.what == "run":
             began = time.perf_counter()
             training.train(examples, settings, f"{scratch}/checkpoints", "", f"{scratch}/out")
@@ -74,7 +84,11 @@ def main() -> None:
         for index, stage in enumerate(stages):
             if stage.name not in (["1024px"] if args.what == "1024" else args.stages):
                 continue
-            stepper, batches, count = trainer.stepper(index), feeding.batches(stage, 0, 0, strategy), 1 if args.what == "1024" else 16
+            stepper, batches, count = (
+                trainer.stepper(index),
+                feeding.batches(stage, 0, 0, strategy),
+                1 if args.what == "1024" else 16,
+            )
             stepper.run(batches, 1)
             began = time.perf_counter()
             losses = stepper.run(batches, count)
@@ -83,7 +97,13 @@ def main() -> None:
                 common.show(stage.name, ms=round(ms), losses=losses)
             else:
                 share = 1000 * step_gflop(gan, index // 2, config.reconstructor.gan.losses.penalty_every) / ms / peak
-                common.show(stage.name, ms=round(ms, 1), times_p_cead=round(P_CEAD_MS[stage.name] / ms, 1), share=round(share, 2), matrix_gflops=round(peak))
+                common.show(
+                    stage.name,
+                    ms=round(ms, 1),
+                    times_p_cead=round(P_CEAD_MS[stage.name] / ms, 1),
+                    share=round(share, 2),
+                    matrix_gflops=round(peak),
+                )
 
 
 if __name__ == "__main__":

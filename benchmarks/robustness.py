@@ -13,10 +13,16 @@ from scipy import ndimage
 
 
 def auroc(data: pathlib.Path, seed: int) -> float:
-    return round(100 * common.ranking_metrics(data, "default", [f"seed={seed}"], data.with_name(f"{data.name}-run"))["image_auroc"], 1)
+    return round(
+        100
+        * common.ranking_metrics(data, "default", [f"seed={seed}"], data.with_name(f"{data.name}-run"))["image_auroc"],
+        1,
+    )
 
 
-def make_set(folder: pathlib.Path, train: list[pathlib.Path], good: list[pathlib.Path], bad: list[pathlib.Path]) -> pathlib.Path:
+def make_set(
+    folder: pathlib.Path, train: list[pathlib.Path], good: list[pathlib.Path], bad: list[pathlib.Path]
+) -> pathlib.Path:
     for part, paths in (("train/good", train), ("test/good", good), ("test/bad", bad)):
         common.link_all(paths, folder / part)
     return folder
@@ -44,9 +50,20 @@ def hairline(scratch: pathlib.Path) -> None:
     # Evenly along the diagonal, so that some fall on every kind of seam.
     places = [(200 + 245 * at, 150 + 180 * at) for at in range(10)]
     cracked = model.predict([plate(20 + at, place) for at, place in enumerate(places)])
-    boxed = sum(f.is_anomaly and any(r.x <= x <= r.x + r.width and r.y <= y <= r.y + r.height for r in f.regions) for f, (x, y) in zip(cracked, places, strict=True))
+    boxed = sum(
+        f.is_anomaly and any(r.x <= x <= r.x + r.width and r.y <= y <= r.y + r.height for r in f.regions)
+        for f, (x, y) in zip(cracked, places, strict=True)
+    )
     alarms = sum(found.is_anomaly for found in model.predict([plate(40 + at) for at in range(5)]))
-    common.show("hairline", cracks=10, flagged_and_boxed=boxed, lowest_score=min(f.score for f in cracked), threshold=model.card.thresholds.image, clean=5, false_alarms=alarms)
+    common.show(
+        "hairline",
+        cracks=10,
+        flagged_and_boxed=boxed,
+        lowest_score=min(f.score for f in cracked),
+        threshold=model.card.thresholds.image,
+        clean=5,
+        false_alarms=alarms,
+    )
 
 
 def main() -> None:
@@ -63,11 +80,18 @@ def main() -> None:
             train, good = (sorted((args.data / split / "good").iterdir()) for split in ("train", "test"))
             bad = sorted(set(args.data.glob("test/*/*")) - set(good))
             if args.what == "few":
-                common.show("eight images", seed=seed, image_auroc=auroc(make_set(scratch / "few", random.Random(seed).sample(train, 8), good, bad), seed))
+                common.show(
+                    "eight images",
+                    seed=seed,
+                    image_auroc=auroc(make_set(scratch / "few", random.Random(seed).sample(train, 8), good, bad), seed),
+                )
                 continue
             random.Random(seed).shuffle(bad)
             moved = round(len(train) / 19)
-            clean, dirty = (auroc(make_set(scratch / f"set{len(extra)}", train + extra, good, bad[moved:]), seed) for extra in ([], bad[:moved]))
+            clean, dirty = (
+                auroc(make_set(scratch / f"set{len(extra)}", train + extra, good, bad[moved:]), seed)
+                for extra in ([], bad[:moved])
+            )
             common.show("5% defects in training", seed=seed, clean=clean, dirty=dirty)
     return None
 

@@ -46,16 +46,45 @@ def main() -> None:
             multiply(sources, count, scratch / "data", args.side)
             if args.what == "data-prep":
                 for workers in (1,) if count == 2000 else (1, 2):
-                    done = common.measure(sys.executable, __file__, "--prepare", scratch / "data", scratch / f"out{workers}", workers)
+                    done = common.measure(
+                        sys.executable, __file__, "--prepare", scratch / "data", scratch / f"out{workers}", workers
+                    )
                     seconds, kept = next(json.loads(line) for line in done.output.splitlines() if line.startswith("["))
-                    common.show("DataPrep", images=count, kept=kept, workers=workers, seconds=seconds, peak_mib=done.peak_mib)
+                    common.show(
+                        "DataPrep", images=count, kept=kept, workers=workers, seconds=seconds, peak_mib=done.peak_mib
+                    )
                 continue
             run = scratch / "run"
-            done = common.measure(*common.OFFNORM, "train", scratch / "data", "--out", run, "--preset", args.preset, "--set", "split.holdout=0")
-            speed = common.measure(sys.executable, pathlib.Path(__file__).with_name("accuracy.py"), "--time", run, args.data / "test", scratch / "out")
+            done = common.measure(
+                *common.OFFNORM,
+                "train",
+                scratch / "data",
+                "--out",
+                run,
+                "--preset",
+                args.preset,
+                "--set",
+                "split.holdout=0",
+            )
+            speed = common.measure(
+                sys.executable,
+                pathlib.Path(__file__).with_name("accuracy.py"),
+                "--time",
+                run,
+                args.data / "test",
+                scratch / "out",
+            )
             size = sum(path.stat().st_size for path in (run / "model").rglob("*") if path.is_file())
             steps = dict(re.findall(r"^(\w+Trainer) +done in ([\d.]+) s", done.output, re.MULTILINE))
-            common.show("fit", images=count, seconds=done.seconds, peak_mib=done.peak_mib, model_mb=round(size / 1e6, 1), images_per_s=round(speed.last_json(), 1), **steps)
+            common.show(
+                "fit",
+                images=count,
+                seconds=done.seconds,
+                peak_mib=done.peak_mib,
+                model_mb=round(size / 1e6, 1),
+                images_per_s=round(speed.last_json(), 1),
+                **steps,
+            )
 
 
 if __name__ == "__main__":

@@ -16,11 +16,15 @@ from PIL import Image
 from offnorm.slides import reading, synthetic
 
 
-def outline(model: pathlib.Path, slide: pathlib.Path, truth: shapely.Geometry, out: pathlib.Path) -> tuple[dict[str, float], list[shapely.Geometry]]:
+def outline(
+    model: pathlib.Path, slide: pathlib.Path, truth: shapely.Geometry, out: pathlib.Path
+) -> tuple[dict[str, float], list[shapely.Geometry]]:
     slide.with_suffix(".geojson").write_text(shapely.to_geojson(truth))
     common.measure(*common.OFFNORM, "slide", model, slide, "--out", out, "--annotations", slide.with_suffix(".geojson"))
     features = json.loads((out / slide.stem / "regions.geojson").read_text())["features"]
-    return json.loads((out / slide.stem / "metrics.json").read_text()), [shapely.geometry.shape(f["geometry"]) for f in features]
+    return json.loads((out / slide.stem / "metrics.json").read_text()), [
+        shapely.geometry.shape(f["geometry"]) for f in features
+    ]
 
 
 def paste(model: pathlib.Path, data: pathlib.Path, work: pathlib.Path) -> None:
@@ -32,21 +36,40 @@ def paste(model: pathlib.Path, data: pathlib.Path, work: pathlib.Path) -> None:
     synthetic.write_array(str(work / "pasted.tiff"), pixels, source.stated_mpp)
     truth = shapely.box(1000, 1500, 1300, 1800)
     metrics, regions = outline(model, work / "pasted.tiff", truth, work / "out")
-    common.show("pasted tissue", regions=len(regions), f1=metrics["f1"], furthest_px=[round(truth.hausdorff_distance(r)) for r in regions])
+    common.show(
+        "pasted tissue",
+        regions=len(regions),
+        f1=metrics["f1"],
+        furthest_px=[round(truth.hausdorff_distance(r)) for r in regions],
+    )
 
 
 def mosaic(model: pathlib.Path, data: pathlib.Path, work: pathlib.Path) -> None:
     """`model` was trained on colon. The slide is synthetic: test tiles side by side, in a random order."""
     for seed, (side, block) in enumerate(((12, 5), (12, 5), (13, 6), (13, 6), (14, 7), (14, 7)), 100):
         random = np.random.default_rng(seed)
-        good, tumour = (iter(random.permutation(sorted((data / "colon/test" / kind).iterdir()))) for kind in ("good", "tumour"))
+        good, tumour = (
+            iter(random.permutation(sorted((data / "colon/test" / kind).iterdir()))) for kind in ("good", "tumour")
+        )
         top, left = random.integers(1, side - block, size=2)
         inside = np.zeros((side, side), bool)
         inside[top : top + block, left : left + block] = True
-        pixels = np.vstack([np.hstack([np.asarray(Image.open(next(tumour if sick else good))) for sick in row]) for row in inside])
+        pixels = np.vstack(
+            [np.hstack([np.asarray(Image.open(next(tumour if sick else good))) for sick in row]) for row in inside]
+        )
         synthetic.write_array(str(work / f"mosaic{seed}.tiff"), pixels, None)
-        metrics, _ = outline(model, work / f"mosaic{seed}.tiff", shapely.box(*np.array([left, top, left + block, top + block]) * 150), work / "out")
-        common.show("mosaic", side=side, block=block, **{name: round(metrics[name], 3) for name in ("f1", "sensitivity", "specificity")})
+        metrics, _ = outline(
+            model,
+            work / f"mosaic{seed}.tiff",
+            shapely.box(*np.array([left, top, left + block, top + block]) * 150),
+            work / "out",
+        )
+        common.show(
+            "mosaic",
+            side=side,
+            block=block,
+            **{name: round(metrics[name], 3) for name in ("f1", "sensitivity", "specificity")},
+        )
 
 
 def large(model: pathlib.Path, data: pathlib.Path, work: pathlib.Path) -> None:
@@ -57,9 +80,13 @@ def large(model: pathlib.Path, data: pathlib.Path, work: pathlib.Path) -> None:
         island = np.pad(texture, [(0, 4096 - 512), (0, 4096 - 512), (0, 0)], "symmetric")
         island[3072:], island[:, 3072:] = synthetic.GLASS, synthetic.GLASS
 
-        def paint(x: int, y: int, step: int, corners: list[tuple[int, int]] = corners, island: np.ndarray = island) -> np.ndarray | None:
+        def paint(
+            x: int, y: int, step: int, corners: list[tuple[int, int]] = corners, island: np.ndarray = island
+        ) -> np.ndarray | None:
             top, left, span = y % 4096, x % 4096, synthetic.TILE * step
-            return island[top : top + span : step, left : left + span : step] if (x - left, y - top) in corners else None
+            return (
+                island[top : top + span : step, left : left + span : step] if (x - left, y - top) in corners else None
+            )
 
         slide = work / f"large-{side}-{islands}.tiff"
         synthetic.write_slide(str(slide), side, side, paint, 0.499)
@@ -82,7 +109,12 @@ def time_slide(run: str, slide: str, out: str) -> None:
     for _ in range(8):
         model.run("pixels", tiles)
     rates = {"tiles_per_s": result.tiles / (middle - began), "bare_tiles_per_s": 128 / (time.perf_counter() - middle)}
-    print(json.dumps({"tiles": result.tiles} | {name: round(value, 1) for name, value in (rates | {"job_s": middle - began}).items()}))
+    print(
+        json.dumps(
+            {"tiles": result.tiles}
+            | {name: round(value, 1) for name, value in (rates | {"job_s": middle - began}).items()}
+        )
+    )
 
 
 def main() -> None:

@@ -53,7 +53,9 @@ class SchemaExecutor(base.Executor):
         if settings.schema_file:
             schema = read_schema(settings.schema_file)
         else:
-            statistics = stats_artifact_utils.load_statistics(task.artifact("statistics"), splitting.RECONSTRUCTION).proto()
+            statistics = stats_artifact_utils.load_statistics(
+                task.artifact("statistics"), splitting.RECONSTRUCTION
+            ).proto()
             schema = tfdv.infer_schema(statistics)
             checks.add_ranges(schema, statistics, settings.tolerance)
         files.write(files.join(task.path("schema"), SCHEMA_FILE), text_format.MessageToString(schema))
@@ -75,7 +77,9 @@ def read_schema(path: str) -> Any:
     try:
         return text_format.Parse(files.read(path), schema_pb2.Schema())
     except (OSError, text_format.ParseError, UnicodeError) as error:
-        raise OffnormError(f"checks.schema_file: cannot use {path} ({error}). Start from a run's {SCHEMA_FILE}.") from error
+        raise OffnormError(
+            f"checks.schema_file: cannot use {path} ({error}). Start from a run's {SCHEMA_FILE}."
+        ) from error
 
 
 def findings(task: base.Task) -> list[str] | None:
@@ -83,7 +87,9 @@ def findings(task: base.Task) -> list[str] | None:
     if not task.has("anomalies"):
         return None
     found = {
-        split: anomalies_pb2.Anomalies.FromString(files.read(files.join(task.path("anomalies"), f"Split-{split}", "SchemaDiff.pb")))
+        split: anomalies_pb2.Anomalies.FromString(
+            files.read(files.join(task.path("anomalies"), f"Split-{split}", "SchemaDiff.pb"))
+        )
         for split in artifact_utils.decode_split_names(task.artifact("anomalies").split_names)
     }
     return checks.explain(found, read_schema(files.join(task.path("schema"), SCHEMA_FILE)), task.examples("properties"))

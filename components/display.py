@@ -24,7 +24,9 @@ class _View(visualizations.ArtifactVisualization):
         assert self.page is not None
         # In a frame, so that the page's styles stay out of the notebook.
         source = html.escape(self.page(artifact.uri))
-        display_html(f'<iframe srcdoc="{source}" style="width:100%;height:{self.height}px;border:0"></iframe>', raw=True)
+        display_html(
+            f'<iframe srcdoc="{source}" style="width:100%;height:{self.height}px;border:0"></iframe>', raw=True
+        )
 
 
 def register() -> None:

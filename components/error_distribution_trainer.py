@@ -20,7 +20,9 @@ class Spec(types.ComponentSpec):
 class Executor(base.Executor):
     def run(self, task: base.Task) -> None:
         settings = task.settings(ErrorSettings)
-        training.fit_distribution(task.examples("examples"), task.path("reconstructor"), settings, task.path("distribution"))
+        training.fit_distribution(
+            task.examples("examples"), task.path("reconstructor"), settings, task.path("distribution")
+        )
 
 
 class ErrorDistributionTrainer(base_component.BaseComponent):
@@ -29,4 +31,8 @@ class ErrorDistributionTrainer(base_component.BaseComponent):
 
     def __init__(self, examples: types.BaseChannel, reconstructor: types.BaseChannel, config: Config) -> None:
         roi = listing.fingerprint_local([config.image.roi])
-        super().__init__(base.new_spec(Spec, ErrorSettings.of(config), examples=examples, reconstructor=reconstructor, fingerprint=roi))
+        super().__init__(
+            base.new_spec(
+                Spec, ErrorSettings.of(config), examples=examples, reconstructor=reconstructor, fingerprint=roi
+            )
+        )

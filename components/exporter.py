@@ -30,7 +30,9 @@ class Executor(base.Executor):
         card = export.export(*parts, task.examples("properties"), task.settings(ExportSettings).outputs, task.model())
         versions = [f"{name} {importlib.metadata.version(name)}" for name in ("tfx", "tensorflow", "apache-beam")]
         task.artifact("model").set_string_custom_property("model_id", card.id)
-        task.artifact("model").set_string_custom_property("versions", ", ".join([f"offnorm {offnorm.__version__}", *versions]))
+        task.artifact("model").set_string_custom_property(
+            "versions", ", ".join([f"offnorm {offnorm.__version__}", *versions])
+        )
 
 
 class Exporter(base_component.BaseComponent):

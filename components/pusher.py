@@ -22,7 +22,10 @@ class Spec(types.ComponentSpec):
 
 class Executor(base.Executor):
     def run(self, task: base.Task) -> None:
-        pushed, blessed = task.artifact("pushed_model"), task.artifact("blessing").get_int_custom_property("blessed") == 1
+        pushed, blessed = (
+            task.artifact("pushed_model"),
+            task.artifact("blessing").get_int_custom_property("blessed") == 1,
+        )
         pushed.set_int_custom_property("pushed", int(blessed))
         if blessed:
             metrics = Metrics.load(task.path("blessing")) if Metrics.is_in(task.path("blessing")) else None
@@ -42,5 +45,5 @@ class Pusher(base_component.BaseComponent):
         if not config.pipeline.serving:
             raise OffnormError("Pusher has no destination. Set pipeline.serving_dir or pipeline.root.")
         # The nonce defeats the cache, or settings A, B, A would leave B served.
-        values = {"serving_dir": config.pipeline.serving, "nonce": uuid.uuid4().hex}
-        super().__init__(base.new_spec(Spec, model=model, blessing=blessing, **values))
+        nonce, serving_dir = uuid.uuid4().hex, config.pipeline.serving
+        super().__init__(base.new_spec(Spec, model=model, blessing=blessing, serving_dir=serving_dir, nonce=nonce))

@@ -35,14 +35,23 @@ class Executor(base.Executor):
         job = json.loads(exec_properties["vertex_job"])
         inner = {name: value for name, value in exec_properties.items() if name != "vertex_job"}
         runner.start_cloud_training(
-            input_dict, output_dict, inner, f"{__name__}.Executor", job["job"], None, enable_vertex=True, vertex_region=job["region"]
+            input_dict,
+            output_dict,
+            inner,
+            f"{__name__}.Executor",
+            job["job"],
+            None,
+            enable_vertex=True,
+            vertex_region=job["region"],
         )
 
     def run(self, task: base.Task) -> None:
         settings = task.settings(TrainerSettings)
         for finding in data_checks.findings(task) or ():
             if settings.checks.on_anomaly == "stop":
-                raise OffnormError(f"The data checks failed. {finding} Remove such images, or set checks.on_anomaly to warn.")
+                raise OffnormError(
+                    f"The data checks failed. {finding} Remove such images, or set checks.on_anomaly to warn."
+                )
             progress.warn(finding)
         code = task.parameters["code"] + task.parameters["fingerprint"]
         with tempfile.TemporaryDirectory() as scratch:

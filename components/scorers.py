@@ -25,7 +25,11 @@ class BatchExecutor(base.BeamExecutor):
         pictures = task.parameters["pictures"].split()
         request = batch.Request(task.model(), task.path("scores"), "maps" in pictures, "overlays" in pictures)
         outcome = batch.score_files(request, batch.expand([task.parameters["images"]]), task.beam_args)
-        for name, count in (("images", outcome.images), ("flagged", outcome.flagged), ("unreadable", len(outcome.failures))):
+        for name, count in (
+            ("images", outcome.images),
+            ("flagged", outcome.flagged),
+            ("unreadable", len(outcome.failures)),
+        ):
             task.artifact("scores").set_int_custom_property(name, count)
         task.artifact("scores").set_string_custom_property("warnings", " ".join(outcome.warnings))
 
@@ -36,10 +40,14 @@ class BatchScorer(base_beam_component.BaseBeamComponent):
     SPEC_CLASS = BatchSpec
     EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(BatchExecutor)
 
-    def __init__(self, model: types.BaseChannel, images: Any, maps: bool = False, overlays: bool = False, fingerprint: Any = None) -> None:
+    def __init__(
+        self, model: types.BaseChannel, images: Any, maps: bool = False, overlays: bool = False, fingerprint: Any = None
+    ) -> None:
         pictures = "scores" + " maps" * maps + " overlays" * overlays
         fingerprint = fingerprint or uuid.uuid4().hex
-        super().__init__(base.new_spec(BatchSpec, model=model, images=_located(images), pictures=pictures, fingerprint=fingerprint))
+        super().__init__(
+            base.new_spec(BatchSpec, model=model, images=_located(images), pictures=pictures, fingerprint=fingerprint)
+        )
 
 
 class SlideSpec(types.ComponentSpec):
@@ -50,7 +58,9 @@ class SlideSpec(types.ComponentSpec):
 
 class SlideExecutor(base.BeamExecutor):
     def run(self, task: base.Task) -> None:
-        request = job.Request(task.model(), task.path("outlines"), task.settings(SlideSettings), task.parameters.get("annotations"))
+        request = job.Request(
+            task.model(), task.path("outlines"), task.settings(SlideSettings), task.parameters.get("annotations")
+        )
         results, failures = job.run(request, job.expand([task.parameters["slides"]]), task.beam_args)
         for failure in failures:
             progress.warn(failure)
@@ -65,11 +75,18 @@ class SlideScorer(base_beam_component.BaseBeamComponent):
     EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(SlideExecutor)
 
     def __init__(
-        self, model: types.BaseChannel, slides: Any, settings: SlideSettings | None = None, annotations: Any = None, fingerprint: Any = None
+        self,
+        model: types.BaseChannel,
+        slides: Any,
+        settings: SlideSettings | None = None,
+        annotations: Any = None,
+        fingerprint: Any = None,
     ) -> None:
         places = {"slides": _located(slides), "annotations": _located(annotations)}
         fingerprint = fingerprint or uuid.uuid4().hex
-        super().__init__(base.new_spec(SlideSpec, settings or SlideSettings(), model=model, fingerprint=fingerprint, **places))
+        super().__init__(
+            base.new_spec(SlideSpec, settings or SlideSettings(), model=model, fingerprint=fingerprint, **places)
+        )
 
 
 def _located(place: Any) -> Any:

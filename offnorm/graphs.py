@@ -16,7 +16,12 @@ def for_each(function: Callable[[Any], Any], batch: Any) -> Any:
     concrete = tf.function(function, autograph=False).get_concrete_function(spec)
     types = tf.nest.map_structure(lambda output: output.dtype, concrete.structured_outputs)
     with tf.name_scope("each"):
-        return tf.map_fn(tf.autograph.experimental.do_not_convert(lambda one: concrete(one)), batch, fn_output_signature=types, parallel_iterations=IMAGES_AT_ONCE)
+        return tf.map_fn(
+            tf.autograph.experimental.do_not_convert(lambda one: concrete(one)),
+            batch,
+            fn_output_signature=types,
+            parallel_iterations=IMAGES_AT_ONCE,
+        )
 
 
 def save(folder: str, functions: Mapping[str, Any], signatures: Collection[str] = (), **variables: tf.Variable) -> None:

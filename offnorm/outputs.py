@@ -17,7 +17,9 @@ LOCK = f"{OUTPUT_MARK}-lock"
 
 def _claimed(folder: str) -> set[str]:
     marks = (files.join(folder, mark) for mark in (OUTPUT_MARK, SHARED_MARK))
-    return {name for mark in marks if files.exists(mark) for name in files.read(mark).decode(errors="replace").splitlines()}
+    return {
+        name for mark in marks if files.exists(mark) for name in files.read(mark).decode(errors="replace").splitlines()
+    }
 
 
 def check(folder: str, names: Iterable[str]) -> None:
@@ -25,7 +27,9 @@ def check(folder: str, names: Iterable[str]) -> None:
         raise OffnormError(f"--out {folder} is a file. Name a folder.")
     claimed = _claimed(folder)
     if foreign := [name for name in names if name not in claimed and files.exists(files.join(folder, name))]:
-        raise OffnormError(f"--out {folder} already holds {text.some(foreign)}, which offnorm did not write. Name another folder.")
+        raise OffnormError(
+            f"--out {folder} already holds {text.some(foreign)}, which offnorm did not write. Name another folder."
+        )
 
 
 @contextlib.contextmanager
@@ -35,9 +39,15 @@ def claim(folder: str, names: Iterable[str]) -> Iterator[None]:
     check(folder, names)
     try:
         files.make_folder(folder)
-        lock = None if files.is_remote(folder) else filelock.FileLock(os.path.abspath(files.join(folder, LOCK))).acquire(timeout=0)
+        lock = (
+            None
+            if files.is_remote(folder)
+            else filelock.FileLock(os.path.abspath(files.join(folder, LOCK))).acquire(timeout=0)
+        )
     except filelock.Timeout as error:
-        raise OffnormError(f"Another offnorm is already running in {folder}. Wait for it, or name another --out.") from error
+        raise OffnormError(
+            f"Another offnorm is already running in {folder}. Wait for it, or name another --out."
+        ) from error
     except OSError as error:
         raise OffnormError(f"Cannot write to --out {folder} ({error.strerror}). Name another folder.") from error
     with lock or contextlib.nullcontext():
@@ -45,5 +55,8 @@ def claim(folder: str, names: Iterable[str]) -> Iterator[None]:
         if not claimed.issuperset(names):
             ours = claimed.union(names)
             shared = any(name not in ours and not name.startswith(".") for name in files.names(folder))
-            files.write(files.join(folder, SHARED_MARK if shared else OUTPUT_MARK), "".join(f"{name}\n" for name in sorted(ours)))
+            files.write(
+                files.join(folder, SHARED_MARK if shared else OUTPUT_MARK),
+                "".join(f"{name}\n" for name in sorted(ours)),
+            )
         yield

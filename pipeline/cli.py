@@ -39,7 +39,9 @@ def parser() -> argparse.ArgumentParser:
         settings(to, "threshold.false_alarm_rate=0.01")
 
     def beam(to: argparse.ArgumentParser) -> None:
-        to.add_argument("--beam-arg", metavar="ARG", action="append", help="for Beam, such as --beam-arg=--direct_num_workers=4")
+        to.add_argument(
+            "--beam-arg", metavar="ARG", action="append", help="for Beam, such as --beam-arg=--direct_num_workers=4"
+        )
 
     demo = command("demo", "train on a small synthetic set, and write a report")
     demo.add_argument("--out", metavar="RUN", default="demo-run", help="the run folder (default: demo-run)")
@@ -76,7 +78,9 @@ def parser() -> argparse.ArgumentParser:
     training(compile_)
     compile_.add_argument("--pipeline-root", metavar="URI", required=True, help="where artifacts go")
     compile_.add_argument("--image", required=True, help="a container image with offnorm")
-    compile_.add_argument("--spec-version", choices=["2.0", "2.1"], default="2.1", help="of the pipeline spec (default: 2.1)")
+    compile_.add_argument(
+        "--spec-version", choices=["2.0", "2.1"], default="2.1", help="of the pipeline spec (default: 2.1)"
+    )
 
     submit = command("submit", "send a compiled pipeline to Kubeflow or Vertex")
     submit.add_argument("file", metavar="FILE", help="what compile wrote")
@@ -88,7 +92,9 @@ def parser() -> argparse.ArgumentParser:
     submit.add_argument("--service-account", metavar="NAME", help="as whom the pipeline runs")
     submit.add_argument("--namespace", help="Kubeflow's namespace")
     submit.add_argument("--data", help="other data than was compiled in")
-    submit.add_argument("--no-fingerprint", action="store_true", help="do not look at the data; DataPrep is then not cached")
+    submit.add_argument(
+        "--no-fingerprint", action="store_true", help="do not look at the data; DataPrep is then not cached"
+    )
 
     command("info", "show a model's lineage, and earlier runs").add_argument("run", metavar="RUN", help="a run folder")
 

@@ -26,7 +26,7 @@ def compile_job(config: Config, image: str, spec_version: str = "2.1") -> dict[s
         training_fingerprint=data_types.RuntimeParameter(specs.TRAINING_FINGERPRINT, str, "unknown"),
         eval_fingerprint=data_types.RuntimeParameter(specs.EVAL_FINGERPRINT, str, "unknown"),
         baseline="unknown",
-        vertex_job=settings.vertex_job and _custom_job(settings.vertex_job, image, config.training.strategy),
+        vertex_job=_custom_job(settings.vertex_job, image, config.training.strategy) if settings.vertex_job else None,
     )
     pipeline = dag.build(config.model_copy(update={"pipeline": settings}), bindings)
     by_name = {component.id.lower(): component for component in pipeline.components}
@@ -35,7 +35,9 @@ def compile_job(config: Config, image: str, spec_version: str = "2.1") -> dict[s
             known = ", ".join(component.id for component in pipeline.components)
             raise OffnormError(f"pipeline.resources: there is no component '{name}'. Choose from {known}.")
         by_name[name.replace("_", "").lower()].with_platform_config(_resource_spec(resources))
-    options = kubeflow_v2_dag_runner.KubeflowV2DagRunnerConfig(default_image=image, use_pipeline_spec_2_1=spec_version == "2.1")
+    options = kubeflow_v2_dag_runner.KubeflowV2DagRunnerConfig(
+        default_image=image, use_pipeline_spec_2_1=spec_version == "2.1"
+    )
     job: dict[str, Any] = kubeflow_v2_dag_runner.KubeflowV2DagRunner(options).run(pipeline, write_out=False)
     job["pipelineSpec"]["defaultPipelineRoot"] = pipeline.pipeline_info.pipeline_root
     # TFX writes the parameters' defaults beside the spec, where a YAML file would lose them.
@@ -57,12 +59,18 @@ def _resource_spec(resources: Resources) -> Any:
 
 def _custom_job(job: VertexJob, image: str, strategy: str) -> str:
     if (job.workers > 1) != (strategy == "multi_worker"):
-        raise OffnormError("pipeline.vertex_job.workers above 1 and training.strategy: multi_worker go together. Set both.")
+        raise OffnormError(
+            "pipeline.vertex_job.workers above 1 and training.strategy: multi_worker go together. Set both."
+        )
     machine: dict[str, Any] = {"machine_type": job.machine_type}
     if job.accelerator:
         machine |= {"accelerator_type": job.accelerator, "accelerator_count": job.accelerator_count}
     if job.tpu_topology:
         machine["tpu_topology"] = job.tpu_topology
     # Vertex wants the chief in a pool of its own.
-    pools = [{"machine_spec": machine, "replica_count": count, "container_spec": {"image_uri": image}} for count in (1, job.workers - 1) if count]
+    pools = [
+        {"machine_spec": machine, "replica_count": count, "container_spec": {"image_uri": image}}
+        for count in (1, job.workers - 1)
+        if count
+    ]
     return json.dumps({"region": job.region, "job": {"project": job.project, "job_spec": {"worker_pool_specs": pools}}})

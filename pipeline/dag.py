@@ -11,7 +11,6 @@ from offnorm.errors import OffnormError
 from offnorm.pipeline.run_folder import METADATA
 
 
-
 @dataclasses.dataclass(frozen=True)
 class Bindings:
     """What a runner supplies in place of looking at the files now."""
@@ -60,7 +59,19 @@ def build(config: Config, bindings: Bindings) -> pipeline.Pipeline:
     return pipeline.Pipeline(
         pipeline_name=config.pipeline.name,
         pipeline_root=files.join(root, "tfx"),
-        components=[prep, eval_prep, statistics, schema, validator, trainer, errors, threshold, exporter, evaluator, pusher],
+        components=[
+            prep,
+            eval_prep,
+            statistics,
+            schema,
+            validator,
+            trainer,
+            errors,
+            threshold,
+            exporter,
+            evaluator,
+            pusher,
+        ],
         metadata_connection_config=store,
         enable_cache=True,
     )

@@ -42,7 +42,11 @@ class PipelineRun:
     def outcome(self) -> str:
         pushed = self.output("Pusher", "pushed_model", "pushed")
         if pushed is not None:
-            return f"pushed as version {self.output('Pusher', 'pushed_model', 'pushed_version')}" if pushed else "not blessed"
+            return (
+                f"pushed as version {self.output('Pusher', 'pushed_model', 'pushed_version')}"
+                if pushed
+                else "not blessed"
+            )
         failed = [name for name, step in self.steps.items() if step.state == "FAILED"]
         return f"failed in {failed[0]}" if failed else "interrupted"
 
@@ -58,7 +62,9 @@ def history(run: str, last: int | None = None) -> list[PipelineRun]:
         store = ml_metadata.MetadataStore(config)
         contexts = sorted(store.get_contexts_by_type("pipeline_run"), key=lambda context: context.id)
     except (RuntimeError, ml_metadata.errors.StatusError) as error:
-        raise OffnormError(f"Cannot read {path}. Delete its folder to start the history afresh; the model stays.") from error
+        raise OffnormError(
+            f"Cannot read {path}. Delete its folder to start the history afresh; the model stays."
+        ) from error
     return [_read_run(store, context) for context in contexts[-(last or 0) :]]
 
 

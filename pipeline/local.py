@@ -49,7 +49,12 @@ def train(config: Config, found: Listing, run: str, runner: str, terminal: Termi
 
 
 def _baseline(config: Config, found: Listing) -> str:
-    parts = (config.model_dump_json(), base.code_digest(), listing.training_fingerprint(found, config.data), listing.eval_fingerprint(found))
+    parts = (
+        config.model_dump_json(),
+        base.code_digest(),
+        listing.training_fingerprint(found, config.data),
+        listing.eval_fingerprint(found),
+    )
     inputs = hashlib.sha256("".join(parts).encode(errors="replace")).hexdigest()
     state = run_folder.RunState.load(".") if run_folder.RunState.is_in(".") else run_folder.RunState()
     served = card.served_id(config.pipeline.serving)

@@ -34,7 +34,10 @@ def require(run: str) -> None:
 def publish(run: str, config: Config, evaluation: str, served: str | None) -> None:
     for name in RESULTS:
         files.copy(os.path.join(evaluation, name), os.path.join(run, name))
-    files.write(os.path.join(run, "config.yaml"), yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True))
+    files.write(
+        os.path.join(run, "config.yaml"),
+        yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True),
+    )
     if served:
         install_model(served, os.path.join(run, "model"))
 

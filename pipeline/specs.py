@@ -24,7 +24,9 @@ def check_target(path: str) -> None:
         try:
             read(path)
         except OffnormError as error:
-            raise OffnormError(f"--out {path} exists, and is not a compiled offnorm pipeline. Name another file.") from error
+            raise OffnormError(
+                f"--out {path} exists, and is not a compiled offnorm pipeline. Name another file."
+            ) from error
 
 
 def write(job: dict[str, Any], path: str) -> None:
@@ -56,7 +58,9 @@ def set_caching(spec: Spec, tasks: Iterable[str], enabled: bool) -> None:
 
 def data_settings(spec: Spec) -> DataSettings:
     value = spec["root"]["dag"]["tasks"]["DataPrep"]["inputs"]["parameters"]["settings"]["runtimeValue"]
-    return PrepSettings.model_validate_json(value["constantValue"]["stringValue"] if is_legacy(spec) else value["constant"]).data
+    return PrepSettings.model_validate_json(
+        value["constantValue"]["stringValue"] if is_legacy(spec) else value["constant"]
+    ).data
 
 
 def default_data(spec: Spec) -> str:

@@ -46,7 +46,9 @@ def to_kubeflow(submission: Submission, host: str, namespace: str | None) -> str
             )
         except (kfp_server_api.ApiException, urllib3.exceptions.HTTPError, TimeoutError) as error:
             reason = getattr(error, "reason", None) or error
-            raise OffnormError(f"Kubeflow at {host} did not take the pipeline ({reason}). Check --host and KFP_TOKEN.") from error
+            raise OffnormError(
+                f"Kubeflow at {host} did not take the pipeline ({reason}). Check --host and KFP_TOKEN."
+            ) from error
     return str(result.run_id)
 
 
@@ -60,18 +62,27 @@ def to_vertex(submission: Submission, project: str, region: str, endpoint: str |
 
     legacy = specs.is_legacy(submission.spec)
     values = {name: {"stringValue": value} if legacy else value for name, value in submission.parameters.items()}
-    runtime = {"gcsOutputDirectory": submission.spec["defaultPipelineRoot"], "parameters" if legacy else "parameterValues": values}
+    runtime = {
+        "gcsOutputDirectory": submission.spec["defaultPipelineRoot"],
+        "parameters" if legacy else "parameterValues": values,
+    }
     described = {"displayName": submission.name, "pipelineSpec": submission.spec, "runtimeConfig": runtime}
     job = aiplatform_v1.PipelineJob.from_json(json.dumps(described | {"serviceAccount": submission.service_account}))
     endpoint = endpoint or f"{region}-aiplatform.googleapis.com"
     # The user's credentials never travel unencrypted.
     identity = credentials.AnonymousCredentials() if endpoint.startswith("http://") else None
     try:
-        client = aiplatform_v1.PipelineServiceClient(credentials=identity, transport="rest", client_options={"api_endpoint": endpoint})
+        client = aiplatform_v1.PipelineServiceClient(
+            credentials=identity, transport="rest", client_options={"api_endpoint": endpoint}
+        )
         job_id = f"{submission.name}-{uuid.uuid4().hex[:12]}"
-        created = client.create_pipeline_job(parent=f"projects/{project}/locations/{region}", pipeline_job=job, pipeline_job_id=job_id)
+        created = client.create_pipeline_job(
+            parent=f"projects/{project}/locations/{region}", pipeline_job=job, pipeline_job_id=job_id
+        )
     except auth_exceptions.GoogleAuthError as error:
         raise OffnormError("There are no Google credentials. Run `gcloud auth application-default login`.") from error
     except (exceptions.GoogleAPIError, requests.RequestException) as error:
-        raise OffnormError(f"Vertex at {endpoint} did not take the pipeline ({error}). Check --project and --region.") from error
+        raise OffnormError(
+            f"Vertex at {endpoint} did not take the pipeline ({error}). Check --project and --region."
+        ) from error
     return str(created.name)

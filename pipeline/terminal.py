@@ -23,7 +23,7 @@ class Terminal(logging.Handler):
         self.title, self._bar_shown, self._log_path = "", False, ""
         self._flush_all()
         self._out, self._err = (os.fdopen(os.dup(number), "w", buffering=1, errors="replace") for number in (1, 2))
-        self._early = tempfile.TemporaryFile()  # noqa: SIM115
+        self._early = tempfile.TemporaryFile()
         self._redirect(self._early.fileno())
         progress.logger.setLevel(logging.DEBUG)
         progress.logger.propagate = False
@@ -67,7 +67,9 @@ class Terminal(logging.Handler):
         with contextlib.suppress(OSError):
             os.write(2, details.encode(errors="replace"))
         if DISK_FULL.search(details):
-            self.fail("error: The disk is full. Free some space (`offnorm prune RUN` helps), then run the same command again.")
+            self.fail(
+                "error: The disk is full. Free some space (`offnorm prune RUN` helps), then run the same command again."
+            )
         elif isinstance(error, OffnormError):
             self.fail(f"error: {error}")
         elif isinstance(error, OSError) and error.filename:

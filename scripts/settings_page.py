@@ -8,11 +8,11 @@ import pydantic_core
 
 from offnorm.config import Config
 from offnorm.config.base import Section, choices
+from offnorm.config.cloud import Resources
 from offnorm.config.gan import Distance
 from offnorm.config.reconstructors import View
 from offnorm.config.scoring import SlideSettings
 from offnorm.config.training import NetworkSettings
-from offnorm.config.cloud import Resources
 
 INTRODUCTION = """\
 # Settings
@@ -45,11 +45,15 @@ SHARED = {
 def rows(section: type[Section], prefix: str = "") -> Iterator[str]:
     for name, field in section.model_fields.items():
         kinds = (field.annotation, *typing.get_args(field.annotation))
-        inner = next((k for k in kinds if typing.get_origin(k) is None and isinstance(k, type) and issubclass(k, Section)), None)
+        inner = next(
+            (k for k in kinds if typing.get_origin(k) is None and isinstance(k, type) and issubclass(k, Section)), None
+        )
         if inner and inner not in SHARED:
             yield from rows(inner, f"{prefix}{name}.")
             continue
-        default = "" if inner or field.is_required() else f"`{json.dumps(pydantic_core.to_jsonable_python(field.default))}`"
+        default = (
+            "" if inner or field.is_required() else f"`{json.dumps(pydantic_core.to_jsonable_python(field.default))}`"
+        )
         options = [f"`{choice}`" for choice in choices(field.annotation)]
         meaning = f"{field.description}" + (f" Choices: {', '.join(options)}." if len(options) > 1 else "")
         meaning += f" See “{SHARED[inner]}”." if inner else ""

@@ -11,7 +11,7 @@ import filelock
 import hypothesis
 import pytest
 
-import offnorm  # noqa: F401 - before TensorFlow, which it configures
+import offnorm
 from offnorm.data import synthetic
 from tests import support
 
@@ -22,7 +22,9 @@ hypothesis.settings.load_profile("seeded")
 def pytest_configure():
     import tensorflow as tf
 
-    tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2)
+    tf.config.set_logical_device_configuration(
+        tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+    )
 
 
 @pytest.fixture(scope="session")

@@ -15,12 +15,17 @@ from PIL import Image
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "offnorm.pipeline"]
 SMALL_SETTINGS = [
-    "image.size=98",
-    "reconstructor.codebook={size: 256, folds: 3, diffuse_neighbours: 8}",
-    "reconstructor.codebook.views=[{blocks: [2]}, {blocks: [3], pool: 3}]",
-    "reconstructor.codebook.diffuse=[{blocks: [3]}]",
+    "image.size=126",
+    "reconstructor.codebook={size: 1024, folds: 5, diffuse_neighbours: 8}",
+    "reconstructor.codebook.views=[{blocks: [3, 4]}, {blocks: [5], pool: 3}]",
+    "reconstructor.codebook.diffuse=[{blocks: [5]}]",
+    "distribution.diffuse_weight=0.5",
 ]
-PLUGIN_SETTINGS = ["reconstructor.kind=user_code:MeanColour", "image.size=32", "split={error_distribution: 0.2, threshold: 0.3}"]
+PLUGIN_SETTINGS = [
+    "reconstructor.kind=user_code:MeanColour",
+    "image.size=32",
+    "split={error_distribution: 0.2, threshold: 0.3}",
+]
 
 
 def as_flags(settings):
@@ -36,7 +41,9 @@ def environment(**more):
 
 
 def offnorm(*args, env=None, cwd="/", **options):
-    return subprocess.run([*COMMAND, *map(str, args)], capture_output=True, text=True, env=environment(**env or {}), cwd=cwd, **options)
+    return subprocess.run(
+        [*COMMAND, *map(str, args)], capture_output=True, text=True, env=environment(**env or {}), cwd=cwd, **options
+    )
 
 
 def start(*args, env=None):
@@ -92,7 +99,10 @@ def prepare(data, folder, settings=(), beam_args=(), preset=None):
     from offnorm.pipeline import load_config
 
     config = load_config(preset, None, settings)
-    train, test = (preparation.Outputs(*(records.Examples(f"{folder}/{name}-{part}") for part in "ep")) for name in ("train", "test"))
+    train, test = (
+        preparation.Outputs(*(records.Examples(f"{folder}/{name}-{part}") for part in "ep"))
+        for name in ("train", "test")
+    )
     preparation.prepare(str(data), PrepSettings.for_training(config), None, train, beam_args)
     preparation.prepare(str(data), PrepSettings.for_eval(config), train, test, beam_args)
     return train, test
@@ -112,7 +122,9 @@ def fit(data, folder, settings=(), preset=None):
     made = [f"{folder}/{name}" for name in ("reconstructor", "distribution", "thresholds")]
     training.train(train.examples, parts.TrainerSettings.of(config), f"{folder}/checkpoints", "", made[0])
     calibration.fit_distribution(train.examples, made[0], parts.ErrorSettings.of(config), made[1])
-    calibration.fit_thresholds(train.examples, test.examples, made[0], made[1], parts.CalibrationSettings.of(config), made[2])
+    calibration.fit_thresholds(
+        train.examples, test.examples, made[0], made[1], parts.CalibrationSettings.of(config), made[2]
+    )
     export.export(*made, train.properties, config.export.outputs, f"{folder}/model")
     return load(folder)
 

@@ -26,13 +26,17 @@ def test_problems_are_said_before_any_long_work(data, tmp_path):
     ):
         support.one_message(support.offnorm("train", *arguments, "--out", tmp_path / "run", env=offline), *words)
         assert not (tmp_path / "run").exists()
-    support.one_message(support.offnorm("predict", tmp_path / "empty", data, "--out", tmp_path / "out"), "holds no model")
+    support.one_message(
+        support.offnorm("predict", tmp_path / "empty", data, "--out", tmp_path / "out"), "holds no model"
+    )
     support.one_message(support.offnorm("train", data), "--out")
 
 
 def test_out_never_destroys_files_that_are_not_ours(data, tmp_path):
     (tmp_path / "config.yaml").write_text("mine")
-    support.one_message(support.offnorm("train", data, "--out", tmp_path, "--preset", "gan"), "config.yaml", "did not write")
+    support.one_message(
+        support.offnorm("train", data, "--out", tmp_path, "--preset", "gan"), "config.yaml", "did not write"
+    )
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
@@ -46,7 +50,9 @@ def giant_png():
         return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
 
     header = struct.pack(">IIBBBBB", 13_000, 13_000, 8, 2, 0, 0, 0)
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(bytes(9999))) + chunk(b"IEND", b"")
+    return (
+        b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(bytes(9999))) + chunk(b"IEND", b"")
+    )
 
 
 IMAGE = "from offnorm.images.reading import read; read(path)"
@@ -63,7 +69,11 @@ TOO_MUCH = {
     "laughs.yaml": (CONFIG, LAUGHS.encode(), "expands to over"),
     "deep.geojson": (ANNOTATION, b"[" * 5_000_000, "nested more than 32"),
     "deep.xml": (ANNOTATION, b"<Annotations>" * 500_000, "nested more than 32"),
-    "entity.xml": (ANNOTATION, b'<!DOCTYPE a [<!ENTITY b SYSTEM "neighbour.txt">]><Annotations>&b;</Annotations>', "never read"),
+    "entity.xml": (
+        ANNOTATION,
+        b'<!DOCTYPE a [<!ENTITY b SYSTEM "neighbour.txt">]><Annotations>&b;</Annotations>',
+        "never read",
+    ),
 }
 
 
@@ -79,6 +89,11 @@ def test_past_a_limit_a_file_is_refused_within_little_memory_and_time(name, tmp_
 
     script = f"import sys, offnorm\npath = sys.argv[1]\ntry: {call}\nexcept offnorm.OffnormError as error: print(error)"
     result = subprocess.run(
-        [sys.executable, "-c", script, tmp_path / name], preexec_fn=cap, capture_output=True, text=True, cwd="/", env=support.environment(OPENBLAS_NUM_THREADS="1")
+        [sys.executable, "-c", script, tmp_path / name],
+        preexec_fn=cap,
+        capture_output=True,
+        text=True,
+        cwd="/",
+        env=support.environment(OPENBLAS_NUM_THREADS="1"),
     )
     assert said in result.stdout, result.stderr

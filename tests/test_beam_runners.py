@@ -20,8 +20,22 @@ def beam_args(request):
         return
     address = f"tcp://127.0.0.1:{(port := portpicker.pick_unused_port())}"
     dask = [sys.executable, "-m", "dask"]
-    commands = [[*dask, "scheduler", "--host", "127.0.0.1", "--port", str(port), "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]]
-    commands += [[*dask, "worker", address, "--host", "127.0.0.1", "--nthreads", "1", "--no-nanny", "--no-dashboard"]] * 2
+    commands = [
+        [
+            *dask,
+            "scheduler",
+            "--host",
+            "127.0.0.1",
+            "--port",
+            str(port),
+            "--no-dashboard",
+            "--dashboard-address",
+            "127.0.0.1:0",
+        ]
+    ]
+    commands += [
+        [*dask, "worker", address, "--host", "127.0.0.1", "--nthreads", "1", "--no-nanny", "--no-dashboard"]
+    ] * 2
     cluster = [subprocess.Popen(command, cwd="/", env=support.environment()) for command in commands]
     yield ["--runner=DaskRunner", f"--dask_client_address={address}"]
     for process in cluster:
@@ -36,9 +50,18 @@ def test_data_prep_scoring_and_slides(beam_args, data, slides, tmp_path, monkeyp
     for name, args in (("here", []), ("there", beam_args)):
         out = tmp_path / name
         train, test = support.prepare(data, out, beam_args=args)
-        batch.score_files(batch.Request(str(slides / "run"), str(out), maps=True), batch.expand([str(data / "test")]), args or None)
+        batch.score_files(
+            batch.Request(str(slides / "run"), str(out), maps=True), batch.expand([str(data / "test")]), args or None
+        )
         (result,), _ = scored(slides, [slides / "sick.tiff"], out, args)
-        splits = {split: list(part.examples.values(split)) for part in (train, test) for split in part.examples.summary.counts}
-        results[name] = (splits, (out / "predictions.csv").read_text(), len(list((out / "maps").iterdir())), outline(out / "sick").wkt)
+        splits = {
+            split: list(part.examples.values(split)) for part in (train, test) for split in part.examples.summary.counts
+        }
+        results[name] = (
+            splits,
+            (out / "predictions.csv").read_text(),
+            len(list((out / "maps").iterdir())),
+            outline(out / "sick").wkt,
+        )
     assert result.tiles > steps.RUN_TILES and outline(out / "sick").area > 0
     assert results["here"] == results["there"]

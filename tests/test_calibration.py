@@ -36,7 +36,9 @@ def test_distances_are_mahalanobis_or_a_sum_of_standard_scores():
     expected = spatial.distance.cdist(flat[:36], [flat.mean(0)], "mahalanobis", VI=np.linalg.inv(np.cov(flat.T)))
     np.testing.assert_allclose(fitted(errors, "mahalanobis").distances(probe), expected.reshape(6, 6), rtol=1e-4)
     expected = stats.zscore(flat, ddof=1)[:36] @ [0.75, 0.25]
-    np.testing.assert_allclose(fitted(errors, "sum", channel_weights=(3, 1)).distances(probe), expected.reshape(6, 6), atol=1e-5)
+    np.testing.assert_allclose(
+        fitted(errors, "sum", channel_weights=(3, 1)).distances(probe), expected.reshape(6, 6), atol=1e-5
+    )
 
 
 def test_statistics_are_per_position_only_where_images_prove_aligned():
@@ -75,11 +77,15 @@ def test_the_tail_estimate_is_right_for_an_exponential_tail():
     assert true_rates(20, 0.01, law=stats.expon()).mean() == pytest.approx(0.01, rel=0.15)
 
 
-@given(st.lists(st.integers(0, 9), min_size=1, max_size=60), st.sampled_from([0.05, 0.1, 0.29, 0.5]), st.integers(-1, 10))
+@given(
+    st.lists(st.integers(0, 9), min_size=1, max_size=60), st.sampled_from([0.05, 0.1, 0.29, 0.5]), st.integers(-1, 10)
+)
 def test_a_flag_means_a_small_p_value_even_with_ties(scores, rate, new):
     threshold = thresholds.conformal(np.array(scores), rate)
     if len(scores) >= thresholds.images_needed(rate):
-        assert (new > threshold) == (100 * (1 + sum(score >= new for score in scores)) <= round(100 * rate) * (len(scores) + 1))
+        assert (new > threshold) == (
+            100 * (1 + sum(score >= new for score in scores)) <= round(100 * rate) * (len(scores) + 1)
+        )
     else:
         assert threshold >= max(scores)
 
@@ -110,12 +116,20 @@ def test_the_user_is_told_what_to_expect():
     np.testing.assert_allclose(enough.expected_range, np.quantile(true_rates(99, 0.05), [0.05, 0.95]), rtol=0.06)
 
 
-@given(st.lists(st.integers(0, 6), min_size=1, max_size=8), st.lists(st.integers(3, 9), min_size=1, max_size=8), st.sampled_from([0.5, 1, 2]))
+@given(
+    st.lists(st.integers(0, 6), min_size=1, max_size=8),
+    st.lists(st.integers(3, 9), min_size=1, max_size=8),
+    st.sampled_from([0.5, 1, 2]),
+)
 def test_the_supervised_threshold_has_the_best_f_beta(normal, anomalous, beta):
     def quality(cut):
-        return fbeta_score([0] * len(normal) + [1] * len(anomalous), np.array(normal + anomalous) > cut, beta=beta, zero_division=0)
+        return fbeta_score(
+            [0] * len(normal) + [1] * len(anomalous), np.array(normal + anomalous) > cut, beta=beta, zero_division=0
+        )
 
-    assert quality(thresholds.best_f_beta(np.array(normal), np.array(anomalous), beta)) == pytest.approx(max(map(quality, range(-1, 10))))
+    assert quality(thresholds.best_f_beta(np.array(normal), np.array(anomalous), beta)) == pytest.approx(
+        max(map(quality, range(-1, 10)))
+    )
 
 
 def test_a_supervised_threshold_uses_masks_and_keeps_normal_p_values():

@@ -49,7 +49,11 @@ class RamFileSystem(localfilesystem.LocalFileSystem):
     def _path_open(self, path, mode, mime_type=None, compression_type=filesystem.CompressionTypes.AUTO):
         compression = self._get_compression_type(path, compression_type)
         raw = type("Raw", (tf.io.gfile.GFile,), {"closed": False})(path, mode)
-        return raw if compression == filesystem.CompressionTypes.UNCOMPRESSED else filesystem.CompressedFile(raw, compression)
+        return (
+            raw
+            if compression == filesystem.CompressionTypes.UNCOMPRESSED
+            else filesystem.CompressedFile(raw, compression)
+        )
 
     def create(self, path, mime_type=None, compression_type=filesystem.CompressionTypes.AUTO):
         return self._path_open(path, "wb", mime_type, compression_type)
@@ -89,7 +93,9 @@ def test_data_and_root_on_a_remote_scheme_with_the_trainer_as_a_custom_job(data,
     monkeypatch.setattr(training_clients.VertexJobClient, "create_client", lambda self: None)
     monkeypatch.setattr(vertex_runner, "_launch_cloud_training", launch_job)
     spec = compiling.compile_job(config, "offnorm:test", "2.0")["pipelineSpec"]
-    kubeflow.run(spec, lambda command: kubeflow_v2_run_executor.main(kubeflow_v2_run_executor._parse_flags(command[2:])))
+    kubeflow.run(
+        spec, lambda command: kubeflow_v2_run_executor.main(kubeflow_v2_run_executor._parse_flags(command[2:]))
+    )
     assert not list(tmp_path.iterdir())
     (pool,) = jobs[0].job_spec.worker_pool_specs
     assert (pool.machine_spec.accelerator_type.name, pool.container_spec.image_uri) == ("NVIDIA_L4", "offnorm:test")
@@ -100,15 +106,24 @@ def test_data_and_root_on_a_remote_scheme_with_the_trainer_as_a_custom_job(data,
 def test_resources_beam_arguments_and_caching_in_the_spec():
     settings = ["pipeline.resources.ReconstructionTrainer={cpu: 8, memory_gb: 32, accelerator: NVIDIA_L4}"]
     settings.append("pipeline.beam_args=[--runner=FlinkRunner]")
-    spec = compiling.compile_job(load_config(None, None, settings, data="ram://d", root="ram://r"), "offnorm:test")["pipelineSpec"]
-    containers = {name.removesuffix("_executor"): value["container"] for name, value in spec["deploymentSpec"]["executors"].items()}
+    spec = compiling.compile_job(load_config(None, None, settings, data="ram://d", root="ram://r"), "offnorm:test")[
+        "pipelineSpec"
+    ]
+    containers = {
+        name.removesuffix("_executor"): value["container"]
+        for name, value in spec["deploymentSpec"]["executors"].items()
+    }
     resources = containers["ReconstructionTrainer"]["resources"]
     assert (resources["cpuLimit"], resources["memoryLimit"], resources["accelerator"]["type"]) == (8, 32, "NVIDIA_L4")
     assert containers["DataPrep"]["args"][-2:] == ["--runner=FlinkRunner", "--sdk_container_image=offnorm:test"]
-    uncached = {name for name, task in spec["root"]["dag"]["tasks"].items() if not task["cachingOptions"]["enableCache"]}
+    uncached = {
+        name for name, task in spec["root"]["dag"]["tasks"].items() if not task["cachingOptions"]["enableCache"]
+    }
     assert uncached == {"DataPrep", "EvalDataPrep", "Evaluator", "Pusher"}
     with pytest.raises(offnorm.OffnormError, match="no component 'trainer'"):
-        compiling.compile_job(load_config(None, None, ["pipeline.resources.Trainer.cpu=1"], data="ram://d", root="ram://r"), "i")
+        compiling.compile_job(
+            load_config(None, None, ["pipeline.resources.Trainer.cpu=1"], data="ram://d", root="ram://r"), "i"
+        )
 
 
 @pytest.fixture
@@ -121,7 +136,9 @@ def service():
             self.send_response(200)
             self.send_header("Content-Type", "application/json")
             self.end_headers()
-            self.wfile.write(json.dumps({"name": "job", "run_id": "7", "experiment_id": "1", "multi_user": False}).encode())
+            self.wfile.write(
+                json.dumps({"name": "job", "run_id": "7", "experiment_id": "1", "multi_user": False}).encode()
+            )
 
         def do_POST(self):
             posted.append((self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"])))))

@@ -98,6 +98,10 @@ def test_help_and_a_bad_setting_import_no_framework():
 
 
 def test_the_settings_page_is_current():
-    page = subprocess.run([sys.executable, ROOT / "scripts" / "settings_page.py"], capture_output=True, text=True).stdout
+    page = subprocess.run(
+        [sys.executable, ROOT / "scripts" / "settings_page.py"], capture_output=True, text=True
+    ).stdout
     assert f"`{Config.dotted_keys()[-1]}`" in page
-    assert page == (ROOT / "docs" / "settings.md").read_text(), "run: .venv/bin/python scripts/settings_page.py > docs/settings.md"
+    assert page == (ROOT / "docs" / "settings.md").read_text(), (
+        "run: .venv/bin/python scripts/settings_page.py > docs/settings.md"
+    )

@@ -40,7 +40,12 @@ def test_splits_are_disjoint_by_group_and_normals_are_held_out(tmp_path):
     write_images(tmp_path / "data", [f"lot{lot}_{index}.png" for lot in range(10) for index in range(4)])
     train, test = prepare(tmp_path / "data", tmp_path, [*SHARES, r"data.group_pattern=lot\d"])
     groups = {split: set(found) for split, found in members(train, "group").items()}
-    assert {split: len(found) for split, found in groups.items()} == {"holdout": 1, "threshold": 2, "error_distribution": 2, "reconstruction": 5}
+    assert {split: len(found) for split, found in groups.items()} == {
+        "holdout": 1,
+        "threshold": 2,
+        "error_distribution": 2,
+        "reconstruction": 5,
+    }
     assert len(set.union(*groups.values())) == 10
     assert members(test) == {"eval": members(train)["holdout"]}
     assert records.IMAGE not in next(train.properties.values("threshold"))
@@ -78,7 +83,14 @@ def test_caps_apply_before_decoding(tmp_path, monkeypatch):
     write_images(tmp_path / "data", [f"{index}.png" for index in range(100)])
     opened, read = [], reading.read
     monkeypatch.setattr(reading, "read", lambda path: opened.append(path) or read(path))
-    train, _ = prepare(tmp_path / "data", tmp_path, ["split={holdout: 0, max_reconstruction: 6, max_error_distribution: 1, max_threshold: 3}", "threshold.false_alarm_rate=0.9"])
+    train, _ = prepare(
+        tmp_path / "data",
+        tmp_path,
+        [
+            "split={holdout: 0, max_reconstruction: 6, max_error_distribution: 1, max_threshold: 3}",
+            "threshold.false_alarm_rate=0.9",
+        ],
+    )
     assert train.examples.count("reconstruction") == 6
     assert len(opened) == 12
 
@@ -97,7 +109,11 @@ def write_records(path, rows, compression=""):
 
 
 def test_tfrecords_with_encoded_images_and_labels(tmp_path):
-    write_records(tmp_path / "data/all.tfrecord.gz", [{"image/encoded": encoded(noise(i)), "label": int(i < 3)} for i in range(13)], "GZIP")
+    write_records(
+        tmp_path / "data/all.tfrecord.gz",
+        [{"image/encoded": encoded(noise(i)), "label": int(i < 3)} for i in range(13)],
+        "GZIP",
+    )
     train, test = prepare(tmp_path / "data", tmp_path)
     assert sum(train.examples.summary.counts.values()) == 10
     assert [values["label"] for values in test.examples.values("eval")] == [1, 1, 1]
@@ -105,7 +121,9 @@ def test_tfrecords_with_encoded_images_and_labels(tmp_path):
 
 def test_raw_tfrecords_with_a_set_for_each_resolution(tmp_path):
     for side in (8, 16):
-        write_records(tmp_path / f"data/set_{side}x{side}.tfrecord", [{"raw": noise(i, side, side).tobytes()} for i in range(6)])
+        write_records(
+            tmp_path / f"data/set_{side}x{side}.tfrecord", [{"raw": noise(i, side, side).tobytes()} for i in range(6)]
+        )
     with pytest.raises(OffnormError, match="image_key to one of raw"):
         prepare(tmp_path / "data", tmp_path)
     examples = prepare(tmp_path / "data", tmp_path, ["data.records.image_key=raw"])[0].examples

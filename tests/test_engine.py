@@ -24,14 +24,22 @@ class Toy(tf.Module):
     def job(self, folder, a=None, b=None, callbacks=(), **settings):
         def turn(name):
             def losses(batch, step):
-                error = tf.cast(getattr(self, name).value, step.dtype) - tf.cast(batch + 0.1 * step.normal(), step.dtype)
-                return [Loss((name,), {"l2": tf.cast(error, tf.float32) ** 2 + (self.poison(step) if self.poison else 0.0)})]
+                error = tf.cast(getattr(self, name).value, step.dtype) - tf.cast(
+                    batch + 0.1 * step.normal(), step.dtype
+                )
+                return [
+                    Loss((name,), {"l2": tf.cast(error, tf.float32) ** 2 + (self.poison(step) if self.poison else 0.0)})
+                ]
 
             return Turn((name,), losses)
 
-        stages = [Stage(name, lambda: tf.data.Dataset.from_tensor_slices(TARGETS), 8, 2, [turn("a"), turn("b")], 3) for name in ("one", "two")]
+        stages = [
+            Stage(name, lambda: tf.data.Dataset.from_tensor_slices(TARGETS), 8, 2, [turn("a"), turn("b")], 3)
+            for name in ("one", "two")
+        ]
         networks = [
-            Network(name, {"part": getattr(self, name)}, NetworkSettings(**{"learning_rate": 0.1} | (own or {}))) for name, own in (("a", a), ("b", b))
+            Network(name, {"part": getattr(self, name)}, NetworkSettings(**{"learning_rate": 0.1} | (own or {})))
+            for name, own in (("a", a), ("b", b))
         ]
         return Job(self, networks, stages, TrainingSettings(**settings), 0, str(folder), callbacks)
 
@@ -79,7 +87,9 @@ def test_clipping_rates_and_schedules():
     np.testing.assert_allclose(optimised([[1, 1]], optimizer="sgd", part_rates={"p": 0.5})[0], [0.5, 1.5])
     np.testing.assert_allclose(optimised([[3, -3]], optimizer="rmsprop", beta2=0.75)[0], [0.8, 2.2], rtol=1e-5)
     _, cosine = optimised([], schedule="cosine", warmup=0.2, final_rate=0.1)
-    np.testing.assert_allclose([cosine.rate_factor(tf.constant(at)) for at in (0.1, 0.2, 0.6, 1.0)], [0.5, 1, 0.55, 0.1], atol=1e-6)
+    np.testing.assert_allclose(
+        [cosine.rate_factor(tf.constant(at)) for at in (0.1, 0.2, 0.6, 1.0)], [0.5, 1, 0.55, 0.1], atol=1e-6
+    )
     with pytest.raises(OffnormError, match="Its parts are p"):
         optimised([], part_rates={"q": 1})
 
@@ -110,7 +120,9 @@ def test_callbacks_logs_and_kept_checkpoints(tmp_path):
     assert everything.events == [1, 2, 3, "one", 1, 2, 3, "two"]
     assert (everything.terms, own.terms) == ({"a/l2", "b/l2"}, {"b/l2"})
     assert [found.marker.position.run_step for found in checkpoints.listed(str(tmp_path))] == [12, 15, 20, 24]
-    assert [record["run_step"] for record in logs.read_log(str(tmp_path)) if record["images_per_s"] > 0] == everything.steps
+    assert [
+        record["run_step"] for record in logs.read_log(str(tmp_path)) if record["images_per_s"] > 0
+    ] == everything.steps
     (events,) = (tmp_path / "tensorboard").iterdir()
     tags = {value.tag for event in tf.compat.v1.train.summary_iterator(str(events)) for value in event.summary.value}
     assert {"a/l2", "images_per_s", "weights/a/0", "gradients/b/0"} <= tags
@@ -168,7 +180,11 @@ def test_replicas_train_as_one_device_does(tmp_path):
     options = {"a": {"every": 2, "l2_penalty": 0.3}, "b": {"weight_decay": 0.1}}
     job = toy.job(tmp_path / "two", **options)
     Trainer(job, strategy).train()
-    assert (toy.a.value.numpy(), toy.b.value.numpy()) == pytest.approx(Toy().train(tmp_path / "one", **options), rel=1e-5)
-    odd = dataclasses.replace(job, folder=str(tmp_path / "odd"), stages=[dataclasses.replace(job.stages[0], batch_size=3)])
+    assert (toy.a.value.numpy(), toy.b.value.numpy()) == pytest.approx(
+        Toy().train(tmp_path / "one", **options), rel=1e-5
+    )
+    odd = dataclasses.replace(
+        job, folder=str(tmp_path / "odd"), stages=[dataclasses.replace(job.stages[0], batch_size=3)]
+    )
     with pytest.raises(OffnormError, match="multiple of 2"):
         Trainer(odd, strategy).train()

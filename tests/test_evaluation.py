@@ -16,7 +16,9 @@ def test_image_metrics_agree_with_scikit_learn_under_ties():
     labels = random.random(300) < 0.3
     scores = np.round(random.normal(labels, 1))
     assert Ranking.of(labels, scores).auroc == pytest.approx(reference.roc_auc_score(labels, scores))
-    assert Ranking.of(labels, scores).average_precision == pytest.approx(reference.average_precision_score(labels, scores))
+    assert Ranking.of(labels, scores).average_precision == pytest.approx(
+        reference.average_precision_score(labels, scores)
+    )
     assert Confusion.of(labels, scores > 0).f1 == pytest.approx(reference.f1_score(labels, scores > 0))
     assert rate_interval(0, 20) == pytest.approx((0, 1 - 0.025 ** (1 / 20)))
 
@@ -29,7 +31,9 @@ def test_pixel_metrics_agree_with_their_definitions():
     for values, mask in zip(maps, masks, strict=True):
         pixels.add(values, mask)
     assert pixels.ranking().auroc == pytest.approx(reference.roc_auc_score(masks.ravel(), maps.ravel()), abs=1e-4)
-    assert pixels.ranking().average_precision == pytest.approx(reference.average_precision_score(masks.ravel(), maps.ravel()), abs=1e-3)
+    assert pixels.ranking().average_precision == pytest.approx(
+        reference.average_precision_score(masks.ravel(), maps.ravel()), abs=1e-3
+    )
     labels, count = ndimage.label(masks, np.pad(np.ones((1, 3, 3)), [(1, 1), (0, 0), (0, 0)]))
     cuts = np.quantile(maps[~masks], 1 - np.linspace(0, 0.3, 500))
     overlap = [ndimage.mean(maps > cut, labels, range(1, count + 1)).mean() for cut in cuts]
@@ -54,8 +58,14 @@ def test_drift_is_told_in_plain_words(data):
     def measured(change, part):
         return [properties.measure(reading.from_array(np.asarray(change(image)))) for image in part]
 
-    training = {name: [image[name] for image in measured(lambda image: image, images[:18])] for name in properties.WORDS}
+    training = {
+        name: [image[name] for image in measured(lambda image: image, images[:18])] for name in properties.WORDS
+    }
     assert drift.describe(training, measured(lambda image: image, images[18:])) == ""
-    dim = measured(lambda image: image.filter(ImageFilter.GaussianBlur(0.6)).point(lambda value: value * 0.6), images[18:])
-    assert "darker" in drift.describe(training, dim) and "more blurred than the training images" in drift.describe(training, dim)
+    dim = measured(
+        lambda image: image.filter(ImageFilter.GaussianBlur(0.6)).point(lambda value: value * 0.6), images[18:]
+    )
+    assert "darker" in drift.describe(training, dim) and "more blurred than the training images" in drift.describe(
+        training, dim
+    )
     assert drift.describe(training, dim[:3]) == ""

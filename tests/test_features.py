@@ -18,7 +18,9 @@ def test_dinov2_gives_the_features_of_the_transformers_model():
     fixture = np.load(support.ROOT / "tests/fixtures/dinov2_small.npz")
     outputs = Dinov2(weights.read(BackboneSettings(), 12), 12)(tf.constant(fixture["image"][None]), (1, 6, 12))
     for block, output in zip((1, 6, 12), outputs, strict=True):
-        np.testing.assert_allclose(output[0, ..., ::8], fixture[f"block{block}"], atol=2e-3 * fixture[f"block{block}"].std())
+        np.testing.assert_allclose(
+            output[0, ..., ::8], fixture[f"block{block}"], atol=2e-3 * fixture[f"block{block}"].std()
+        )
 
 
 def test_weights_from_a_folder(tmp_path):
@@ -36,7 +38,10 @@ def test_the_residual_is_that_of_the_best_affine_mix_of_the_nearest_entries():
     entries, queries = np.float32(random.normal(size=(2048, 12))), np.float32(random.normal(size=(20, 12)))
     found = mixing.nearest(queries, tf.constant(entries), -(entries**2).sum(1) / 2, 5).numpy()
     np.testing.assert_array_equal(found, spatial.KDTree(entries).query(queries, 5)[1])
-    expected = [np.linalg.lstsq((near[1:] - near[0]).T, query - near[0], rcond=None)[1][0] ** 0.5 for query, near in zip(queries, entries[found], strict=True)]
+    expected = [
+        np.linalg.lstsq((near[1:] - near[0]).T, query - near[0], rcond=None)[1][0] ** 0.5
+        for query, near in zip(queries, entries[found], strict=True)
+    ]
     np.testing.assert_allclose(mixing.residual_length(queries, tf.constant(entries[found]), 1e-6), expected, rtol=1e-3)
 
 
@@ -55,7 +60,12 @@ def test_screening_finds_a_repeated_defect():
     random = np.random.default_rng(0)
     sample = np.float16(random.normal(size=(100, 200, 16)))
     sample[[3, 14, 25, 36], 0] += np.float16(6)
-    assert set(screening.suspects([sample], [], np.arange(100), CodebookSettings(screen=0.04), random)) == {3, 14, 25, 36}
+    assert set(screening.suspects([sample], [], np.arange(100), CodebookSettings(screen=0.04), random)) == {
+        3,
+        14,
+        25,
+        36,
+    }
 
 
 def test_easy_positions_get_a_tenth_of_the_gradient():
@@ -71,9 +81,13 @@ def test_the_decoder_learns_and_finds_defects(data, tmp_path):
     settings = ["image.size=70", "reconstructor.backbone.name=facebook/dinov2-small"]
     settings.append("reconstructor.decoder={groups: [[1], [2]], depth: 2, steps: 40, batch_size: 4}")
     model = support.fit(data, tmp_path, settings, "decoder")
-    losses = [record["decoder/cosine"] for record in logs.read_log(f"{tmp_path}/reconstructor") if "decoder/cosine" in record]
+    losses = [
+        record["decoder/cosine"] for record in logs.read_log(f"{tmp_path}/reconstructor") if "decoder/cosine" in record
+    ]
     assert losses[-1] < losses[0] / 2
-    good, holed = ([found.score for found in model.predict((data / "test" / kind).iterdir())] for kind in ("good", "painted_hole"))
+    good, holed = (
+        [found.score for found in model.predict((data / "test" / kind).iterdir())] for kind in ("good", "painted_hole")
+    )
     assert min(holed) > max(good)
 
 

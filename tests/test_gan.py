@@ -20,7 +20,7 @@ from offnorm.reconstructors.gan.model import structural_difference
 from offnorm.reconstructors.gan.networks import Pass
 from tests import support
 
-BERG = "reconstructor.gan={losses: {adversarial: 1, adversarial_cycle: 1, latent: {l1: 1}, sample_image: {l1: 1}, penalty_every: 2}}"
+BERG = "reconstructor.gan.losses={adversarial: 1, adversarial_cycle: 1, latent: {l1: 1}, sample_image: {l1: 1}}"
 
 
 def normal(*shape):
@@ -34,7 +34,9 @@ def step(batch):
 def test_equalised_layers_scale_unit_weights_at_use():
     layer, x = layers.Layer(np.random.default_rng(0), True, 50, 20, 3), normal(1, 5, 5, 50)
     assert np.std(layer.kernel) == pytest.approx(1, abs=0.03)
-    expected = signal.correlate(np.pad(x[0], [(1, 1), (1, 1), (0, 0)]), layer.kernel[..., 0].numpy(), "valid")[..., 0] * np.sqrt(2 / 450)
+    expected = signal.correlate(np.pad(x[0], [(1, 1), (1, 1), (0, 0)]), layer.kernel[..., 0].numpy(), "valid")[
+        ..., 0
+    ] * np.sqrt(2 / 450)
     np.testing.assert_allclose(layer(tf.constant(x))[0, ..., 0], expected, atol=1e-4)
 
 
@@ -47,18 +49,26 @@ def test_the_fused_upsampling_is_upsample_join_convolve():
 
 def test_pixel_norm_minibatch_deviation_and_ssim():
     x = normal(8, 4, 4, 3)
-    np.testing.assert_allclose(layers.pixel_norm(tf.constant(x)), x / np.sqrt((x**2).mean(-1, keepdims=True)), rtol=1e-4)
+    np.testing.assert_allclose(
+        layers.pixel_norm(tf.constant(x)), x / np.sqrt((x**2).mean(-1, keepdims=True)), rtol=1e-4
+    )
     expected = np.repeat([x[:4].std(0).mean(), x[4:].std(0).mean()], 4)
     np.testing.assert_allclose(layers.minibatch_deviation(tf.constant(x), 4)[:, 2, 1, -1], expected, rtol=1e-5)
     a, b = np.tanh(normal(1, 24, 24, 1)), np.tanh(normal(1, 24, 24, 1) + normal(1, 24, 1, 1))
-    _, ssim = structural_similarity(a[0, ..., 0] + 1, b[0, ..., 0] + 1, data_range=2, gaussian_weights=True, use_sample_covariance=False, full=True)
+    _, ssim = structural_similarity(
+        a[0, ..., 0] + 1, b[0, ..., 0] + 1, data_range=2, gaussian_weights=True, use_sample_covariance=False, full=True
+    )
     np.testing.assert_allclose(structural_difference(a, b)[0, 6:-6, 6:-6, 0], (1 - ssim[6:-6, 6:-6]) / 2, atol=1e-4)
 
 
 def test_the_gradient_penalty_of_a_known_critic():
     real, fake = normal(3, 2, 2, 1), normal(3, 2, 2, 1) + 1
-    penalty = losses.gradient_penalty(lambda u: tf.reduce_sum(u**2, [1, 2, 3]) / 2, tf.constant(real), tf.constant(fake), tf.constant(0.25))
-    np.testing.assert_allclose(penalty, (np.linalg.norm((0.25 * fake + 0.75 * real).reshape(3, -1), axis=1) - 1) ** 2, rtol=1e-5)
+    penalty = losses.gradient_penalty(
+        lambda u: tf.reduce_sum(u**2, [1, 2, 3]) / 2, tf.constant(real), tf.constant(fake), tf.constant(0.25)
+    )
+    np.testing.assert_allclose(
+        penalty, (np.linalg.norm((0.25 * fake + 0.75 * real).reshape(3, -1), axis=1) - 1) ** 2, rtol=1e-5
+    )
 
 
 @pytest.mark.parametrize("side", [16, 64])
@@ -81,15 +91,23 @@ def test_inpainting_takes_every_pixel_from_the_copy_that_hid_it():
 
 @pytest.mark.parametrize(("shape", "axis"), [((8, 3), -1), ((8, 2, 2, 3), -1), ((8, 3, 2, 2), 1)])
 def test_conditional_batch_norm(shape, axis):
-    norm, x, classes = BatchNorm(3, BatchNormSettings(conditional=True, offset=False), 2, axis), normal(*shape) * 3 + 1, np.arange(8) % 2
+    norm, x, classes = (
+        BatchNorm(3, BatchNormSettings(conditional=True, offset=False), 2, axis),
+        normal(*shape) * 3 + 1,
+        np.arange(8) % 2,
+    )
     norm.scale.assign([[1, 1, 1], [2, 2, 2]])
     last = np.moveaxis(x, axis, -1)
     flat = last.reshape(-1, 3)
     expected = ((last - flat.mean(0)) / flat.std(0)).T * (1 + classes)
-    np.testing.assert_allclose(np.moveaxis(norm(tf.constant(x), Moments.BATCH, classes), axis, -1).T, expected, atol=1e-4)
+    np.testing.assert_allclose(
+        np.moveaxis(norm(tf.constant(x), Moments.BATCH, classes), axis, -1).T, expected, atol=1e-4
+    )
     for half in (x[:4], x[4:]):
         norm(tf.constant(half), Moments.ACCUMULATE, classes[:4])
-    np.testing.assert_allclose(np.moveaxis(norm(tf.constant(x), Moments.STORED, classes), axis, -1).T, expected, atol=1e-4)
+    np.testing.assert_allclose(
+        np.moveaxis(norm(tf.constant(x), Moments.STORED, classes), axis, -1).T, expected, atol=1e-4
+    )
 
 
 def test_moving_moments_decay():
@@ -100,7 +118,9 @@ def test_moving_moments_decay():
 
 
 def test_a_fade_starts_as_the_smaller_net_and_alpha_restarts(tmp_path):
-    gan, job, _ = gan_probe.build(["image.size=16", "reconstructor.gan={filters: [6, 4, 4], epochs: 2, use_critic: false}"], tmp_path)
+    gan, job, _ = gan_probe.build(
+        ["image.size=16", "reconstructor.gan={filters: [6, 4, 4], epochs: 2, use_critic: false}"], tmp_path
+    )
     assert [stage.name for stage in job.stages] == ["4px", "8px-fade", "8px", "16px-fade", "16px"]
     small = tf.constant(normal(2, 8, 8, 3))
     faded = gan.nets.autoencode(layers.upsample(small), Pass(2, tf.constant(0.0)))[0]
@@ -133,7 +153,10 @@ def test_two_worker_processes_do_too(alone, tmp_path):
     cluster = {"worker": [f"localhost:{portpicker.pick_unused_port()}" for _ in range(2)]}
     configs = [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}) for index in range(2)]
     command = [sys.executable, gan_probe.__file__]
-    workers = [subprocess.Popen([*command, tmp_path / str(at)], env=support.environment(TF_CONFIG=config)) for at, config in enumerate(configs)]
+    workers = [
+        subprocess.Popen([*command, tmp_path / str(at)], env=support.environment(TF_CONFIG=config))
+        for at, config in enumerate(configs)
+    ]
     try:
         assert [worker.wait(300) for worker in workers] == [0, 0]
     finally:
@@ -148,7 +171,9 @@ def test_two_worker_processes_do_too(alone, tmp_path):
     [("gan", [gan_probe.EVERYTHING, "reconstructor.gan.batch_norm.moments=accumulated"], 4), ("berg", [BERG], 3)],
 )
 def test_every_kind_of_stage_compiles_with_xla_in_bfloat16(preset, settings, stages, tmp_path):
-    gan, job, trainer = gan_probe.build([*settings, "training={xla: true, precision: bfloat16}"], tmp_path, preset=preset)
+    gan, job, trainer = gan_probe.build(
+        [*settings, "training={xla: true, precision: bfloat16}"], tmp_path, preset=preset
+    )
     assert len(job.stages) == stages
     for index, stage in enumerate(job.stages):
         before = [variable.numpy() for variable in gan.variables]
@@ -163,7 +188,8 @@ def test_a_grey_berg_model_exports_every_output_and_ignores_its_batch(tmp_path):
         (tmp_path / "data" / f"{'ab'[seed % 2]}{seed}.png").write_bytes(support.encoded(support.noise(seed, 16, 24, 1)))
     settings = [
         *gan_probe.TINY,
-        "reconstructor.gan={norm: batch, batch_norm: {conditional: true}, share_pass: false, errors: [pixel, ssim, critic]}",
+        "reconstructor.gan={norm: batch, batch_norm: {conditional: true}, share_pass: false}",
+        "reconstructor.gan.errors=[pixel, ssim, critic]",
         "reconstructor.gan.losses.penalty_every=1",
         "data.class_pattern=^[ab]",
         "training.log.export_each=stage",

@@ -15,7 +15,9 @@ from offnorm.images.frame import Frame, Levels, Stain
 from tests.support import encoded, noise
 
 GREY, COLOUR = noise(1, 20, 30, 1), noise(2, 20, 30)
-graph_decode = tf.function(lambda data: decoding.decode(data, Levels()), [tf.TensorSpec([], tf.string)], autograph=False)
+graph_decode = tf.function(
+    lambda data: decoding.decode(data, Levels()), [tf.TensorSpec([], tf.string)], autograph=False
+)
 
 
 def seen(data):
@@ -56,7 +58,10 @@ LOSSLESS = {
     "webp": (COLOUR, lambda: encoded(COLOUR, "WEBP", lossless=True)),
     "cmyk": (COLOUR, lambda: encoded(Image.fromarray(COLOUR).convert("CMYK"), "TIFF")),
     "16-bit colour png": (COLOUR, lambda: imagecodecs.png_encode(COLOUR * np.uint16(257))),
-    "planar tiff": (COLOUR, lambda: tiff(COLOUR.transpose(2, 0, 1) * np.uint16(257), photometric="rgb", planarconfig="separate")),
+    "planar tiff": (
+        COLOUR,
+        lambda: tiff(COLOUR.transpose(2, 0, 1) * np.uint16(257), photometric="rgb", planarconfig="separate"),
+    ),
 }
 
 
@@ -116,7 +121,12 @@ def test_real_files_reach_the_model_as_the_reader_sees_them(shared):
 def test_masks_as_people_save_them():
     truth = np.hypot(*(np.indices((60, 80)) - 30)) < 12
     classes = truth * (1 + (np.arange(80) > 30) * 4)
-    for data in (encoded(truth), encoded(truth.astype(np.uint8)), encoded(classes.astype(np.uint8)), encoded(truth * np.uint8(255), "JPEG", quality=60)):
+    for data in (
+        encoded(truth),
+        encoded(truth.astype(np.uint8)),
+        encoded(classes.astype(np.uint8)),
+        encoded(truth * np.uint8(255), "JPEG", quality=60),
+    ):
         np.testing.assert_array_equal(masks.binarise(reading.decode(data)), truth)
     assert (masks.fit(truth.repeat(2, 0).repeat(2, 1), (60, 80)) == truth).all()
     with pytest.raises(UnreadableError, match="80 x 60 and its image 60 x 60"):
@@ -143,6 +153,8 @@ def test_images_keep_their_shape_and_slivers_stay_bounded():
 
 def test_stain_normalisation_undoes_a_stronger_stain():
     tissue = np.float32((0.7, 0.4, 0.6) + noise(0, 32, 32) / 1500)
-    target = Stain(**{name: part.numpy().tolist() for name, part in zip(("mean", "deviation"), stain.measure(tissue), strict=True)})
+    target = Stain(
+        **{name: part.numpy().tolist() for name, part in zip(("mean", "deviation"), stain.measure(tissue), strict=True)}
+    )
     np.testing.assert_allclose(stain.normalise(tissue**1.5, target), tissue, atol=2e-3)
     np.testing.assert_allclose(stain.normalise(tf.fill([4, 4, 3], 0.97), target), 0.97, atol=1e-6)

@@ -29,7 +29,10 @@ def test_a_flat_folder_with_litter_and_a_link_loop(tmp_path):
 
 @pytest.mark.parametrize(("good", "bad"), [("good", "bad"), ("OK", "NG"), ("Normal", "ABNORMAL"), ("good", "scratch")])
 def test_good_and_bad_folders(good, bad, tmp_path):
-    assert understood(tmp_path, [f"{good}/1.png", f"{bad}/1.png"]) == {f"{good}/1.png": NORMAL, f"{bad}/1.png": ("train", bad, "")}
+    assert understood(tmp_path, [f"{good}/1.png", f"{bad}/1.png"]) == {
+        f"{good}/1.png": NORMAL,
+        f"{bad}/1.png": ("train", bad, ""),
+    }
 
 
 def test_mvtec(tmp_path):
@@ -43,14 +46,18 @@ def test_mvtec(tmp_path):
 
 
 def test_visa(tmp_path):
-    assert understood(tmp_path, ["Data/Images/Normal/0.JPG", "Data/Images/Anomaly/0.JPG", "Data/Masks/Anomaly/0.png"]) == {
+    assert understood(
+        tmp_path, ["Data/Images/Normal/0.JPG", "Data/Images/Anomaly/0.JPG", "Data/Masks/Anomaly/0.png"]
+    ) == {
         "Data/Images/Normal/0.JPG": NORMAL,
         "Data/Images/Anomaly/0.JPG": ("train", "Anomaly", "Data/Masks/Anomaly/0.png"),
     }
 
 
 def test_each_image_gets_its_own_mask_and_a_missing_one_is_said(tmp_path):
-    found = understood(tmp_path, ["good/1.png", *(f"bad/{name}.png" for name in ("1", "10", "11", "1_mask", "10_mask"))])
+    found = understood(
+        tmp_path, ["good/1.png", *(f"bad/{name}.png" for name in ("1", "10", "11", "1_mask", "10_mask"))]
+    )
     assert [found[f"bad/{name}.png"][2] for name in ("1", "10", "11")] == ["bad/1_mask.png", "bad/10_mask.png", ""]
     assert found["good/1.png"] == NORMAL
     assert "No mask for bad/11.png" in listing.list_data(str(tmp_path), DataSettings()).warnings[0]
@@ -74,10 +81,17 @@ def test_groups_come_from_a_pattern(tmp_path):
     [
         'path,label,mask,split\nim/é.png,good,,train\n"im/b, 2.png",crack,m.png,test\n'.encode(),
         "\ufeffPath;LABEL;Mask;Split\r\nim\\é.png;Good;;Train\r\n;;;\r\n\r\nIM\\B, 2.PNG;Crack;m.png;TEST\r\n".encode(),
-        "sep=;\nLine 4, März;;\n\nfile;label;mask;split\nD:\\scans\\im\\é.png;0;N/A;train\nim/b, 2.png;crack;m.png;test".encode("cp1252"),
+        "sep=;\nLine 4, März;;\n\nfile;label;mask;split\n"
+        "D:\\scans\\im\\é.png;0;N/A;train\nim/b, 2.png;crack;m.png;test".encode("cp1252"),
         "path\tlabel\tmask\tsplit\nim/é.png\tFALSE\t\t\nim/b, 2.png\tcrack\tm.png\ttest\n".encode("utf-16"),
         "\n".join(
-            map(json.dumps, [{"path": "im/é.png", "label": 0}, {"Path": "im/b, 2.png", "label": "crack", "mask": "m.png", "split": "test"}])
+            map(
+                json.dumps,
+                [
+                    {"path": "im/é.png", "label": 0},
+                    {"Path": "im/b, 2.png", "label": "crack", "mask": "m.png", "split": "test"},
+                ],
+            )
         ).encode(),
     ],
 )

@@ -25,7 +25,9 @@ def test_the_life_of_a_run(data, tmp_path):
     data, run = shutil.copytree(data, tmp_path / "data"), tmp_path / "first"
 
     def train(*settings, code=0, runner="local"):
-        result = support.offnorm("train", data, "--out", run, "--runner", runner, *support.PLUGIN, *support.as_flags(settings))
+        result = support.offnorm(
+            "train", data, "--out", run, "--runner", runner, *support.PLUGIN, *support.as_flags(settings)
+        )
         assert result.returncode == code, result.stderr
         return result
 
@@ -55,7 +57,15 @@ def test_the_life_of_a_run(data, tmp_path):
     assert served() == first and sorted(path.name for path in (run / "serving").iterdir()) == ["1", "2", "3"]
 
     info = support.offnorm("info", run).stdout
-    for said in (first["id"], str(data), "tfx 1.", "image.size = 32", "image AUROC", "failed in ReconstructionTrainer", "not blessed"):
+    for said in (
+        first["id"],
+        str(data),
+        "tfx 1.",
+        "image.size = 32",
+        "image AUROC",
+        "failed in ReconstructionTrainer",
+        "not blessed",
+    ):
         assert said in info
 
     assert support.offnorm("prune", run, "--keep", "1").returncode == 0

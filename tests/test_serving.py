@@ -22,7 +22,8 @@ serve = tf.saved_model.load(sys.argv[1]).signatures["serving_default"]
 data = [open(path, "rb").read() for path in sys.argv[2:]]
 assert "offnorm" not in sys.modules
 batches = [[data[at : at + size] for at in range(0, len(data), size)] for size in (1, 3, 99)]
-print(json.dumps([[float(s) for batch in each for s in serve(image_bytes=tf.constant(batch))["score"]] for each in batches]))
+scores = lambda batch: serve(image_bytes=tf.constant(batch))["score"].numpy().tolist()
+print(json.dumps([[score for batch in each for score in scores(batch)] for each in batches]))
 """
 
 
@@ -35,10 +36,13 @@ def test_tensorflow_alone_gives_predicts_scores_at_any_batch_size(run, data, tmp
     source.resize((301, 450)).save(images / "=1+1.jpg", exif=exif)
     source.save(images / "<b>x.BMP")
     (images / "cut.png").write_bytes((images / "000.png").read_bytes()[:200])
-    script = "import sys; from offnorm.pipeline import cli; code = cli.main(); assert 'tfx' not in sys.modules; sys.exit(code)"
+    script = "import sys; from offnorm.pipeline import cli; sys.exit(cli.main() * ('tfx' not in sys.modules))"
     names = sorted(path.name for path in images.iterdir())
     result = subprocess.run(
-        [sys.executable, "-c", script, "predict", run, *names, "--out", tmp_path / "out", "--maps", "--overlays"], cwd=images, capture_output=True, text=True
+        [sys.executable, "-c", script, "predict", run, *names, "--out", tmp_path / "out", "--maps", "--overlays"],
+        cwd=images,
+        capture_output=True,
+        text=True,
     )
     support.one_message(result, "cut.png")
     rows = {row["path"]: row for row in support.rows(tmp_path / "out/predictions.csv")}
@@ -48,7 +52,13 @@ def test_tensorflow_alone_gives_predicts_scores_at_any_batch_size(run, data, tmp
     assert rows["<b>x.BMP"]["score"] == rows["000.png"]["score"]
     assert len(list((tmp_path / "out/overlays").iterdir())) == 5
     environment = {key: value for key, value in support.environment().items() if key != "TF_ENABLE_ONEDNN_OPTS"}
-    served = subprocess.run([sys.executable, "-c", ALONE, run / "model", *rows], cwd=images, env=environment, capture_output=True, check=True)
+    served = subprocess.run(
+        [sys.executable, "-c", ALONE, run / "model", *rows],
+        cwd=images,
+        env=environment,
+        capture_output=True,
+        check=True,
+    )
     for scores in json.loads(served.stdout):
         assert scores == pytest.approx([float(row["score"]) for row in rows.values()], rel=1e-4)
 
@@ -57,7 +67,12 @@ def test_arrays_paths_and_the_pixel_signature_agree(model, data):
     path = data / "test/painted_hole/000.png"
     pixels = np.asarray(Image.open(path))
     by_path, by_array, as_float, bad = model.predict([path, pixels, pixels / 255, np.zeros((2, 2, 9))])
-    assert by_path.score == by_array.score == model.run("pixels", pixels[None])["score"][0] == pytest.approx(as_float.score, rel=1e-5)
+    assert (
+        by_path.score
+        == by_array.score
+        == model.run("pixels", pixels[None])["score"][0]
+        == pytest.approx(as_float.score, rel=1e-5)
+    )
     assert "1 to 4" in bad.error
     known = np.array(model.card.thresholds.scores)
     for found in model.predict((data / "test/good").iterdir()):
@@ -66,7 +81,9 @@ def test_arrays_paths_and_the_pixel_signature_agree(model, data):
 
 
 def test_a_defect_in_the_corner_of_a_long_image(model, data):
-    image = np.hstack([np.asarray(Image.open(data / f"test/good/00{index}.png").resize((768, 768))) for index in (0, 1)])
+    image = np.hstack(
+        [np.asarray(Image.open(data / f"test/good/00{index}.png").resize((768, 768))) for index in (0, 1)]
+    )
     image[-130:, -130:] = (255, 0, 255)
     (found,) = model.predict(image)
     peak = np.unravel_index(found.anomaly_map.argmax(), found.anomaly_map.shape) / np.array(found.anomaly_map.shape)
@@ -80,7 +97,9 @@ def test_twelve_bit_data_keeps_its_contrast_in_training_and_serving(tmp_path):
         (tmp_path / name).mkdir()
         for seed in range(8):
             Image.fromarray(convert(support.noise(seed, 32, 32, 1) // 15 * 15)).save(tmp_path / name / f"{seed}.tif")
-        model = support.fit(tmp_path / name, tmp_path / f"{name}-run", [*support.PLUGIN_SETTINGS, "export.outputs=[error]"])
+        model = support.fit(
+            tmp_path / name, tmp_path / f"{name}-run", [*support.PLUGIN_SETTINGS, "export.outputs=[error]"]
+        )
         return model.predict([convert(np.tile(np.uint8([0, 255]), (32, 16)))])[0].extras["error"].mean()
 
     assert scores("12", lambda x: (x / 255 * 4095).astype(np.uint16)) == pytest.approx(0.5, abs=0.02)
@@ -99,8 +118,14 @@ def test_recalibration_keeps_the_scores_and_moves_the_verdicts(run, model, tmp_p
     for path in paths:
         Image.open(path).resize((40, 40)).resize((96, 96)).point(lambda value: value // 2).save(path)
     result = support.offnorm("predict", run, *paths, "--out", tmp_path / "out")
-    assert result.returncode == 0 and "darker" in result.stderr and "more blurred than the training images" in result.stderr
-    recalibration.recalibrate(offnorm.load(run), list(map(str, paths[:20])), ThresholdSettings(), str(tmp_path / "model"))
+    assert (
+        result.returncode == 0
+        and "darker" in result.stderr
+        and "more blurred than the training images" in result.stderr
+    )
+    recalibration.recalibrate(
+        offnorm.load(run), list(map(str, paths[:20])), ThresholdSettings(), str(tmp_path / "model")
+    )
     before, after = model.predict(paths[20:]), offnorm.load(tmp_path).predict(paths[20:])
     assert [found.score for found in before] == [found.score for found in after]
     assert sum(found.is_anomaly for found in before) >= 8 and sum(found.is_anomaly for found in after) <= 2
@@ -116,7 +141,15 @@ def test_evaluate_writes_names_as_text(run, data, tmp_path):
     shutil.copytree(data / "test/good", tmp_path / "data/OK")
     (tmp_path / "data/<i>NG").mkdir()
     shutil.copy(data / "test/painted_hole/000.png", tmp_path / "data/<i>NG/<b>x.png")
-    result = support.offnorm("evaluate", run / "model", tmp_path / "data", "--out", tmp_path / "out", "--set", "evaluation.min_pixel_auroc=0.5")
+    result = support.offnorm(
+        "evaluate",
+        run / "model",
+        tmp_path / "data",
+        "--out",
+        tmp_path / "out",
+        "--set",
+        "evaluation.min_pixel_auroc=0.5",
+    )
     assert result.returncode == 3 and "cannot measure" in result.stderr
     assert json.loads((tmp_path / "out/metrics.json").read_text())["recall_by_kind"] == {"<i>NG": 1}
     page = (tmp_path / "out/report.html").read_text()

@@ -20,7 +20,12 @@ from offnorm.slides.tiles import Mosaic, Status
 from tests import support
 
 LESION = shapely.box(192, 256, 352, 416)
-SETTINGS = [*support.PLUGIN_SETTINGS, "data.slides.tile_size=32", "export.outputs=[reconstruction, error]", "threshold.false_alarm_rate=0.3"]
+SETTINGS = [
+    *support.PLUGIN_SETTINGS,
+    "data.slides.tile_size=32",
+    "export.outputs=[reconstruction, error]",
+    "threshold.false_alarm_rate=0.3",
+]
 QUIET = {"tile_rate": 0.01, "speck": 0.3}
 
 
@@ -45,11 +50,17 @@ def slides(once):
 
 def outline(folder, kind="annotation"):
     features = json.loads((folder / "regions.geojson").read_text())["features"]
-    return shapely.union_all([shapely.geometry.shape(f["geometry"]) for f in features if f["properties"]["objectType"] == kind])
+    return shapely.union_all(
+        [shapely.geometry.shape(f["geometry"]) for f in features if f["properties"]["objectType"] == kind]
+    )
 
 
 def scored(slides, paths, out, beam_args=(), annotated=None, **settings):
-    return job.run(job.Request(str(slides / "run"), str(out), SlideSettings(**QUIET | settings), annotated), list(map(str, paths)), beam_args)
+    return job.run(
+        job.Request(str(slides / "run"), str(out), SlideSettings(**QUIET | settings), annotated),
+        list(map(str, paths)),
+        beam_args,
+    )
 
 
 def test_training_splits_by_slide_and_heeds_annotations(slides, tmp_path):
@@ -58,16 +69,33 @@ def test_training_splits_by_slide_and_heeds_annotations(slides, tmp_path):
     found = {split: list(train.examples.values(split)) for split in train.examples.summary.counts}
     groups = [group for values in found.values() for group in {value["group"] for value in values}]
     assert len(groups) == len(set(groups)) == 5 and train.examples.summary.mpp == pytest.approx(0.5)
-    columns = [int(value["path"].split(b",")[1]) for values in found.values() for value in values if value["group"] == b"0.tiff"]
+    columns = [
+        int(value["path"].split(b",")[1])
+        for values in found.values()
+        for value in values
+        if value["group"] == b"0.tiff"
+    ]
     assert min(columns) == 6
 
 
 def test_the_command_outlines_a_lesion_and_one_bad_slide_spoils_no_other(slides, tmp_path):
     (tmp_path / "bad.svs").write_bytes(b"II*\0 not a slide")
-    settings = [*(f"{key}={value}" for key, value in QUIET.items()), "layers=[reconstruction, error, flags]", "hook=user_code:dark_blob"]
+    settings = [
+        *(f"{key}={value}" for key, value in QUIET.items()),
+        "layers=[reconstruction, error, flags]",
+        "hook=user_code:dark_blob",
+    ]
     settings.append(f"normal_slides={slides / 'normal'}")
     result = support.offnorm(
-        "slide", slides / "run", tmp_path / "bad.svs", slides / "sick.tiff", "--out", tmp_path / "out", "--annotations", slides, *support.as_flags(settings)
+        "slide",
+        slides / "run",
+        tmp_path / "bad.svs",
+        slides / "sick.tiff",
+        "--out",
+        tmp_path / "out",
+        "--annotations",
+        slides,
+        *support.as_flags(settings),
     )
     support.one_message(result, "bad.svs")
     folder = tmp_path / "out/sick"
@@ -76,7 +104,9 @@ def test_the_command_outlines_a_lesion_and_one_bad_slide_spoils_no_other(slides,
     metrics = json.loads((folder / "metrics.json").read_text())
     assert metrics["f1"] > 0.9 and metrics["lesion_recall"] == 1 and len(metrics["sweep"]) == 36
     assert [row["is_anomaly"] for row in support.rows(tmp_path / "out/slides.csv")] == ["", "true"]
-    assert {row["is_anomaly"] for row in support.rows(folder / "tiles.csv") if (row["x"], row["y"]) == ("256", "320")} == {"true"}
+    assert {
+        row["is_anomaly"] for row in support.rows(folder / "tiles.csv") if (row["x"], row["y"]) == ("256", "320")
+    } == {"true"}
     for name in ("heatmap", "reconstruction", "error", "flags"):
         with openslide.OpenSlide(folder / f"{name}.tiff") as pyramid:
             assert pyramid.dimensions == (320, 320) and pyramid.level_count > 1
@@ -90,7 +120,9 @@ def test_slides_are_resampled_to_the_models_scale(slides, tmp_path):
         synthetic.write_array(str(tmp_path / f"{name}.tiff"), fine, mpp)
     _, failures = scored(slides, sorted(tmp_path.iterdir()), tmp_path / "out")
     assert "absurd 352.8 µm/px" in failures[0] and "states no µm/px" in failures[1] and "--set mpp=" in failures[1]
-    Image.fromarray(np.dstack([fine * (fine[..., :1] < 240), 255 * (fine[..., 0] < 240).astype(np.uint8)])).save(tmp_path / "plain.png")
+    Image.fromarray(np.dstack([fine * (fine[..., :1] < 240), 255 * (fine[..., 0] < 240).astype(np.uint8)])).save(
+        tmp_path / "plain.png"
+    )
     scored(slides, [tmp_path / "none.tiff", tmp_path / "plain.png"], tmp_path / "out", mpp=0.25)
     for name in ("fine", "none", "plain"):
         assert outline(tmp_path / "out" / name).bounds == pytest.approx(2 * np.array(LESION.bounds), abs=20)
@@ -104,7 +136,9 @@ def test_a_damaged_tile_is_reported_and_the_rest_is_scored(slides, tmp_path):
         file.seek(offset)
         file.write(bytes(64))
     (result,), _ = scored(slides, [path], tmp_path / "out")
-    assert result.unreadable_tiles > 10 and outline(tmp_path / "out/sick").bounds == pytest.approx(LESION.bounds, abs=12)
+    assert result.unreadable_tiles > 10 and outline(tmp_path / "out/sick").bounds == pytest.approx(
+        LESION.bounds, abs=12
+    )
 
 
 def test_a_killed_job_redoes_no_finished_slide(slides, tmp_path, monkeypatch):
@@ -126,7 +160,17 @@ def test_a_killed_job_redoes_no_finished_slide(slides, tmp_path, monkeypatch):
 
 
 def test_tissue_keeps_pale_parts_and_leaves_out_glass_pen_and_blur():
-    colours = [(236, 234, 238), (236, 222, 236), (200, 110, 180), (70, 40, 120), (40, 140, 90), (50, 90, 190), (35, 35, 40), (220, 30, 40), (255, 255, 255)]
+    colours = [
+        (236, 234, 238),
+        (236, 222, 236),
+        (200, 110, 180),
+        (70, 40, 120),
+        (40, 140, 90),
+        (50, 90, 190),
+        (35, 35, 40),
+        (220, 30, 40),
+        (255, 255, 255),
+    ]
     overview = np.uint8(colours)[None].repeat(16, 0).repeat(16, 1)
     assert tissue.mask_of(overview)[8, 8::16].tolist() == [False, True, True, True, False, False, False, False, False]
     tile, least = synthetic.tissue_disc(512)[200:300, 200:300], SlideSettings().sharpness
@@ -142,7 +186,9 @@ def test_density_has_no_seams_and_outlines_keep_their_holes():
     mosaic = Mosaic.of(Grid(800, 800, 100, 1.0), 8, np.ones((64, 64), bool), [part])
     findings = density.find(mosaic, 0.5, SlideSettings(cells=8, speck=0.05), [0.5])
     ring[2, 2] = False
-    expected = ndimage.gaussian_filter(1.0 * ring, 2, mode="constant") / ndimage.gaussian_filter(np.ones((64, 64)), 2, mode="constant")
+    expected = ndimage.gaussian_filter(1.0 * ring, 2, mode="constant") / ndimage.gaussian_filter(
+        np.ones((64, 64)), 2, mode="constant"
+    )
     np.testing.assert_allclose(mosaic.stitch(findings.density), expected, atol=1e-4)
     (polygon,) = shapes.polygons_of(findings.outline(0.5, 0))
     assert len(polygon.interiors) == 1 and polygon.area == pytest.approx(np.pi * (24**2 - 12**2) * 12.5**2, rel=0.03)
@@ -158,13 +204,23 @@ def test_every_annotation_format_gives_the_same_shape(tmp_path):
     def corners(tag, points):
         return "".join(f'<{tag} Order="{at}" X="{x},0" Y="{y}"/>' for at, (x, y) in enumerate(points))
 
-    asap = "".join(f'<Annotation Type="Polygon" PartOfGroup="{g}">{corners("Coordinate", p)}</Annotation>' for g, p in (("_0", outer), ("_2", inner)))
+    asap = "".join(
+        f'<Annotation Type="Polygon" PartOfGroup="{g}">{corners("Coordinate", p)}</Annotation>'
+        for g, p in (("_0", outer), ("_2", inner))
+    )
     aperio = "".join(f'<Region NegativeROA="{n}">{corners("Vertex", p)}</Region>' for n, p in ((0, outer), (1, inner)))
-    healthy = {"geometry": shapely.box(0, 0, 99, 59).__geo_interface__, "properties": {"classification": {"name": "Normal"}}}
+    healthy = {
+        "geometry": shapely.box(0, 0, 99, 59).__geo_interface__,
+        "properties": {"classification": {"name": "Normal"}},
+    }
     (tmp_path / "asap.xml").write_text(f"<ASAP_Annotations>{asap}</ASAP_Annotations>")
     (tmp_path / "aperio.xml").write_text(f"<Annotations><Annotation>{aperio}</Annotation></Annotations>", "utf-8-sig")
-    (tmp_path / "list.json").write_text(json.dumps([{"geometry": expected.__geo_interface__, "properties": None}, healthy]))
-    Image.fromarray(shapely.contains_xy(expected, *(np.indices((120, 200))[::-1] + 0.5) / 2).astype(np.uint8)).save(tmp_path / "mask.png")
+    (tmp_path / "list.json").write_text(
+        json.dumps([{"geometry": expected.__geo_interface__, "properties": None}, healthy])
+    )
+    Image.fromarray(shapely.contains_xy(expected, *(np.indices((120, 200))[::-1] + 0.5) / 2).astype(np.uint8)).save(
+        tmp_path / "mask.png"
+    )
     for path in tmp_path.iterdir():
         assert annotations.read(str(path), 100, 60, lesions=True).symmetric_difference(expected).area < 1, path
     with pytest.raises(UnreadableError, match="all lie outside"):
@@ -179,7 +235,9 @@ def test_a_layer_that_the_model_lacks_is_refused(run, slides, tmp_path):
 def test_real_annotations_and_slides_open(shared):
     for path in (shared / "annotations").iterdir():
         assert annotations.read(str(path), 200_000, 200_000).area > 0, path
-    assert shapes.polygons_of(annotations.read(str(shared / "annotations/holed.geojson"), 200_000, 200_000))[0].interiors
+    assert shapes.polygons_of(annotations.read(str(shared / "annotations/holed.geojson"), 200_000, 200_000))[
+        0
+    ].interiors
     found = job.expand([str(shared / "slides")])
     assert [annotations.stem(path)[:7] for path in found] == ["boxes", "boxes_0", "cmu-1-s", "tcga-cr"]
     assert [reading.Slide(found[at]).mpp(None) for at in (0, 2, 3)] == [None, 0.499, None]

@@ -20,7 +20,9 @@ def locate(settings: BackboneSettings) -> str:
     if settings.weights:
         path = settings.weights if settings.weights.endswith(".safetensors") else files.join(settings.weights, FILE)
         if not files.exists(path):
-            raise OffnormError(f"reconstructor.backbone.weights: {path} does not exist. Name a folder that holds {FILE}.")
+            raise OffnormError(
+                f"reconstructor.backbone.weights: {path} does not exist. Name a folder that holds {FILE}."
+            )
         return path
     import huggingface_hub
 
@@ -50,10 +52,14 @@ def read(settings: BackboneSettings, depth: int) -> dict[str, np.ndarray]:
 
     path = locate(settings)
     try:
-        stored = safetensors.numpy.load(files.read(path)) if files.is_remote(path) else safetensors.numpy.load_file(path)
+        stored = (
+            safetensors.numpy.load(files.read(path)) if files.is_remote(path) else safetensors.numpy.load_file(path)
+        )
     except (safetensors.SafetensorError, TypeError, OSError) as error:
         raise OffnormError(f"{path} is not a whole safetensors file ({error}). Download it again.") from error
     weights = {name.removeprefix("dinov2."): value for name, value in stored.items()}
     if f"encoder.layer.{depth - 1}.mlp.fc2.weight" not in weights or "embeddings.register_tokens" in weights:
-        raise OffnormError(f"{path} is not a plain DINOv2 with {depth} blocks or more. Use facebook/dinov2-small's file.")
+        raise OffnormError(
+            f"{path} is not a plain DINOv2 with {depth} blocks or more. Use facebook/dinov2-small's file."
+        )
     return weights

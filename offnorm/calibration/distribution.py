@@ -44,7 +44,9 @@ class Distribution:
 
     def save(self, folder: str) -> None:
         arrays = {"mean": self.mean, "weights": self.weights} | ({} if self.roi is None else {"roi": self.roi})
-        files.write(files.join(folder, ARRAYS), safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in arrays.items()}))
+        files.write(
+            files.join(folder, ARRAYS), safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in arrays.items()})
+        )
         self.fit.save(folder)
 
     @classmethod
@@ -113,7 +115,7 @@ def fit(
     """One pass over batches of (errors on one grid, whole-image errors or None)."""
     moments: Moments | None = None
     kept: list[np.ndarray] = []
-    diffuse = []
+    diffuse: list[np.ndarray] = []
     for errors, whole in batches:
         moments = Moments.of(errors) if moments is None else moments + Moments.of(errors)
         if len(kept) * errors[0].nbytes < KEPT_BYTES:
@@ -131,7 +133,9 @@ def fit(
         weights = np.einsum("...ii->...i", covariance) ** -0.5 * shares / shares.mean()
     else:
         weights = np.linalg.inv(covariance)
-    found = Fit(settings=settings, distance=distance, images=moments.count, alignment=aligned, per_position=per_position)
+    found = Fit(
+        settings=settings, distance=distance, images=moments.count, alignment=aligned, per_position=per_position
+    )
     result = Distribution(found, mean.astype(np.float32), weights.astype(np.float32), roi)
     local = tf.function(lambda errors: result.local_score(result.distances(errors), frame), autograph=False)
     found.local = _scale(np.array([local(errors) for errors in kept]))
@@ -141,7 +145,9 @@ def fit(
     return result
 
 
-def _statistics(moments: Moments, settings: DistributionSettings, aligned: float, per_position: bool) -> tuple[np.ndarray, np.ndarray]:
+def _statistics(
+    moments: Moments, settings: DistributionSettings, aligned: float, per_position: bool
+) -> tuple[np.ndarray, np.ndarray]:
     pooled = moments.pooled()
     variances = np.diag(pooled.covariance)
     floor = np.diag(settings.ridge * variances + 1e-12)

@@ -34,9 +34,9 @@ class Thresholds(Stored):
         settings, count = self.settings, len(self.scores)
         rate = f"{100 * settings.false_alarm_rate:g}%"
         if settings.method == "sigma":
-            return f"The threshold is {settings.sigmas:g} deviations above the mean of {count:,} normal scores; it promises no false-alarm rate."
+            return f"The threshold is {settings.sigmas:g} deviations above the normal mean; it promises no rate."
         if settings.method == "supervised":
-            return f"The threshold has the best F{settings.beta:g} on the labelled images; it promises no false-alarm rate."
+            return f"The threshold has the best F{settings.beta:g} on the labelled images; it promises no rate."
         if self.expected_range is None:
             needed = images_needed(settings.false_alarm_rate, settings.confidence)
             return (
@@ -45,8 +45,12 @@ class Thresholds(Stored):
             )
         low, high = self.expected_range
         held = f"with {100 * settings.confidence:g}% confidence" if settings.confidence else "on average"
-        source = f"{count:,} calibration images" + (f", {self.cross_fitted:,} cross-fitted" if self.cross_fitted else "")
-        return f"False alarms are at most {rate} {held} ({source}); expect {low:.1%} to {high:.1%} on images like these."
+        source = f"{count:,} calibration images" + (
+            f", {self.cross_fitted:,} cross-fitted" if self.cross_fitted else ""
+        )
+        return (
+            f"False alarms are at most {rate} {held} ({source}); expect {low:.1%} to {high:.1%} on images like these."
+        )
 
 
 def conformal_rank(count: int, rate: float, confidence: float | None = None) -> int:
@@ -102,7 +106,9 @@ class Observed:
 
     PIXEL_STEP: ClassVar[int] = 13
 
-    def add(self, score: float, anomaly_map: np.ndarray, anomalous: bool = False, mask: np.ndarray | None = None) -> None:
+    def add(
+        self, score: float, anomaly_map: np.ndarray, anomalous: bool = False, mask: np.ndarray | None = None
+    ) -> None:
         (self.anomalous if anomalous else self.normal).append(float(score))
         if not anomalous:
             self.peaks.append(float(anomaly_map.max()))
@@ -112,7 +118,9 @@ class Observed:
             self.defect_pixels.append(anomaly_map[mask])
 
 
-def choose(settings: ThresholdSettings, normal: Observed, labelled: Observed | None = None, cross_fitted: int = 0) -> Thresholds:
+def choose(
+    settings: ThresholdSettings, normal: Observed, labelled: Observed | None = None, cross_fitted: int = 0
+) -> Thresholds:
     scores, rate = np.array(normal.normal), (settings.false_alarm_rate, settings.confidence)
     image, pixel = conformal(scores, *rate), conformal(np.array(normal.peaks), *rate)
     if settings.method == "sigma":

@@ -20,7 +20,9 @@ Function = Callable[[tf.Tensor, tf.Tensor | None], scoring.Named]
 Arrays = dict[str, np.ndarray]
 
 
-def _pass(trained: Trained, function: Function, dataset: tf.data.Dataset, count: int, cross_fit: bool) -> Iterator[Arrays]:
+def _pass(
+    trained: Trained, function: Function, dataset: tf.data.Dataset, count: int, cross_fit: bool
+) -> Iterator[Arrays]:
     """Batches of records, with the function's results. With `cross_fit`, each is scored without its own fold."""
 
     def one(item: tuple[tf.Tensor, tf.Tensor]) -> scoring.Named:
@@ -33,13 +35,17 @@ def _pass(trained: Trained, function: Function, dataset: tf.data.Dataset, count:
     for batch in dataset.take(count).batch(BATCH).prefetch(1):
         results = {name: value.numpy() for name, value in run(batch[records.IMAGE], batch["block"]).items()}
         if not all(np.isfinite(value).all() for value in results.values()):
-            raise OffnormError("The reconstructor gives NaN or infinite errors. Train it again with a lower learning rate.")
+            raise OffnormError(
+                "The reconstructor gives NaN or infinite errors. Train it again with a lower learning rate."
+            )
         done += len(batch["block"])
         progress.advance("cross-fitting" if cross_fit else "scoring", done, count)
         yield {name: value.numpy() for name, value in batch.items()} | results
 
 
-def _normal_batches(trained: Trained, function: Function, examples: records.Examples, split: str, extra: int, skip: int = 0) -> Iterator[Arrays]:
+def _normal_batches(
+    trained: Trained, function: Function, examples: records.Examples, split: str, extra: int, skip: int = 0
+) -> Iterator[Arrays]:
     yield from _pass(trained, function, examples.dataset(split), examples.count(split), False)
     if extra:
         yield from _pass(trained, function, examples.dataset(splitting.RECONSTRUCTION).skip(skip), extra, True)
@@ -90,9 +96,13 @@ def fit_thresholds(
     known = None
     if settings.threshold.method == "supervised":
         count = labelled.count(splitting.LABELLED) if labelled else 0
-        known = _observe(_pass(trained, score, labelled.dataset(splitting.LABELLED), count, False) if labelled else iter(()))
+        known = _observe(
+            _pass(trained, score, labelled.dataset(splitting.LABELLED), count, False) if labelled else iter(())
+        )
         if not known.anomalous:
-            raise OffnormError("threshold.method: supervised needs two or more anomalous images. Add them, or use conformal.")
+            raise OffnormError(
+                "threshold.method: supervised needs two or more anomalous images. Add them, or use conformal."
+            )
     # Per-position statistics flatter the images that they were fitted on, so those are left out.
     used = fitted.fit.images - examples.count(splitting.ERROR_DISTRIBUTION) if fitted.fit.per_position else 0
     available = _top_up(trained, examples, splitting.THRESHOLD, 2**31) - used
@@ -104,6 +114,8 @@ def fit_thresholds(
 def _observe(batches: Iterator[Arrays]) -> thresholds.Observed:
     observed = thresholds.Observed()
     for batch in batches:
-        for score, values, label, mask in zip(*(batch[key] for key in ("score", "anomaly_map", "label", records.MASK)), strict=True):
+        for score, values, label, mask in zip(
+            *(batch[key] for key in ("score", "anomaly_map", "label", records.MASK)), strict=True
+        ):
             observed.add(score, values, bool(label), masks.resize(masks.decode(mask), values.shape) if mask else None)
     return observed

@@ -28,9 +28,12 @@ class View(Section):
 
 class CodebookSettings(Section):
     views: Annotated[tuple[View, ...], Field(min_length=1)] = Field(
-        (View(blocks=(3, 4)), View(blocks=(5, 6), pool=3)), description="Each has a codebook, and gives an error channel."
+        (View(blocks=(3, 4)), View(blocks=(5, 6), pool=3)),
+        description="Each has a codebook, and gives an error channel.",
     )
-    diffuse: tuple[View, ...] = Field((View(blocks=(6,)),), description="Each gives a whole-image error, from its mean.")
+    diffuse: tuple[View, ...] = Field(
+        (View(blocks=(6,)),), description="Each gives a whole-image error, from its mean."
+    )
     size: Annotated[Count, Field(ge=16)] = Field(4096, description="Entries in each codebook.")
     sample: Count = Field(60_000, description="Features from which the entries are chosen.")
     axes: Count = Field(128, description="Principal axes along which neighbours are sought.")
@@ -39,7 +42,9 @@ class CodebookSettings(Section):
     diffuse_neighbours: Annotated[Count, Field(le=64)] = Field(32, description="`neighbours`, for mean features.")
     diffuse_ridge: Positive = Field(1e-4, description="`ridge`, for mean features.")
     folds: Annotated[Whole, Field(le=20)] = Field(10, description="Folds for cross-fitted calibration; 0 for none.")
-    screen: Annotated[Share, Field(le=0.5)] = Field(0.1, description="The largest share left out as suspect; 0 for none.")
+    screen: Annotated[Share, Field(le=0.5)] = Field(
+        0.1, description="The largest share left out as suspect; 0 for none."
+    )
     screen_deviations: Positive = Field(3.0, description="How far an image must stand out to be suspect.")
 
 

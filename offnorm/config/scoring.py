@@ -16,7 +16,9 @@ class DistributionSettings(Section):
     )
     shrinkage: Weight = Field(10.0, description="How many images' worth of pooled statistics each position gets.")
     ridge: Positive = Field(1e-3, description="The share of the pooled variance that is added before inverting.")
-    channel_weights: tuple[Positive, ...] = Field((), description="For features: each error channel's weight in the sum.")
+    channel_weights: tuple[Positive, ...] = Field(
+        (), description="For features: each error channel's weight in the sum."
+    )
     blur: Annotated[Weight, Field(le=32)] = Field(0.0, description="A Gaussian blur of the map, in error cells.")
     top_share: Rate = Field(0.01, description="The local score is the mean of this top share of a tile's map.")
     diffuse_weight: Weight = Field(1.0, description="The weight of whole-image errors in the score; 0 for none.")

@@ -29,7 +29,9 @@ def read_manifest(path: str, labelled: bool = True) -> list[Entry]:
         rows = _json_rows(source) if re.match(r"\s*(\{|\[\s*\{)", source) else _csv_rows(source)
         locate = _locator(posixpath.dirname(path))
         entries = [
-            _entry(line, cells if labelled else {"path": cells["path"]}, locate) for line, cells in rows if any(cells.values())
+            _entry(line, cells if labelled else {"path": cells["path"]}, locate)
+            for line, cells in rows
+            if any(cells.values())
         ]
     except (UnreadableError, csv.Error) as error:
         raise OffnormError(f"Cannot use the manifest {path}: {error}.") from error
@@ -83,7 +85,9 @@ def _csv_rows(source: str) -> Iterator[Row]:
     columns = _named(line, header)
     for line, row in rows:
         if any(cell.strip() for cell in row[len(columns) :]):
-            raise UnreadableError(f"line {line} has more cells than the header; put quotes around a name with '{delimiter}'")
+            raise UnreadableError(
+                f"line {line} has more cells than the header; put quotes around a name with '{delimiter}'"
+            )
         if row != header and not (row and row[0].startswith("# ")):
             cells = itertools.zip_longest(columns, row, fillvalue="")
             yield line, {column: cell.strip() for column, cell in cells if column}

@@ -94,7 +94,9 @@ def _split(rows: list[Row], plan: Plan, summary: Summary) -> dict[str, list[tupl
     if plan.rest == splitting.EVAL and (not quotas or any(row.entry.role == "validation" for row in rows)):
         # The user has drawn the line between the two, or there is none to draw.
         keys = [row.digest for row in rows]
-        splits = {row.digest: quotas[0].split if quotas and row.entry.role == "validation" else plan.rest for row in rows}
+        splits = {
+            row.digest: quotas[0].split if quotas and row.entry.role == "validation" else plan.rest for row in rows
+        }
     elif plan.rest == splitting.EVAL:
         keys, splits = [f"{row.entry.anomalous}{row.entry.group or row.digest}" for row in rows], {}
         for label in ("True", "False"):

@@ -36,7 +36,9 @@ def prepare_training(found: Listing, settings: PrepSettings, out: Outputs, beam_
         # Without a seed, so that models of different seeds are judged on the same images.
         splitting.Quota(splitting.HOLDOUT, holdout_share(found, split), split.max_eval, -1),
         splitting.Quota(splitting.THRESHOLD, split.threshold, split.max_threshold, settings.seed),
-        splitting.Quota(splitting.ERROR_DISTRIBUTION, split.error_distribution, split.max_error_distribution, settings.seed),
+        splitting.Quota(
+            splitting.ERROR_DISTRIBUTION, split.error_distribution, split.max_error_distribution, settings.seed
+        ),
     ]
     quotas = [quota for quota in quotas if quota.share]
     if found.source == "slides":

@@ -83,7 +83,9 @@ def example(values: Mapping[str, Value]) -> tf.train.Example:
 
 def values_of(record: tf.train.Example) -> dict[str, Value]:
     """The first value of each feature."""
-    lists = {key: getattr(value, value.WhichOneof("kind") or "bytes_list") for key, value in record.features.feature.items()}
+    lists = {
+        key: getattr(value, value.WhichOneof("kind") or "bytes_list") for key, value in record.features.feature.items()
+    }
     return {key: values.value[0] for key, values in lists.items() if values.value}
 
 

@@ -34,7 +34,9 @@ class Sample:
 
 def units_of(source: SourceKind, entries: list[Entry], prefix: str = "") -> list[Unit]:
     size = UNIT_IMAGES if source == "images" else 1
-    return [Unit(f"{prefix}{at // size:06d}", source, tuple(entries[at : at + size])) for at in range(0, len(entries), size)]
+    return [
+        Unit(f"{prefix}{at // size:06d}", source, tuple(entries[at : at + size])) for at in range(0, len(entries), size)
+    ]
 
 
 def divide(unit: Unit, settings: DataSettings, most_tiles: int) -> list[Unit]:
@@ -49,7 +51,9 @@ def divide(unit: Unit, settings: DataSettings, most_tiles: int) -> list[Unit]:
         return [dataclasses.replace(unit, problem=str(error))]
     # Every unit samples the whole slide, so that the first records of a split are a fair sample of it.
     parts = -(-len(tiles) // UNIT_IMAGES)
-    return [dataclasses.replace(unit, name=f"{at:06d}-{unit.name}", tiles=tuple(tiles[at::parts])) for at in range(parts)]
+    return [
+        dataclasses.replace(unit, name=f"{at:06d}-{unit.name}", tiles=tuple(tiles[at::parts])) for at in range(parts)
+    ]
 
 
 def samples(unit: Unit, settings: DataSettings) -> Iterator[Sample]:

@@ -39,7 +39,9 @@ class Route:
     places: dict[int, tuple[str, int]]
 
 
-def stage(unit: sources.Unit, settings: DataSettings, wanted: Callable[[Entry], bool], most: int, folder: str) -> list[Row]:
+def stage(
+    unit: sources.Unit, settings: DataSettings, wanted: Callable[[Entry], bool], most: int, folder: str
+) -> list[Row]:
     rows, position = [], 0
     with records.writer(files.join(folder, unit.name)) as writer:
         try:
@@ -98,7 +100,9 @@ def route(plan: Route, folder: str, examples: records.Examples, described: recor
     with contextlib.ExitStack() as stack:
         writers = {
             split: [
-                stack.enter_context(records.writer(files.join(out.split_folder(split), f"data_tfrecord-{plan.unit}.gz")))
+                stack.enter_context(
+                    records.writer(files.join(out.split_folder(split), f"data_tfrecord-{plan.unit}.gz"))
+                )
                 for out in (examples, described)
             ]
             for split in {split for split, _ in plan.places.values()}

@@ -44,10 +44,16 @@ def paint(image: Image.Image, kind: str, random: np.random.Generator) -> tuple[I
     if kind == "scratch":
         angle = random.uniform(0, np.pi)
         reach = np.array([np.cos(angle), np.sin(angle)]) * side * 0.22
-        pen.line([tuple(centre - reach), tuple(centre + random.normal(0, side / 50, 2)), tuple(centre + reach)], 255, max(2, side // 40))
+        pen.line(
+            [tuple(centre - reach), tuple(centre + random.normal(0, side / 50, 2)), tuple(centre + reach)],
+            255,
+            max(2, side // 40),
+        )
     else:
         radii = random.uniform(0.07, 0.12, 2) * side
         pen.ellipse([tuple(centre - radii), tuple(centre + radii)], 255)
-    colour, opacity = {"scratch": ((245, 245, 240), 0.9), "stain": ((150, 60, 20), 0.6), "hole": ((15, 15, 15), 0.95)}[kind]
+    colour, opacity = {"scratch": ((245, 245, 240), 0.9), "stain": ((150, 60, 20), 0.6), "hole": ((15, 15, 15), 0.95)}[
+        kind
+    ]
     alpha = mask.filter(ImageFilter.GaussianBlur(0.8)).point(lambda value: round(value * opacity))
     return Image.composite(Image.new("RGB", image.size, colour), image, alpha), mask

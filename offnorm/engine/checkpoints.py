@@ -34,7 +34,9 @@ class Checkpoint:
 
     def restore(self, **objects: tf.Module) -> None:
         try:
-            tf.train.Checkpoint(**objects).read(files.join(self.folder, "variables")).expect_partial().assert_nontrivial_match()
+            tf.train.Checkpoint(**objects).read(
+                files.join(self.folder, "variables")
+            ).expect_partial().assert_nontrivial_match()
         except (ValueError, AssertionError, tf.errors.OpError) as error:
             raise OffnormError(
                 f"The checkpoint {self.folder} is damaged, or is of networks with other sizes. "

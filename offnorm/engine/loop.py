@@ -41,7 +41,9 @@ class Trainer:
         self._job, self._strategy, self._settings = job, strategy, job.settings
         with strategy.scope():
             self._state = State(job.networks)
-        self._mode = Mode(tf.as_dtype(job.settings.precision), replicas.wants_xla(job.settings, strategy), job.settings.eager)
+        self._mode = Mode(
+            tf.as_dtype(job.settings.precision), replicas.wants_xla(job.settings, strategy), job.settings.eager
+        )
         self._starts = list(itertools.accumulate((stage.steps for stage in job.stages), initial=0))
         self._log = logs.TrainingLog(job.folder, job.settings.log.tensorboard and bool(job.networks))
         self._callbacks = [self._log, *job.callbacks]
@@ -64,7 +66,13 @@ class Trainer:
     def stepper(self, index: int) -> Stepper:
         job = self._job
         return Stepper(
-            job.stages[index], self._starts[index], self._starts[-1], job.networks, self._state, self._strategy, self._mode
+            job.stages[index],
+            self._starts[index],
+            self._starts[-1],
+            job.networks,
+            self._state,
+            self._strategy,
+            self._mode,
         )
 
     def _attempt(self, received: list[int]) -> bool:
@@ -186,7 +194,10 @@ class Trainer:
             rollbacks=self._rollbacks,
         )
         job = self._job
-        self._tell("on_checkpoint", checkpoints.save(job.folder, marker, job.settings.checkpoints, model=job.weights, state=self._state))
+        self._tell(
+            "on_checkpoint",
+            checkpoints.save(job.folder, marker, job.settings.checkpoints, model=job.weights, state=self._state),
+        )
 
     def _validate(self) -> None:
         stage = self._stage

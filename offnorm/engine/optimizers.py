@@ -70,8 +70,12 @@ class Optimizer(tf.Module):
                 replicas.assign(weight, weight * (1 - rate * settings.weight_decay))
             common = {"var": weight.handle, "lr": rate, "grad": gradient}
             if settings.optimizer == "adam":
-                tf.raw_ops.ResourceApplyAdam(m=first, v=second, beta1=beta1, beta2=beta2, epsilon=epsilon, **powers, **common)
+                tf.raw_ops.ResourceApplyAdam(
+                    m=first, v=second, beta1=beta1, beta2=beta2, epsilon=epsilon, **powers, **common
+                )
             elif settings.optimizer == "rmsprop":
-                tf.raw_ops.ResourceApplyRMSProp(mom=first, ms=second, momentum=beta1, rho=beta2, epsilon=epsilon, **common)
+                tf.raw_ops.ResourceApplyRMSProp(
+                    mom=first, ms=second, momentum=beta1, rho=beta2, epsilon=epsilon, **common
+                )
             else:
                 tf.raw_ops.ResourceApplyMomentum(accum=first, momentum=beta1, **common)

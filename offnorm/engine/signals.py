@@ -4,13 +4,14 @@ import contextlib
 import signal
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 
 @contextlib.contextmanager
 def deferred() -> Iterator[list[int]]:
     """Yields the signals received so far. The first is raised again on leaving, and a second at once."""
     received: list[int] = []
-    previous = {}
+    previous: dict[int, Any] = {}
 
     def restore() -> None:
         for number, handler in previous.items():

@@ -120,7 +120,8 @@ class Stepper:
         seed = tf.stack([tf.convert_to_tensor(state.seed), ((self._before + state.step) * 16 + index) * 1024])
         progress = tf.cast(state.step, tf.float32) / max(1, self._stage.steps - 1)
         scale = tf.convert_to_tensor(state.loss_scale) if self._mode.dtype == tf.float16 else None
-        terms, objectives = {}, []
+        terms: dict[str, tf.Tensor] = {}
+        objectives = []
         with tf.GradientTape(persistent=True) as tape:
             for loss in turn.losses(batch, Step(progress, seed, size, self._mode.dtype)):
                 # Over the global batch, so that the sum over replicas is the mean.

@@ -34,14 +34,20 @@ def histogram(calibration: Sequence[float], labels: np.ndarray, scores: np.ndarr
     knee = max(abs(threshold), 1.0)
     everything = np.arcsinh(np.concatenate([calibration, scores, [threshold]]) / knee)
     bins = knee * np.sinh(np.linspace(everything.min() - 0.05, everything.max() + 0.05, 60))
-    for name, values, colour in (("calibration", calibration, GREY), ("normal", scores[~labels], BLUE), ("anomalous", scores[labels], RED)):
+    for name, values, colour in (
+        ("calibration", calibration, GREY),
+        ("normal", scores[~labels], BLUE),
+        ("anomalous", scores[labels], RED),
+    ):
         if len(values):
             panel.hist(values, bins, color=colour, alpha=0.65, label=f"{name} ({len(values):,})")
     panel.axvline(threshold, color="black", linestyle="--", label=f"threshold {threshold:.2f}")
     if bins[-1] > 6 * knee:
         panel.set_xscale("asinh", linear_width=knee)
-        ticks = [0, *(step * 10**power for power in range(9) for step in (1, 2, 5))]
-        panel.set_xticks([tick for tick in ticks if tick < bins[-1]], [f"{tick:,}" for tick in ticks if tick < bins[-1]])
+        ticks = [-2, -1, 0, *(step * 10**power for power in range(9) for step in (1, 2, 5))]
+        ticks = [tick for tick in ticks if bins[0] < tick < bins[-1]]
+        panel.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
+        panel.minorticks_off()
     panel.set(xlabel="score", ylabel="images")
     panel.yaxis.get_major_locator().set_params(integer=True)
     panel.legend(frameon=False)

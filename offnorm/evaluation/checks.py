@@ -33,7 +33,11 @@ def explain(anomalies: dict[str, Any], schema: Any, properties: records.Examples
     others = []
     for split, found in anomalies.items():
         ranged = [name for name in WORDS if name in found.anomaly_info and name in domains]
-        others += [f"{name} in the {split} split: {info.description}" for name, info in found.anomaly_info.items() if name not in ranged]
+        others += [
+            f"{name} in the {split} split: {info.description}"
+            for name, info in found.anomaly_info.items()
+            if name not in ranged
+        ]
         for values in properties.values(split) if ranged else ():
             for name in ranged:
                 domain, value = domains[name], np.float32(values[name])

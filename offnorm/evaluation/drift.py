@@ -15,7 +15,9 @@ OTHER_CHANGE = 0.05
 COLOUR_CHANGE = 0.03
 
 
-def describe(training: Mapping[str, Sequence[float]], batch: Sequence[Mapping[str, float]], subject: str = "These images") -> str:
+def describe(
+    training: Mapping[str, Sequence[float]], batch: Sequence[Mapping[str, float]], subject: str = "These images"
+) -> str:
     """A warning, or nothing if the batch is like the training images or too small to tell."""
     if len(batch) < LEAST_IMAGES or not training:
         return ""
@@ -35,11 +37,17 @@ def describe(training: Mapping[str, Sequence[float]], batch: Sequence[Mapping[st
 
 def _noticeable(name: str, training: Sequence[float]) -> float:
     low, middle, high = np.quantile(training, [0.25, 0.5, 0.75])
-    least = COLOUR_CHANGE if name in ("saturation", "warmth", "tint") else LEAST_CHANGE.get(name, OTHER_CHANGE) * abs(middle)
+    least = (
+        COLOUR_CHANGE
+        if name in ("saturation", "warmth", "tint")
+        else LEAST_CHANGE.get(name, OTHER_CHANGE) * abs(middle)
+    )
     return float(max(least, (high - low) / 2))
 
 
-def _diverged(training: Mapping[str, Sequence[float]], batch: Mapping[str, Sequence[float]], names: list[str]) -> list[str]:
+def _diverged(
+    training: Mapping[str, Sequence[float]], batch: Mapping[str, Sequence[float]], names: list[str]
+) -> list[str]:
     import pandas
     import tensorflow_data_validation as tfdv
 

@@ -105,7 +105,12 @@ def _served_auroc(serving_dir: str, examples: records.Examples, own: Metrics) ->
 
 
 def evaluate(
-    model: Model, examples: records.Examples, limits: EvaluationSettings, serving_dir: str, background: report.Background, out: str
+    model: Model,
+    examples: records.Examples,
+    limits: EvaluationSettings,
+    serving_dir: str,
+    background: report.Background,
+    out: str,
 ) -> Metrics:
     evaluation = measure(model, examples)
     metrics = evaluation.metrics
@@ -114,7 +119,9 @@ def evaluate(
     metrics.objections = objections(metrics, limits)
     metrics.blessed = not metrics.objections
     background.add_test_data(examples.summary, model.card, evaluation.normal_properties)
-    page = report.render(model.card, metrics, evaluation.labels, evaluation.scores, evaluation.curves, evaluation.gallery, background)
+    page = report.render(
+        model.card, metrics, evaluation.labels, evaluation.scores, evaluation.curves, evaluation.gallery, background
+    )
     files.write(files.join(out, report.FILE), page)
     metrics.save(out)
     return metrics

@@ -49,7 +49,11 @@ class Gallery:
     def offer(self, case: Case, prediction: Prediction) -> None:
         flagged = bool(prediction.is_anomaly)
         title = (FOUND if flagged else MISSES) if case.anomalous else (ALARMS if flagged else NORMAL)
-        ranked = sorted([*self.sections[title], Exhibit(case, prediction)], key=lambda e: e.prediction.score or 0, reverse=title != MISSES)
+        ranked = sorted(
+            [*self.sections[title], Exhibit(case, prediction)],
+            key=lambda e: e.prediction.score or 0,
+            reverse=title != MISSES,
+        )
         if title == FOUND:  # the best of each kind before the second best of any
             kinds = [exhibit.case.kind for exhibit in ranked]
             ranked = [ranked[at] for at in sorted(range(len(ranked)), key=lambda at: kinds[:at].count(kinds[at]))]

@@ -11,7 +11,10 @@ from PIL import Image
 
 def render(template: str, **values: Any) -> str:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("offnorm.evaluation"), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+        loader=jinja2.PackageLoader("offnorm.evaluation"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
     )
     environment.filters["percent"] = lambda share: "–" if share is None else f"{share:.1%}"
     environment.filters["uri"] = data_uri
@@ -24,4 +27,5 @@ def data_uri(picture: Figure | Image.Image) -> str:
         picture.savefig(buffer, format="png", dpi=110)
     else:
         picture.convert("RGB").save(buffer, "JPEG", quality=88, subsampling=0)
-    return f"data:image/{'png' if isinstance(picture, Figure) else 'jpeg'};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    kind = "png" if isinstance(picture, Figure) else "jpeg"
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -59,7 +59,13 @@ def training_section(reconstructor: str | None) -> dict[str, Any]:
 
 
 def render(
-    card: Card, metrics: Metrics, labels: np.ndarray, scores: np.ndarray, curves: Mapping[str, Curve], gallery: Gallery, background: Background
+    card: Card,
+    metrics: Metrics,
+    labels: np.ndarray,
+    scores: np.ndarray,
+    curves: Mapping[str, Curve],
+    gallery: Gallery,
+    background: Background,
 ) -> str:
     return pages.render(
         "report.html",

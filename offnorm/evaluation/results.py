@@ -67,5 +67,7 @@ def objections(metrics: Metrics, limits: EvaluationSettings) -> list[str]:
             found.append(f"evaluation.{setting} is {limit:.1%}, and the model has {value:.1%}.")
     own, served, drop = metrics.image_auroc, metrics.served_image_auroc, limits.max_auroc_drop
     if own is not None and served is not None and drop is not None and own < served - drop:
-        found.append(f"Image AUROC is {own:.1%}, and the served model's {served:.1%} (evaluation.max_auroc_drop is {drop:.1%}).")
+        found.append(
+            f"Image AUROC is {own:.1%}, and the served model's {served:.1%} (evaluation.max_auroc_drop is {drop:.1%})."
+        )
     return found

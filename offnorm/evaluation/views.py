@@ -19,7 +19,9 @@ from offnorm.serving import batch, card
 
 
 def _page(title: str, rows: Iterable[Sequence[Any]], pictures: Sequence[Any] = (), trained: str | None = None) -> str:
-    return pages.render("artifact.html", title=title, rows=list(rows), pictures=pictures, **report.training_section(trained))
+    return pages.render(
+        "artifact.html", title=title, rows=list(rows), pictures=pictures, **report.training_section(trained)
+    )
 
 
 def examples(folder: str) -> str:
@@ -29,7 +31,9 @@ def examples(folder: str) -> str:
     firsts = (values for split in found.summary.counts for values in itertools.islice(found.values(split), 2))
     images = [values[records.IMAGE] for values in firsts if records.IMAGE in values]
     pictures = [reading.decode(image).preview(112) for image in images if isinstance(image, bytes)]
-    return _page("Examples", [*found.summary.counts.items(), *([warning] for warning in found.summary.warnings)], pictures)
+    return _page(
+        "Examples", [*found.summary.counts.items(), *([warning] for warning in found.summary.warnings)], pictures
+    )
 
 
 def reconstructor(folder: str) -> str:
@@ -40,17 +44,26 @@ def reconstructor(folder: str) -> str:
 
 def distribution(folder: str) -> str:
     found = Distribution.load(folder)
-    rows: list[tuple[str, object]] = [("images", found.fit.images), ("variance explained by position", f"{found.fit.alignment:.0%}")]
+    rows: list[tuple[str, object]] = [
+        ("images", found.fit.images),
+        ("variance explained by position", f"{found.fit.alignment:.0%}"),
+    ]
     figure, axes = charts.panels(found.mean.shape[-1], max(4, found.mean.shape[-1]), 2.2)
     for channel, panel in enumerate(axes):
         figure.colorbar(panel.imshow(found.mean[..., channel]))
         panel.set(title=f"mean error {channel + 1}", xticks=[], yticks=[])
-    return _page("Error distribution", [*rows, ("statistics", "per position" if found.fit.per_position else "pooled")], [figure])
+    return _page(
+        "Error distribution", [*rows, ("statistics", "per position" if found.fit.per_position else "pooled")], [figure]
+    )
 
 
 def thresholds(folder: str) -> str:
     found = Thresholds.load(folder)
-    return _page("Thresholds", [[found.describe()]], [charts.histogram(found.scores, np.zeros(0, bool), np.zeros(0), found.image)])
+    return _page(
+        "Thresholds",
+        [[found.describe()]],
+        [charts.histogram(found.scores, np.zeros(0, bool), np.zeros(0), found.image)],
+    )
 
 
 def model(folder: str) -> str:
@@ -68,10 +81,15 @@ def evaluation(folder: str) -> str:
 
 def scores(folder: str) -> str:
     header, *rows = csv.reader(io.StringIO(files.read(files.join(folder, batch.PREDICTIONS)).decode()))
-    return _page("Highest scores", [header[:4], *(row[:4] for row in sorted(rows, key=lambda row: -float(row[1] or "-inf"))[:10])])
+    return _page(
+        "Highest scores",
+        [header[:4], *(row[:4] for row in sorted(rows, key=lambda row: -float(row[1] or "-inf"))[:10])],
+    )
 
 
 def slides(folder: str) -> str:
     """The first slide's report."""
-    done = [files.join(folder, name) for name in files.names(folder) if files.exists(files.join(folder, name, report.FILE))]
+    done = [
+        files.join(folder, name) for name in files.names(folder) if files.exists(files.join(folder, name, report.FILE))
+    ]
     return evaluation(done[0]) if done else _page("Slides", [["No slide could be scored."]])

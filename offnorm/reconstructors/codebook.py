@@ -45,15 +45,23 @@ class Codebook(Reconstructor):
         width = self.features.width
         per_image = max(1, min(settings.sample // context.images, context.frame.area // PATCH**2))
         self.sample = _Sample(context.images, per_image, width, self._local, len(settings.diffuse))
-        self.books = [Book(settings.size, width, settings.axes, self.folds, settings.neighbours, settings.ridge) for _ in settings.views]
-        self.books += [Book(MEANS, width, width, self.folds, settings.diffuse_neighbours, settings.diffuse_ridge) for _ in settings.diffuse]
+        self.books = [
+            Book(settings.size, width, settings.axes, self.folds, settings.neighbours, settings.ridge)
+            for _ in settings.views
+        ]
+        self.books += [
+            Book(MEANS, width, width, self.folds, settings.diffuse_neighbours, settings.diffuse_ridge)
+            for _ in settings.diffuse
+        ]
 
     def learned(self) -> tf.Module:
         return self.sample
 
     def stages(self, data: TrainingData) -> list[Stage]:
         size = self.sample.blocks.shape[0]
-        return [Stage("features", data.records.enumerate, size, min(BATCH, size), [Turn((), self._gather)], shuffle=False)]
+        return [
+            Stage("features", data.records.enumerate, size, min(BATCH, size), [Turn((), self._gather)], shuffle=False)
+        ]
 
     def finish(self) -> list[int]:
         random = np.random.default_rng(self._seed)
@@ -65,7 +73,9 @@ class Codebook(Reconstructor):
         for book, table in zip(self.books, tables, strict=True):
             features, each = table.reshape(-1, table.shape[-1]), table.shape[1]
             fold_of = np.repeat(blocks % max(1, self.folds), each)
-            book.fill(features, coreset.select(features, fold_of, np.repeat(allowed, each), book.size, self.folds, random))
+            book.fill(
+                features, coreset.select(features, fold_of, np.repeat(allowed, each), book.size, self.folds, random)
+            )
         return suspects.tolist()
 
     def reconstruct(self, tiles: tf.Tensor) -> Reconstruction:
@@ -77,7 +87,10 @@ class Codebook(Reconstructor):
         means = [tf.reduce_mean(view, [1, 2]) for view in views[self._local :]]
         diffuse = [book(mean, fold) for book, mean in zip(self.books[self._local :], means, strict=True)]
         cells = tf.shape(tiles)[1:3] // PATCH
-        errors = [e if view.zoom == 1 else tf.image.resize(e, cells) for e, view in zip(local, self._settings.views, strict=True)]
+        errors = [
+            e if view.zoom == 1 else tf.image.resize(e, cells)
+            for e, view in zip(local, self._settings.views, strict=True)
+        ]
         return Reconstruction(tf.concat(errors, -1), tf.stack(diffuse, 1) if diffuse else None)
 
     def _gather(self, batch: tuple[tf.Tensor, dict[str, tf.Tensor]], step: Step) -> list[Loss]:
@@ -95,9 +108,13 @@ class Codebook(Reconstructor):
             views = self.features(some(tiles, tf.minimum(tf.shape(tiles)[0], TILES_SAMPLED)))
             rows = [tf.reshape(view, [-1, self.features.width]) for view in views[: self._local]]
             rows += [tf.reduce_mean(view, [1, 2]) for view in views[self._local :]]
-            return [tf.cast(some(r, table.shape[1]), tf.float16) for r, table in zip(rows, self.sample.tables, strict=True)]
+            return [
+                tf.cast(some(r, table.shape[1]), tf.float16) for r, table in zip(rows, self.sample.tables, strict=True)
+            ]
 
-        for table, rows in zip(self.sample.tables, graphs.for_each(sample, (positions, found[records.IMAGE])), strict=True):
+        for table, rows in zip(
+            self.sample.tables, graphs.for_each(sample, (positions, found[records.IMAGE])), strict=True
+        ):
             table.scatter_nd_update(positions[:, None], rows)
         self.sample.blocks.scatter_nd_update(positions[:, None], found["block"])
         return []

@@ -56,5 +56,9 @@ def select(
         others = np.min([by_fold[other] for other in range(folds) if other != fold], 0)
         available = allowed & (fold_of != fold)
         # If screening has left no other fold, its suspects are better than nothing.
-        books.append(selector.extend(full[fold_of[full] != fold], others, available if available.any() else fold_of != fold, size))
+        books.append(
+            selector.extend(
+                full[fold_of[full] != fold], others, available if available.any() else fold_of != fold, size
+            )
+        )
     return books

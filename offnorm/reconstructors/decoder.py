@@ -107,7 +107,9 @@ class Decoder(Reconstructor):
         return self.net
 
     def networks(self) -> list[Network]:
-        return [Network("decoder", {"bottleneck": self.net.bottleneck, "decoder": self.net.decoder}, self._settings.network)]
+        return [
+            Network("decoder", {"bottleneck": self.net.bottleneck, "decoder": self.net.decoder}, self._settings.network)
+        ]
 
     def stages(self, data: TrainingData) -> list[Stage]:
         settings = self._settings
@@ -116,11 +118,24 @@ class Decoder(Reconstructor):
             for name, tiles in (("training", data.tiles), ("validation", data.validation))
         )
         turns, review = [Turn(("decoder",), self._losses)], Review(validation, self._review)
-        return [Stage("decoder", training, data.tile_count, settings.batch_size, turns, settings.steps, settings.steps, review=review)]
+        return [
+            Stage(
+                "decoder",
+                training,
+                data.tile_count,
+                settings.batch_size,
+                turns,
+                settings.steps,
+                settings.steps,
+                review=review,
+            )
+        ]
 
     def reconstruct(self, tiles: tf.Tensor) -> tf.Tensor:
         features = self._encode(tiles)
-        return tf.reshape(cosine_distance(features, self.net(features)), [-1, self._side, self._side, features.shape[2]])
+        return tf.reshape(
+            cosine_distance(features, self.net(features)), [-1, self._side, self._side, features.shape[2]]
+        )
 
     def _encode(self, tiles: tf.Tensor) -> tf.Tensor:
         groups = self.features(tiles)
@@ -129,7 +144,9 @@ class Decoder(Reconstructor):
     def _encoded(self, tiles: tf.data.Dataset) -> tf.data.Dataset:
         """Through a generator, since a dataset's own `map` would keep the backbone off the GPU."""
         batches = tiles.map(lambda tile, _: tile).batch(8)
-        encode = tf.function(lambda batch: tf.cast(self._encode(batch), tf.float16), [batches.element_spec], autograph=False)
+        encode = tf.function(
+            lambda batch: tf.cast(self._encode(batch), tf.float16), [batches.element_spec], autograph=False
+        )
 
         def generate() -> Iterator[tf.Tensor]:
             return (encode(batch) for batch in batches)

@@ -17,15 +17,15 @@ class Features(tf.Module):
         self.width = self.backbone.width
 
     def __call__(self, tiles: tf.Tensor) -> list[tf.Tensor]:
-        """For each view, [batch, rows, columns, width] of unit length before pooling. Views of one picture share a pass."""
-        outputs = {}
+        """For each view, [batch, rows, columns, width] of unit length before pooling."""
+        outputs: dict[object, tf.Tensor] = {}  # views of the same picture share one pass
         for picture in sorted({picture for _, _, picture in self._views}):
             blocks = sorted({block for blocks, _, own in self._views if own == picture for block in blocks})
             found = self.backbone(_picture(tiles, *picture), blocks)
             outputs |= {(picture, block): output for block, output in zip(blocks, found, strict=True)}
         results = []
-        for blocks, pool, picture in self._views:
-            unit = standardise(tf.add_n([outputs[picture, block] for block in blocks])) * self.width**-0.5
+        for averaged, pool, picture in self._views:
+            unit = standardise(tf.add_n([outputs[picture, block] for block in averaged])) * self.width**-0.5
             results.append(tf.nn.avg_pool2d(unit, pool, 1, "SAME") if pool > 1 else unit)
         return results
 

@@ -69,7 +69,12 @@ class Book(tf.Module):
             closeness = -np.einsum("ij,ij->i", keys, keys) / 2
             closeness[len(rows) :] -= 1e3  # the padding repeats real entries, and is chosen last
             if number == 0:
-                for variable, value in ((self.axes, axes), (self.entries, entries), (self.keys, keys), (self.closeness, closeness)):
+                for variable, value in (
+                    (self.axes, axes),
+                    (self.entries, entries),
+                    (self.keys, keys),
+                    (self.closeness, closeness),
+                ):
                     variable.assign(value)
             else:
                 self.fold_entries[(number - 1) * self.size : number * self.size].assign(entries.astype(np.float16))
@@ -81,6 +86,11 @@ class Book(tf.Module):
         if fold is None:
             neighbours = tf.gather(self.entries, nearest(rows @ self.axes, self.keys, self.closeness, self._neighbours))
         else:
-            found = nearest(rows @ self.axes, tf.gather(self.fold_keys, fold), tf.gather(self.fold_closeness, fold), self._neighbours)
+            found = nearest(
+                rows @ self.axes,
+                tf.gather(self.fold_keys, fold),
+                tf.gather(self.fold_closeness, fold),
+                self._neighbours,
+            )
             neighbours = tf.cast(tf.gather(self.fold_entries, found + tf.cast(fold, tf.int32) * self.size), tf.float32)
         return tf.reshape(residual_length(rows, neighbours, self._ridge), tf.shape(features)[:-1])

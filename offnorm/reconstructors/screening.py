@@ -13,7 +13,11 @@ LEAST_IMAGES = 20
 
 
 def suspects(
-    local: list[np.ndarray], means: list[np.ndarray], blocks: np.ndarray, settings: CodebookSettings, random: np.random.Generator
+    local: list[np.ndarray],
+    means: list[np.ndarray],
+    blocks: np.ndarray,
+    settings: CodebookSettings,
+    random: np.random.Generator,
 ) -> np.ndarray:
     """The positions of the images that others explain worst. Each view's sample is [images, features, width].
 
@@ -22,10 +26,14 @@ def suspects(
     fold_of = blocks % FOLDS
     if len(blocks) < LEAST_IMAGES or len(set(fold_of)) < 2 or not settings.screen:
         return np.zeros(0, int)
-    errors = np.sum([_standard(_errors(sample, fold_of, settings.neighbours, settings.ridge, random)) for sample in local], 0)
+    errors = np.sum(
+        [_standard(_errors(sample, fold_of, settings.neighbours, settings.ridge, random)) for sample in local], 0
+    )
     scores = _standard(np.sort(errors, 1)[:, -max(1, errors.shape[1] // 100) :].mean(1))
     for sample in means:
-        scores += _standard(_errors(sample, fold_of, settings.diffuse_neighbours, settings.diffuse_ridge, random)[:, 0]) / len(means)
+        scores += _standard(
+            _errors(sample, fold_of, settings.diffuse_neighbours, settings.diffuse_ridge, random)[:, 0]
+        ) / len(means)
     worst = np.argsort(-scores)[: int(settings.screen * len(blocks))]
     return worst[_standard(scores)[worst] > settings.screen_deviations]
 
@@ -35,7 +43,9 @@ def _standard(values: np.ndarray) -> np.ndarray:
     return (values - centre) / (spread + 1e-12)
 
 
-def _errors(sample: np.ndarray, fold_of: np.ndarray, neighbours: int, ridge: float, random: np.random.Generator) -> np.ndarray:
+def _errors(
+    sample: np.ndarray, fold_of: np.ndarray, neighbours: int, ridge: float, random: np.random.Generator
+) -> np.ndarray:
     _, count, width = sample.shape
     errors = np.zeros(sample.shape[:2], np.float32)
     for fold in set(fold_of):

@@ -42,7 +42,9 @@ def save(reconstructor: Reconstructor, description: Description, folder: str) ->
         fold = tf.TensorSpec([], tf.int64)
         functions["held_out"] = traced(lambda x, f: named(reconstructor.reconstruct_held_out(x, f)), tiles, fold)
     if description.latent_size:
-        functions["generate"] = traced(lambda z: reconstructor.generate(z), tf.TensorSpec([None, description.latent_size]))
+        functions["generate"] = traced(
+            lambda z: reconstructor.generate(z), tf.TensorSpec([None, description.latent_size])
+        )
     graphs.save(files.join(folder, GRAPH), functions)
     description.save(folder)
 

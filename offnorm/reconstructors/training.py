@@ -36,7 +36,9 @@ def reconstructor_class(kind: str) -> type[Reconstructor]:
 def _subclass(path: str, base: type, setting: str) -> type:
     found = plugins.import_object(path, setting)
     if not (isinstance(found, type) and issubclass(found, base)):
-        raise OffnormError(f"{setting}: '{path}' must be a subclass of {base.__module__.rpartition('.')[0]}.{base.__name__}.")
+        raise OffnormError(
+            f"{setting}: '{path}' must be a subclass of {base.__module__.rpartition('.')[0]}.{base.__name__}."
+        )
     return found
 
 
@@ -55,7 +57,9 @@ def fit_frame(examples: records.Examples, settings: TrainerSettings, kind: type[
     )
     if image.stain_normalisation:
         measure = tf.function(lambda data: stain.measure(geometry.load(data, frame)), autograph=False)
-        found = [measure(record[records.IMAGE]) for record in examples.dataset(splitting.RECONSTRUCTION).take(STAIN_IMAGES)]
+        found = [
+            measure(record[records.IMAGE]) for record in examples.dataset(splitting.RECONSTRUCTION).take(STAIN_IMAGES)
+        ]
         mean, deviation = np.median(found, 0).tolist()
         frame = frame.model_copy(update={"stain": Stain(mean=mean, deviation=deviation)})
     return frame.model_copy(update={"channels": 1 if summary.grey and not kind.needs_colour else 3})
@@ -66,7 +70,9 @@ def train(examples: records.Examples, settings: TrainerSettings, checkpoints: st
     strategy = replicas.create_strategy(settings.training)  # before any other op, as multi-worker training demands
     kind, worker = reconstructor_class(settings.reconstructor.kind), replicas.worker_name(strategy)
     summary, frame = examples.summary, fit_frame(examples, settings, kind)
-    context = Context(settings.reconstructor, frame, settings.seed, summary.counts[splitting.RECONSTRUCTION], tuple(summary.classes))
+    context = Context(
+        settings.reconstructor, frame, settings.seed, summary.counts[splitting.RECONSTRUCTION], tuple(summary.classes)
+    )
     identity = hashlib.sha256(f"{summary.digest}{settings.what_is_learned()}{code}".encode()).hexdigest()[:16]
     folder = files.join(checkpoints, "-".join(filter(None, (identity, worker))))
     with strategy.scope():
@@ -95,7 +101,10 @@ def train(examples: records.Examples, settings: TrainerSettings, checkpoints: st
         callbacks.append(_Exports(settings.training.log.export_each, files.join(folder, "exports"), export))
     with tempfile.TemporaryDirectory(prefix="offnorm-") as scratch:
         stages = reconstructor.stages(TrainingData(examples, frame, scratch))
-        Trainer(Job(reconstructor.learned(), networks, stages, settings.training, settings.seed, folder, callbacks), strategy).train()
+        Trainer(
+            Job(reconstructor.learned(), networks, stages, settings.training, settings.seed, folder, callbacks),
+            strategy,
+        ).train()
     export(out, _name_suspects(examples, reconstructor.finish()))
     if not networks:
         files.remove(folder)

@@ -52,4 +52,6 @@ class TrainingData:
             tiles = geometry.tiles_of(geometry.load(record[records.IMAGE], self._frame), self._frame)
             return tiles, tf.fill(tf.shape(tiles)[:1], tf.argmax(classes == record["class"], output_type=tf.int32))
 
-        return self._examples.dataset(split).map(tf.autograph.experimental.do_not_convert(cut), tf.data.AUTOTUNE).unbatch()
+        return (
+            self._examples.dataset(split).map(tf.autograph.experimental.do_not_convert(cut), tf.data.AUTOTUNE).unbatch()
+        )

@@ -59,7 +59,9 @@ def expand(paths: Sequence[str]) -> list[str]:
         if files.is_folder(path):
             inside = [file for file in discovery.visible_files(path) if discovery.is_image(file)]
             if not inside:
-                raise OffnormError(f"{path} holds no images. Name images or a folder of them; for slides, use `offnorm slide`.")
+                raise OffnormError(
+                    f"{path} holds no images. Name images or a folder of them; for slides, use `offnorm slide`."
+                )
             found += inside
         elif discovery.suffix(path) in (".csv", ".tsv", ".jsonl", ".ndjson") and files.exists(path):
             found += [entry.path for entry in manifest.read_manifest(path, labelled=False)]
@@ -108,7 +110,9 @@ def score_each(request: Request, first: int, paths: Sequence[str]) -> Iterator[S
             files.write(files.join(request.out, map_path), buffer.getvalue())
         if request.overlays:
             buffer = io.BytesIO()
-            picture = overlays.draw(reading.read(found.path).preview(OVERLAY_SIDE), found.anomaly_map, model.card.thresholds.pixel)
+            picture = overlays.draw(
+                reading.read(found.path).preview(OVERLAY_SIDE), found.anomaly_map, model.card.thresholds.pixel
+            )
             picture.save(buffer, "PNG", compress_level=1)
             files.write(files.join(request.out, OVERLAYS, f"{name}.png"), buffer.getvalue())
         row = [shown, found.score, found.p_value, str(found.is_anomaly).lower(), map_path, ""]
@@ -122,7 +126,9 @@ def _score_on_beam(request: Request, paths: Sequence[str], beam_args: Sequence[s
     parts = files.join(request.out, ".parts")
 
     def work(unit: tuple[int, Sequence[str]]) -> None:
-        files.write_json(files.join(parts, f"{unit[0]}.json"), [dataclasses.asdict(found) for found in score_each(request, *unit)])
+        files.write_json(
+            files.join(parts, f"{unit[0]}.json"), [dataclasses.asdict(found) for found in score_each(request, *unit)]
+        )
 
     starts = range(0, len(paths), UNIT)
     parallel.for_each(work, [(start, paths[start : start + UNIT]) for start in starts], beam_args, "Score")
@@ -135,7 +141,10 @@ def score_files(request: Request, paths: Sequence[str], beam_args: Sequence[str]
     """With `beam_args` of None, in this process and without Beam."""
     scored = score_each(request, 0, paths) if beam_args is None else _score_on_beam(request, paths, beam_args)
     flagged, failures, notes, properties = 0, [], [], []
-    with files.writing(files.join(request.out, PREDICTIONS)) as table, files.writing(files.join(request.out, REGIONS)) as regions:
+    with (
+        files.writing(files.join(request.out, PREDICTIONS)) as table,
+        files.writing(files.join(request.out, REGIONS)) as regions,
+    ):
         table.write(b"path,score,p_value,is_anomaly,map,error\n")
         regions.write(b"path,x,y,width,height,area,peak\n")
         for done, found in enumerate(scored, 1):

@@ -30,7 +30,9 @@ def is_model(folder: str) -> bool:
 
 def versions(serving_dir: str) -> list[int]:
     """The complete models in a folder that TensorFlow Serving watches, oldest first."""
-    return sorted(int(name) for name in files.names(serving_dir) if name.isdecimal() and is_model(files.join(serving_dir, name)))
+    return sorted(
+        int(name) for name in files.names(serving_dir) if name.isdecimal() and is_model(files.join(serving_dir, name))
+    )
 
 
 def served(serving_dir: str) -> str | None:
@@ -48,10 +50,18 @@ def find(location: str) -> str:
     root = files.absolute(location)
     if not files.exists(root):
         raise OffnormError(f"The model {location} does not exist. Name a run folder or a SavedModel folder.")
-    places = (root, files.join(root, "model"), files.join(root, "Format-Serving"), served(files.join(root, "serving")), served(root))
+    places = (
+        root,
+        files.join(root, "model"),
+        files.join(root, "Format-Serving"),
+        served(files.join(root, "serving")),
+        served(root),
+    )
     folder = next((place for place in places if place and is_model(place)), None)
     if folder is None:
-        raise OffnormError(f"{location} holds no model. Name a folder that `offnorm train` has finished, or its model folder.")
+        raise OffnormError(
+            f"{location} holds no model. Name a folder that `offnorm train` has finished, or its model folder."
+        )
     if not Card.is_in(folder):
         raise OffnormError(f"{folder} was not made by offnorm, or has lost {Card.FILE}. Copy the whole model folder.")
     return folder

@@ -25,10 +25,14 @@ _SOURCES = {"reconstruction": "image", "latent": "latent", "error": "errors"}
 class Detector:
     """The thresholds are variables, so that a model can be recalibrated without its parts."""
 
-    def __init__(self, trained: Trained, distribution: Distribution, thresholds: Thresholds, outputs: Sequence[str]) -> None:
+    def __init__(
+        self, trained: Trained, distribution: Distribution, thresholds: Thresholds, outputs: Sequence[str]
+    ) -> None:
         available = trained.graph.reconstruct.structured_outputs
         for name in outputs:
-            if _SOURCES.get(name, "errors") not in available or (name == "samples" and not trained.description.latent_size):
+            if _SOURCES.get(name, "errors") not in available or (
+                name == "samples" and not trained.description.latent_size
+            ):
                 raise OffnormError(f"export.outputs: this reconstructor gives no {name}. Remove it from the list.")
         self._trained, self._distribution, self._outputs = trained, distribution, outputs
         self.variables = {
@@ -48,12 +52,16 @@ class Detector:
             return tf.function(run, autograph=False).get_concrete_function(spec)
 
         found = {
-            "serving_default": signature(lambda data: decoding.decode(data, levels), tf.TensorSpec([None], tf.string, "image_bytes")),
+            "serving_default": signature(
+                lambda data: decoding.decode(data, levels), tf.TensorSpec([None], tf.string, "image_bytes")
+            ),
             "pixels": signature(decoding.to_rgb, tf.TensorSpec([None, None, None, None], tf.uint8, "pixels")),
         }
         if "samples" in self._outputs:
             generate = tf.function(lambda latent: {"samples": self._trained.graph.generate(latent)}, autograph=False)
-            found["samples"] = generate.get_concrete_function(tf.TensorSpec([None, description.latent_size], name="latent"))
+            found["samples"] = generate.get_concrete_function(
+                tf.TensorSpec([None, description.latent_size], name="latent")
+            )
         return found
 
     def fixed_size(self) -> object:
@@ -63,9 +71,13 @@ class Detector:
 
         def run(image: tf.Tensor) -> scoring.Named:
             found = self._trained(geometry.recolour(image[0], frame)[None])
-            distances = distribution.distances(tf.image.resize(found["errors"][0], [side // frame.stride for side in size]))
+            distances = distribution.distances(
+                tf.image.resize(found["errors"][0], [side // frame.stride for side in size])
+            )
             score = distribution.score(distances, found["diffuse"][0] if "diffuse" in found else None, frame)
-            return self.verdicts({"score": score[None], "anomaly_map": distribution.map_at(distances, frame.map_size)[None]})
+            return self.verdicts(
+                {"score": score[None], "anomaly_map": distribution.map_at(distances, frame.map_size)[None]}
+            )
 
         return tf.function(run, autograph=False).get_concrete_function(tf.TensorSpec([1, *size, 3], name="image"))
 
@@ -95,7 +107,9 @@ class Detector:
         return result
 
 
-def export(reconstructor: str, distribution: str, thresholds: str, examples: records.Examples, outputs: Sequence[str], out: str) -> Card:
+def export(
+    reconstructor: str, distribution: str, thresholds: str, examples: records.Examples, outputs: Sequence[str], out: str
+) -> Card:
     trained, chosen = Trained(reconstructor), Thresholds.load(thresholds)
     detector = Detector(trained, Distribution.load(distribution), chosen, outputs)
     signatures = detector.signatures()

@@ -100,7 +100,9 @@ def _prepare(source: Source) -> tuple[Prediction, bytes]:
             picture = reading.decode(source) if isinstance(source, bytes) else reading.from_array(np.asarray(source))
     except UnreadableError as error:
         return Prediction(path, error=str(error)), b""
-    return Prediction(path, size=picture.size, properties=properties.measure(picture), note=picture.note), picture.encoded()
+    return Prediction(
+        path, size=picture.size, properties=properties.measure(picture), note=picture.note
+    ), picture.encoded()
 
 
 def _batches(items: Iterable[tuple[Prediction, bytes]]) -> Iterator[list[tuple[Prediction, bytes]]]:

@@ -28,12 +28,16 @@ def recalibrate(model: Model, paths: Sequence[str], settings: ThresholdSettings,
     if skipped:
         progress.warn(f"Skipped {text.some(skipped, 10)}.")
     if len(observed.normal) < MIN_IMAGES:
-        raise OffnormError(f"Recalibration needs at least {MIN_IMAGES} different normal images, and found {len(observed.normal)}. Add more.")
+        raise OffnormError(
+            f"Recalibration needs {MIN_IMAGES} different normal images, and found {len(observed.normal)}. Add more."
+        )
     chosen, graph = thresholds.choose(settings, observed), model.graph
     graph.image_threshold.assign(chosen.image)
     graph.pixel_threshold.assign(chosen.pixel)
     graph.calibration_scores.assign(chosen.scores)
     tf.saved_model.save(graph, out, graph.signatures)
     reference = {name: [image[name] for image in properties[: export.DRIFT_IMAGES]] for name in WORDS}
-    export.write_extras(model.card.model_copy(update={"id": uuid.uuid4().hex, "thresholds": chosen, "properties": reference}), out)
+    export.write_extras(
+        model.card.model_copy(update={"id": uuid.uuid4().hex, "thresholds": chosen, "properties": reference}), out
+    )
     return chosen

@@ -28,5 +28,7 @@ def find_regions(anomaly_map: np.ndarray, threshold: float, size: tuple[int, int
         values = anomaly_map[rows, columns][labels[rows, columns] == label]
         x, y = int(columns.start * across), int(rows.start * down)
         right, bottom = min(size[1], math.ceil(columns.stop * across)), min(size[0], math.ceil(rows.stop * down))
-        regions.append(Region(x, y, right - x, bottom - y, max(1, round(len(values) * down * across)), float(values.max())))
+        regions.append(
+            Region(x, y, right - x, bottom - y, max(1, round(len(values) * down * across)), float(values.max()))
+        )
     return sorted(regions, key=lambda region: -region.peak)

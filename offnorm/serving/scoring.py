@@ -43,7 +43,9 @@ def _in_chunks(run: "tf.types.experimental.Callable", count: tf.Tensor, outputs:
     """A few tiles at a time, so that memory does not grow with the image."""
 
     def body(start: tf.Tensor, parts: dict[str, tf.TensorArray]) -> tuple[tf.Tensor, dict[str, tf.TensorArray]]:
-        return start + TILES_AT_ONCE, {name: parts[name].write(start // TILES_AT_ONCE, value) for name, value in run(start).items()}
+        return start + TILES_AT_ONCE, {
+            name: parts[name].write(start // TILES_AT_ONCE, value) for name, value in run(start).items()
+        }
 
     chunks = -(-count // TILES_AT_ONCE)
     empty = {name: tf.TensorArray(tf.float32, chunks, infer_shape=False) for name in outputs}

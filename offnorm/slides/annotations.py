@@ -34,9 +34,16 @@ def for_slide(location: str, slide: str) -> str | None:
     if not files.is_folder(location):
         return location
     wanted = (stem(slide).lower(), posixpath.basename(slide).lower())
-    paths = (files.join(location, name) for name in files.names(location) if MASK_SUFFIX.sub("", stem(name).lower()) in wanted)
+    paths = (
+        files.join(location, name)
+        for name in files.names(location)
+        if MASK_SUFFIX.sub("", stem(name).lower()) in wanted
+    )
     usable = (".geojson", ".json", ".xml", *discovery.IMAGE_SUFFIXES)
-    return next((path for path in paths if discovery.suffix(path) in usable and files.absolute(path) != files.absolute(slide)), None)
+    return next(
+        (path for path in paths if discovery.suffix(path) in usable and files.absolute(path) != files.absolute(slide)),
+        None,
+    )
 
 
 def read(path: str, width: int, height: int, lesions: bool = False) -> shapely.Geometry:
@@ -44,7 +51,10 @@ def read(path: str, width: int, height: int, lesions: bool = False) -> shapely.G
     try:
         found = [(_from_mask(path, width, height), "")] if discovery.is_image(path) else list(_from_text(path))
         sides = [word(label) in (NORMAL_WORDS if lesions else ()) or label.lower() in EXCLUSIONS for _, label in found]
-        kept, removed = (shapes.union(shape for (shape, _), out in zip(found, sides, strict=True) if out == side) for side in (False, True))
+        kept, removed = (
+            shapes.union(shape for (shape, _), out in zip(found, sides, strict=True) if out == side)
+            for side in (False, True)
+        )
     except UnreadableError as error:
         raise UnreadableError(f"its annotations {path} cannot be used: {error}") from error
     except (ValueError, TypeError, KeyError, AttributeError, IndexError, shapely.errors.ShapelyError) as error:
@@ -74,7 +84,9 @@ def _from_geojson(node: Any, label: str) -> Iterator[Labelled]:
         yield from _from_geojson(node.get("features", node.get("geometries")), label)
     elif "geometry" in node:
         named = (node.get("properties") or {}).get("classification") or {}
-        yield from _from_geojson(node["geometry"] or [], str(named.get("name", "") if isinstance(named, dict) else named))
+        yield from _from_geojson(
+            node["geometry"] or [], str(named.get("name", "") if isinstance(named, dict) else named)
+        )
     else:
         yield shapely.geometry.shape(node), label
 
@@ -113,7 +125,10 @@ def _from_aperio(root: Element) -> Iterator[Labelled]:
             points, kind = _points(list(region.iter("Vertex"))), region.get("Type", "0")
             label = EXCLUSIONS[1] if region.get("NegativeROA") == "1" else region.get("Text") or layer.get("Name", "")
             if kind == "2" and len(points) == 2:  # an ellipse, by its box
-                yield shapely.affinity.scale(shapely.Point(points.mean(0)).buffer(0.5, 32), *np.ptp(points, axis=0)), label
+                yield (
+                    shapely.affinity.scale(shapely.Point(points.mean(0)).buffer(0.5, 32), *np.ptp(points, axis=0)),
+                    label,
+                )
             elif kind in ("0", "1", "2") and len(points) >= 3:
                 yield shapely.Polygon(points), label
 

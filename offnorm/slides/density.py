@@ -18,7 +18,9 @@ LEAST_SUPPORT = 0.5
 
 def density_of(flags: np.ndarray, tissue: np.ndarray, sigma: float) -> np.ndarray:
     """The kernel-weighted share of nearby tissue that is flagged."""
-    flagged, support = (ndimage.gaussian_filter(x.astype(np.float32), sigma, mode="constant") for x in (flags & tissue, tissue))
+    flagged, support = (
+        ndimage.gaussian_filter(x.astype(np.float32), sigma, mode="constant") for x in (flags & tissue, tissue)
+    )
     return flagged / np.maximum(support, LEAST_SUPPORT)
 
 
@@ -36,11 +38,13 @@ class Findings:
 
     def outline(self, level: float, margin: float) -> shapely.Geometry:
         """`margin` is in full-resolution pixels."""
-        return shapes.union([(self.traced[level].buffer(margin) if margin else self.traced[level]).intersection(self.tissue)])
+        return shapes.union(
+            [(self.traced[level].buffer(margin) if margin else self.traced[level]).intersection(self.tissue)]
+        )
 
 
 def find(mosaic: Mosaic, pixel_threshold: float, settings: SlideSettings, levels: Sequence[float]) -> Findings:
-    """Two densities count, whichever is higher: of flagged pixels for small finds, and of flagged tiles for diffuse ones."""
+    """The higher of two densities counts: of flagged pixels for small finds, and of tiles for diffuse ones."""
     cells, tissue_cells = mosaic.cells, mosaic.tissue_cells()
     density, flags = np.zeros(tissue_cells.shape, np.float32), np.zeros(tissue_cells.shape, bool)
     above, whole = mosaic.tiles["map"] > pixel_threshold, mosaic.tiles["p_value"] <= settings.tile_rate
@@ -62,7 +66,9 @@ def find(mosaic: Mosaic, pixel_threshold: float, settings: SlideSettings, levels
         for level, parts in traced.items():
             parts.append(shapes.trace(values, level, mosaic.cell, origin).simplify(mosaic.cell / 8))
     on_slide = shapely.union_all(tissue_parts).intersection(shapely.box(0, 0, mosaic.grid.width, mosaic.grid.height))
-    return Findings(density, flags, shapes.union([on_slide]), {level: shapely.union_all(parts) for level, parts in traced.items()})
+    return Findings(
+        density, flags, shapes.union([on_slide]), {level: shapely.union_all(parts) for level, parts in traced.items()}
+    )
 
 
 def _islands(mosaic: Mosaic, sigma: float) -> Iterator[tuple[Mosaic, tuple[slice, slice]]]:

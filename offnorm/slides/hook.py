@@ -29,7 +29,9 @@ def run(hook: Hook, slide: Slide, regions: shapely.Geometry, mpp: float | None) 
         except UnreadableError:  # reported with the tiles
             continue
         try:
-            outlines = [part for outline in hook(pixels, mpp) for part in shapes.polygons_of(shapely.make_valid(outline))]
+            outlines = [
+                part for outline in hook(pixels, mpp) for part in shapes.polygons_of(shapely.make_valid(outline))
+            ]
         except Exception as error:
             raise UnreadableError(f"the hook failed on it ({type(error).__name__}: {error})") from error
         for outline in outlines:

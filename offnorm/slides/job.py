@@ -46,7 +46,11 @@ def folder_names(slides: Sequence[str]) -> list[str]:
     taken, names = {NORMAL, TABLE}, []
     for slide in slides:
         stem = annotations.stem(slide).lstrip(".") or "slide"
-        names.append(next(name for name in (stem, *(f"{stem}-{n}" for n in range(2, len(taken) + 3))) if name.lower() not in taken))
+        names.append(
+            next(
+                name for name in (stem, *(f"{stem}-{n}" for n in range(2, len(taken) + 3))) if name.lower() not in taken
+            )
+        )
         taken.add(names[-1].lower())
     return names
 
@@ -58,27 +62,46 @@ def run(request: Request, slides: Sequence[str], beam_args: Sequence[str] = ()) 
     _check(request, described, len(slides))
     settings = request.settings
     tasks = _tasks(request, model, slides, request.out, request.annotations)
-    normal = _tasks(request, model, expand([settings.normal_slides]), files.join(request.out, NORMAL), None) if settings.normal_slides else []
+    normal = (
+        _tasks(request, model, expand([settings.normal_slides]), files.join(request.out, NORMAL), None)
+        if settings.normal_slides
+        else []
+    )
     pending = [task for task in normal + tasks if not _finished(task)]
     if len(pending) < len(normal + tasks):
-        progress.say(f"{text.count(len(normal + tasks) - len(pending), 'slide')} finished earlier, and will not be done again.")
+        progress.say(
+            f"{text.count(len(normal + tasks) - len(pending), 'slide')} finished earlier, and will not be done again."
+        )
     # In one process, a slide at a time delivers results sooner. Elsewhere, starting workers costs too much for that.
     for group in [pending] if beam_args and pending else [[task] for task in pending]:
         _run_on_beam(group, beam_args)
     failures = [f"Cannot use {task.slide}: {_failure(task)}." for task in normal + tasks if not _finished(task)]
     scores = [SlideResult.load(task.folder).score for task in normal if _finished(task)]
-    finished, rows = [], []
+    finished = []
+    rows: list[Sequence[object]] = []
     for task in tasks:
         if not _finished(task):
             rows.append((text.printable(task.slide), "", "", "", "", "", _failure(task)))
             continue
         result = SlideResult.load(task.folder)
-        result.calibrate([score for score in scores if score is not None], described.thresholds.settings.false_alarm_rate)
+        result.calibrate(
+            [score for score in scores if score is not None], described.thresholds.settings.false_alarm_rate
+        )
         results.write_report(result, task.folder)
         result.save(task.folder)
         finished.append(result)
         verdict = "" if result.is_anomaly is None else str(result.is_anomaly).lower()
-        rows.append((text.printable(task.slide), result.score, result.p_value, verdict, result.regions, result.outlined_share, ""))
+        rows.append(
+            (
+                text.printable(task.slide),
+                result.score,
+                result.p_value,
+                verdict,
+                result.regions,
+                result.outlined_share,
+                "",
+            )
+        )
     header = ("slide", "score", "p_value", "is_anomaly", "regions", "outlined_share", "error")
     files.write(files.join(request.out, TABLE), text.csv_text([header, *rows]))
     return finished, failures
@@ -87,16 +110,22 @@ def run(request: Request, slides: Sequence[str], beam_args: Sequence[str] = ()) 
 def _check(request: Request, model: card.Card, slides: int) -> None:
     settings = request.settings
     for layer in {"reconstruction", "error"} & set(settings.layers) - set(model.outputs):
-        raise OffnormError(f"layers: this model does not give its {layer}. Train it with --set export.outputs=[{layer}].")
+        raise OffnormError(
+            f"layers: this model does not give its {layer}. Train it with --set export.outputs=[{layer}]."
+        )
     for name, path in (("--annotations", request.annotations), ("normal_slides:", settings.normal_slides)):
         if path and not files.exists(path):
             raise OffnormError(f"{name} {path} does not exist. Correct the path.")
     if request.annotations and slides > 1 and not files.is_folder(request.annotations):
-        raise OffnormError("--annotations is one file, for several slides. Name a folder of files named after the slides.")
+        raise OffnormError(
+            "--annotations is one file, for several slides. Name a folder of files named after the slides."
+        )
     if settings.hook:
         plugins.import_object(settings.hook, "hook")
     if not (model.frame.mpp or settings.model_mpp):
-        progress.say("The model was trained on plain tiles, so slides are read pixel for pixel; --set model_mpp=… resamples them.")
+        progress.say(
+            "The model was trained on plain tiles, so slides are read pixel for pixel. To resample, set model_mpp."
+        )
 
 
 def _tasks(request: Request, model: str, slides: Sequence[str], out: str, annotated: str | None) -> list[steps.Task]:
@@ -105,9 +134,24 @@ def _tasks(request: Request, model: str, slides: Sequence[str], out: str, annota
         own = annotations.for_slide(files.absolute(annotated), slide) if annotated else None
         if annotated and not own:
             progress.warn(f"{annotated} has no file named after {slide}, which therefore gets no metrics.")
-        parts = (slide, files.exists(slide) and files.stat(slide), model_id, listing.fingerprint_files([own]), offnorm.__version__)
+        parts = (
+            slide,
+            files.exists(slide) and files.stat(slide),
+            model_id,
+            listing.fingerprint_files([own]),
+            offnorm.__version__,
+        )
         inputs = repr(parts) + request.settings.model_dump_json(exclude={"normal_slides"})
-        tasks.append(steps.Task(slide, files.join(out, name), model, request.settings, own, hashlib.sha256(inputs.encode()).hexdigest()[:16]))
+        tasks.append(
+            steps.Task(
+                slide,
+                files.join(out, name),
+                model,
+                request.settings,
+                own,
+                hashlib.sha256(inputs.encode()).hexdigest()[:16],
+            )
+        )
     return tasks
 
 

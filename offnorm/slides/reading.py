@@ -134,7 +134,9 @@ def opened(path: str) -> Iterator[Slide]:
     """OpenSlide reads only local files, so a remote one is copied first."""
     with contextlib.ExitStack() as stack:
         if files.is_remote(path):
-            local = os.path.join(stack.enter_context(tempfile.TemporaryDirectory(prefix="offnorm-")), posixpath.basename(path))
+            local = os.path.join(
+                stack.enter_context(tempfile.TemporaryDirectory(prefix="offnorm-")), posixpath.basename(path)
+            )
             try:
                 files.copy(path, local)
             except FileNotFoundError as error:

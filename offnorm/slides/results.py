@@ -59,7 +59,9 @@ class SlideResult(Stored):
 def write_report(result: SlideResult, folder: str) -> None:
     agreement = Agreement.load(folder) if Agreement.is_in(folder) else None
     picture = Image.open(io.BytesIO(files.read(files.join(folder, "overlay.png"))))
-    page = pages.render("slide.html", result=result, overlay=picture, agreement=agreement, sweep=agreement and _sweep_chart(agreement))
+    page = pages.render(
+        "slide.html", result=result, overlay=picture, agreement=agreement, sweep=agreement and _sweep_chart(agreement)
+    )
     files.write(files.join(folder, "report.html"), page)
 
 
@@ -68,8 +70,14 @@ def _sweep_chart(agreement: Agreement) -> Figure:
     for panel, name in zip(axes, ("f1", "sensitivity", "specificity", "lesion_recall"), strict=True):
         for margin in MARGINS:
             points = [point for point in agreement.sweep if point.margin == margin]
-            panel.plot([point.density for point in points], np.array([getattr(point, name) for point in points], float), label=f"{margin:g}")
+            panel.plot(
+                [point.density for point in points],
+                np.array([getattr(point, name) for point in points], float),
+                label=f"{margin:g}",
+            )
         panel.axvline(agreement.density, color="black", linestyle="--", linewidth=1)
         panel.set(title=name.replace("_", " ").replace("f1", "F1"), xlabel="density", ylim=(0, 1.03))
-    figure.legend(*axes[0].get_legend_handles_labels(), title="margin, tiles", loc="outside right center", frameon=False)
+    figure.legend(
+        *axes[0].get_legend_handles_labels(), title="margin, tiles", loc="outside right center", frameon=False
+    )
     return figure

@@ -17,7 +17,9 @@ def union(geometries: Iterable[shapely.Geometry]) -> shapely.Geometry:
     return shapely.union_all([part for geometry in geometries for part in polygons_of(shapely.make_valid(geometry))])
 
 
-def trace(values: np.ndarray, level: float, cell: float | tuple[float, float], origin: tuple[float, float] = (0, 0)) -> shapely.Geometry:
+def trace(
+    values: np.ndarray, level: float, cell: float | tuple[float, float], origin: tuple[float, float] = (0, 0)
+) -> shapely.Geometry:
     """Where `values` exceeds `level`. A value stands at the centre of a cell, and `origin` is the top-left (x, y)."""
     padded = np.pad(values.astype(np.float64), 1, mode="edge")  # so that outlines reach the rim
     points, offsets = contourpy.contour_generator(z=padded, fill_type="OuterOffset").filled(level, np.inf)

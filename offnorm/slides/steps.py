@@ -6,14 +6,13 @@ import math
 
 import numpy as np
 import safetensors.numpy
-import shapely
 
 from offnorm import files, plugins, progress
 from offnorm.config.scoring import SlideSettings
 from offnorm.evaluation import overlays
 from offnorm.serving import batch
 from offnorm.serving.card import Card
-from offnorm.slides import agreement, annotations, density, hook, reading, shapes, tiles, tissue, writing
+from offnorm.slides import agreement, annotations, density, hook, reading, tiles, tissue, writing
 from offnorm.slides.grid import Grid
 from offnorm.slides.results import SlideResult
 from offnorm.slides.tiles import Mosaic, Status
@@ -21,7 +20,16 @@ from offnorm.slides.tiles import Mosaic, Status
 RUN_TILES = 256
 PARTS = ".parts"
 LAYERS = ("reconstruction.tiff", "error.tiff", "flags.tiff")
-FILES = ("heatmap.tiff", "overlay.png", "regions.geojson", "tiles.csv", "metrics.json", "report.html", SlideResult.FILE, *LAYERS)
+FILES = (
+    "heatmap.tiff",
+    "overlay.png",
+    "regions.geojson",
+    "tiles.csv",
+    "metrics.json",
+    "report.html",
+    SlideResult.FILE,
+    *LAYERS,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,7 +98,9 @@ def finish(task: Task, runs: int) -> None:
             truth = annotations.read(task.annotations, slide.width, slide.height, lesions=True)
             agreement.measure(mosaic, findings, truth, settings).save(task.folder)
             drawn.insert(0, (truth, overlays.TRUTH))
-        detections = hook.run(plugins.import_object(settings.hook, "hook"), slide, regions, mpp) if settings.hook else []
+        detections = (
+            hook.run(plugins.import_object(settings.hook, "hook"), slide, regions, mpp) if settings.hook else []
+        )
         picture = writing.overlay(slide, mosaic, findings.density * mosaic.tissue_cells(), drawn)
     writing.write_png(files.join(task.folder, "overlay.png"), picture)
     features = writing.geojson(regions, detections, mpp)
@@ -124,4 +134,6 @@ def _write_layers(task: Task, mosaic: Mosaic, findings: density.Findings, mpp: f
         indices = writing.to_indices(shares, mosaic.tissue_cells())
         writing.write_pyramid(files.join(task.folder, f"{name}.tiff"), mosaic, indices, mpp, writing.ramp(colours))
     if "reconstruction" in task.settings.layers:
-        writing.write_pyramid(files.join(task.folder, "reconstruction.tiff"), mosaic, mosaic.tiles["reconstruction"], mpp)
+        writing.write_pyramid(
+            files.join(task.folder, "reconstruction.tiff"), mosaic, mosaic.tiles["reconstruction"], mpp
+        )

@@ -30,10 +30,12 @@ class Status(enum.IntEnum):
     UNREADABLE = 3
 
 
-def score(model: "Model", slide: Slide, grid: Grid, places: Sequence[tuple[int, int]], settings: SlideSettings) -> Arrays:
+def score(
+    model: "Model", slide: Slide, grid: Grid, places: Sequence[tuple[int, int]], settings: SlideSettings
+) -> Arrays:
     """For each place its status, score and p-value, and its map and layers at `settings.cells` a side."""
     count, cells = len(places), (settings.cells, settings.cells)
-    found = {
+    found: Arrays = {
         "places": np.array(places, np.int32).reshape(count, 2),
         "status": np.full(count, Status.SCORED, np.uint8),
         "score": np.zeros(count, np.float32),
@@ -101,7 +103,9 @@ class Mosaic:
     def count(self, status: Status) -> int:
         return int(np.sum(self.tiles["status"] == status))
 
-    def stitch(self, values: np.ndarray, window: tuple[slice, slice] = (slice(None), slice(None)), fill: float = 0) -> np.ndarray:
+    def stitch(
+        self, values: np.ndarray, window: tuple[slice, slice] = (slice(None), slice(None)), fill: float = 0
+    ) -> np.ndarray:
         """`values` has [cells, cells, ...] or one value for each tile. The result covers a window of tiles."""
         index = self.index[window]
         values = values[:, None, None] if values.ndim == 1 else values

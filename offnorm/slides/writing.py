@@ -23,7 +23,9 @@ TIFF_TILE = 256
 OVERLAY_SIDE = 1600
 
 
-def write_pyramid(path: str, mosaic: Mosaic, values: np.ndarray, mpp: float | None, palette: np.ndarray | None = None) -> None:
+def write_pyramid(
+    path: str, mosaic: Mosaic, values: np.ndarray, mpp: float | None, palette: np.ndarray | None = None
+) -> None:
     """`values` has uint8 for each tile's cells: RGB, or indices into `palette`, whose last colour is the background."""
     height, width = math.ceil(mosaic.grid.height / mosaic.cell), math.ceil(mosaic.grid.width / mosaic.cell)
     level, shrink = mosaic.stitch(values, fill=255)[:height, :width], 1
@@ -58,20 +60,26 @@ def write_pyramid(path: str, mosaic: Mosaic, values: np.ndarray, mpp: float | No
 def ramp(name: str) -> np.ndarray:
     import matplotlib
 
-    return np.vstack([matplotlib.colormaps[name](np.linspace(0, 1, 255), bytes=True)[:, :3], np.full((1, 3), 255, np.uint8)])
+    return np.vstack(
+        [matplotlib.colormaps[name](np.linspace(0, 1, 255), bytes=True)[:, :3], np.full((1, 3), 255, np.uint8)]
+    )
 
 
 def to_indices(shares: np.ndarray, tissue_cells: np.ndarray) -> np.ndarray:
     return np.where(tissue_cells, (np.clip(shares, 0, 1) * 254).astype(np.uint8), np.uint8(255))
 
 
-def overlay(slide: Slide, mosaic: Mosaic, density: np.ndarray, outlines: Sequence[tuple[shapely.Geometry, tuple[int, int, int]]]) -> Image.Image:
+def overlay(
+    slide: Slide, mosaic: Mosaic, density: np.ndarray, outlines: Sequence[tuple[shapely.Geometry, tuple[int, int, int]]]
+) -> Image.Image:
     """The slide with its density as heat, and each shape's outline in its colour."""
     zoom = max(1.0, max(slide.width, slide.height) / OVERLAY_SIDE)
     width, height = max(1, round(slide.width / zoom)), max(1, round(slide.height / zoom))
     image = Image.fromarray(slide.overview(zoom, width, height))
     covered = (0, 0, slide.width / mosaic.cell, slide.height / mosaic.cell)
-    heat = Image.fromarray(mosaic.stitch((density * 255).astype(np.uint8))).resize((width, height), Image.Resampling.BILINEAR, covered)
+    heat = Image.fromarray(mosaic.stitch((density * 255).astype(np.uint8))).resize(
+        (width, height), Image.Resampling.BILINEAR, covered
+    )
     image.paste((255, 190, 0), mask=heat.point(lambda value: max(0, value - 64) * 0.6))
     pen = ImageDraw.Draw(image)
     for shape, colour in outlines:
@@ -93,8 +101,16 @@ def geojson(regions: shapely.Geometry, detections: Sequence[shapely.Polygon], mp
 
     def feature(polygon: shapely.Polygon, kind: str, name: str, colour: Sequence[int]) -> dict[str, Any]:
         areas = {"Area px^2": round(polygon.area, 1)} | ({"Area µm^2": round(polygon.area * mpp**2, 1)} if mpp else {})
-        properties = {"objectType": kind, "classification": {"name": name, "color": list(colour)}, "measurements": areas}
-        return {"type": "Feature", "geometry": shapely.geometry.mapping(shapely.geometry.polygon.orient(polygon)), "properties": properties}
+        properties = {
+            "objectType": kind,
+            "classification": {"name": name, "color": list(colour)},
+            "measurements": areas,
+        }
+        return {
+            "type": "Feature",
+            "geometry": shapely.geometry.mapping(shapely.geometry.polygon.orient(polygon)),
+            "properties": properties,
+        }
 
     rounded = sorted(shapes.polygons_of(shapely.set_precision(regions, 0.125)), key=lambda polygon: -polygon.area)
     features = [feature(polygon, "annotation", "Anomaly", overlays.FOUND) for polygon in rounded]
@@ -105,8 +121,12 @@ def geojson(regions: shapely.Geometry, detections: Sequence[shapely.Polygon], mp
 def tile_table(mosaic: Mosaic, image_threshold: float) -> str:
     tiles, pitch, shares = mosaic.tiles, mosaic.grid.pitch, tissue.shares(mosaic.tissue)
     rows: list[Sequence[object]] = [("x", "y", "size", "tissue", "score", "p_value", "is_anomaly", "error")]
-    for (row, column), status, score, p_value in zip(*(tiles[name].tolist() for name in ("places", "status", "score", "p_value")), strict=True):
+    for (row, column), status, score, p_value in zip(
+        *(tiles[name].tolist() for name in ("places", "status", "score", "p_value")), strict=True
+    ):
         scored = (score, p_value, str(score > image_threshold).lower(), "")
         result = scored if status == Status.SCORED else ("", "", "", Status(status).name.lower())
-        rows.append((round(column * pitch), round(row * pitch), round(pitch), round(float(shares[row, column]), 3), *result))
+        rows.append(
+            (round(column * pitch), round(row * pitch), round(pitch), round(float(shares[row, column]), 3), *result)
+        )
     return text.csv_text(rows)

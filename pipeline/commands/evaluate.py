@@ -34,11 +34,15 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
         from offnorm.evaluation import evaluator, report
         from offnorm.serving.model import Model
 
-        prepared = preparation.Outputs(records.Examples(f"{scratch}/examples"), records.Examples(f"{scratch}/properties"))
+        prepared = preparation.Outputs(
+            records.Examples(f"{scratch}/examples"), records.Examples(f"{scratch}/properties")
+        )
         preparation.prepare_eval(found, PrepSettings(data=config.data, split=config.split), None, prepared)
         if not prepared.examples.summary.counts:
             raise OffnormError(f"{args.data} has no readable test images. Name a folder with good and bad ones.")
-        metrics = evaluator.evaluate(Model(folder), prepared.examples, config.evaluation, "", report.Background(), args.out)
+        metrics = evaluator.evaluate(
+            Model(folder), prepared.examples, config.evaluation, "", report.Background(), args.out
+        )
     progress.say(metrics.describe())
     progress.say(f"Report: {files.join(args.out, report.FILE)}")
     if not metrics.blessed:

@@ -16,6 +16,8 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
     with outputs.claim(args.out, (litert.FILE, litert.Agreement.FILE, LOG)):
         terminal.log_to(files.join(args.out, LOG))
         agreement = litert.export(Model(folder), args.quantise, paths, args.out)
-    progress.say(f"Wrote {files.join(args.out, litert.FILE)} ({agreement.megabytes:g} MB), whose input is {agreement.input_shape}.")
+    progress.say(
+        f"Wrote {files.join(args.out, litert.FILE)} ({agreement.megabytes:g} MB), with input {agreement.input_shape}."
+    )
     progress.say(agreement.describe())
     return 0

@@ -39,15 +39,27 @@ def run(args: argparse.Namespace, _: Terminal) -> int:
 
 def _describe(made: lineage.PipelineRun, first: lineage.PipelineRun) -> None:
     prep = made.steps["DataPrep"].parameters
-    counts = {split: count for name in ("DataPrep", "EvalDataPrep") for split, count in json.loads(made.output(name, "examples", "counts")).items()}
+    counts = {
+        split: count
+        for name in ("DataPrep", "EvalDataPrep")
+        for split, count in json.loads(made.output(name, "examples", "counts")).items()
+    }
     progress.say(f"Trained     {first.started:%Y-%m-%d %H:%M}, {made.outcome}")
     progress.say(f"Data        {prep['data']} (fingerprint {prep['fingerprint']})")
-    progress.say(f"Splits      {', '.join(f'{split} {count:,}' for split, count in counts.items() if split != HOLDOUT)}")
+    progress.say(
+        f"Splits      {', '.join(f'{split} {count:,}' for split, count in counts.items() if split != HOLDOUT)}"
+    )
     progress.say(f"Versions    {made.output('Exporter', 'model', 'versions')}; code {prep['code']}")
     progress.say(f"Metrics     {made.output('Evaluator', 'evaluation', 'summary')}")
     sections = {"Exporter": "export", "Evaluator": "evaluation", "SchemaGen": "checks"}
-    trees = [(name, json.loads(step.parameters["settings"])) for name, step in made.steps.items() if "settings" in step.parameters]
-    used = loading.merge({sections[name]: tree} if name in sections else tree for name, tree in trees if name != "EvalDataPrep")
+    trees = [
+        (name, json.loads(step.parameters["settings"]))
+        for name, step in made.steps.items()
+        if "settings" in step.parameters
+    ]
+    used = loading.merge(
+        {sections[name]: tree} if name in sections else tree for name, tree in trees if name != "EvalDataPrep"
+    )
     progress.say("Settings, where they differ from the bare defaults")
     for line in _differences(used, Config().model_dump(mode="json")):
         progress.say(f"  {line}")

@@ -28,5 +28,7 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
     for warning in outcome.warnings:
         progress.warn(warning)
     if outcome.failures:
-        terminal.fail(f"error: Could not read {text.some(outcome.failures, 5)}. Replace such files; the others were scored.")
+        terminal.fail(
+            f"error: Could not read {text.some(outcome.failures, 5)}. Replace such files; the others were scored."
+        )
     return int(bool(outcome.failures))

@@ -18,7 +18,12 @@ def run(args: argparse.Namespace, _: Terminal) -> int:
     run_folder.require(args.run)
     with outputs.claim(args.run, run_folder.NAMES):
         unneeded = _unneeded(args.run, args.keep)
-        size = sum(os.path.getsize(os.path.join(top, name)) for path in unneeded for top, _, names in os.walk(path) for name in names)
+        size = sum(
+            os.path.getsize(os.path.join(top, name))
+            for path in unneeded
+            for top, _, names in os.walk(path)
+            for name in names
+        )
         doomed = os.path.join(args.run, ".pruned")
         for path in unneeded:
             # Renamed first: the cache takes any folder that exists for a whole artifact.
@@ -35,8 +40,17 @@ def _unneeded(run: str, keep: int) -> list[str]:
 
     runs = lineage.history(run)
     wanted = runs[-1:] + [one for one in runs if one.outcome.startswith("pushed")][-1:]
-    used = {os.path.normpath(os.path.join(run, uri)) for one in wanted for step in one.steps.values() for uri in step.uris.values()}
-    artifacts = [path for path in below("tfx", "*", "*", "[0-9]*") if os.path.basename(path).isdecimal() and os.path.normpath(path) not in used]
+    used = {
+        os.path.normpath(os.path.join(run, uri))
+        for one in wanted
+        for step in one.steps.values()
+        for uri in step.uris.values()
+    }
+    artifacts = [
+        path
+        for path in below("tfx", "*", "*", "[0-9]*")
+        if os.path.basename(path).isdecimal() and os.path.normpath(path) not in used
+    ]
     serving = os.path.join(run, "serving")
     versions = [os.path.join(serving, str(version)) for version in card.versions(serving)[:-keep]]
     trainings = [path for path in below("checkpoints", "*") if re.fullmatch(r"[0-9a-f]{16}", os.path.basename(path))]

@@ -20,7 +20,9 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
     folder = card.find(args.model)
     require_sections(args.set, "recalibrate", ("threshold",))
     before = {"threshold": card.Card.load(folder).thresholds.settings.model_dump()}
-    settings = loading.validate(CalibrationSettings, loading.merge([before, *map(loading.parse_assignment, args.set)])).threshold
+    settings = loading.validate(
+        CalibrationSettings, loading.merge([before, *map(loading.parse_assignment, args.set)])
+    ).threshold
     if settings.method == "supervised":
         raise OffnormError("Recalibration uses normal images alone. Add --set threshold.method=conformal.")
     if run_folder.RunState.is_in(args.out):

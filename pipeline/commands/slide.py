@@ -18,14 +18,22 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
     slides = job.expand(args.slides)
     with outputs.claim(args.out, (*job.folder_names(slides), job.TABLE, job.NORMAL, LOG)):
         terminal.log_to(files.join(args.out, LOG))
-        results, failures = job.run(job.Request(model, files.absolute(args.out), settings, args.annotations), slides, args.beam_arg or ())
+        results, failures = job.run(
+            job.Request(model, files.absolute(args.out), settings, args.annotations), slides, args.beam_arg or ()
+        )
     folders = dict(zip(slides, job.folder_names(slides), strict=True))
     for result in results:
-        found = f"{text.count(result.regions, 'region')}, {result.outlined_share:.1%} of the tissue" if result.tiles else "no tissue"
+        found = (
+            f"{text.count(result.regions, 'region')}, {result.outlined_share:.1%} of the tissue"
+            if result.tiles
+            else "no tissue"
+        )
         verdict = "" if result.is_anomaly is None else f", {'anomalous' if result.is_anomaly else 'normal'} as a whole"
         progress.say(f"{files.join(args.out, folders[result.slide], 'report.html')}: {found}{verdict}")
         if result.unreadable_tiles:
-            progress.warn(f"{result.slide} has {text.count(result.unreadable_tiles, 'unreadable tile')}, which tiles.csv lists.")
+            progress.warn(
+                f"{result.slide} has {text.count(result.unreadable_tiles, 'unreadable tile')}, which tiles.csv lists."
+            )
     for failure in failures:
         terminal.fail(f"error: {failure}")
     return int(bool(failures))

@@ -23,7 +23,9 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
 
 def train(config: Config, out: str, runner: str, terminal: Terminal) -> int:
     if files.is_remote(out) or config.pipeline.root:
-        raise OffnormError("train keeps its artifacts in a local --out. For a bucket or pipeline.root, use `offnorm compile`.")
+        raise OffnormError(
+            "train keeps its artifacts in a local --out. For a bucket or pipeline.root, use `offnorm compile`."
+        )
     outputs.check(out, run_folder.NAMES)
     found = _check_inputs(config)
     with outputs.claim(out, run_folder.NAMES):
@@ -66,8 +68,14 @@ def _check_inputs(config: Config) -> Listing:
         from offnorm.images import masks
 
         masks.read_roi(config.image.roi)
-    if config.threshold.method == "supervised" and found.source == "images" and sum(e.anomalous for e in found.entries) < 2:
-        raise OffnormError("threshold.method: supervised needs two or more anomalous images. Add them, or use conformal.")
+    if (
+        config.threshold.method == "supervised"
+        and found.source == "images"
+        and sum(e.anomalous for e in found.entries) < 2
+    ):
+        raise OffnormError(
+            "threshold.method: supervised needs two or more anomalous images. Add them, or use conformal."
+        )
     if config.reconstructor.uses_backbone:
         weights.locate(config.reconstructor.backbone)
     elif config.reconstructor.kind != "gan":

@@ -9,10 +9,11 @@ import resource
 import signal
 import sys
 
+from tfx.orchestration.portable import launcher
+
 import offnorm.pipeline.local  # noqa: F401
 from offnorm.pipeline import cli
 from offnorm.serving import card
-from tfx.orchestration.portable import launcher
 
 
 def kill_while_writing(component):
@@ -49,7 +50,11 @@ def arm(fault):
     elif fault == "ctrl-c":
         fail_in("offnorm.calibration.training", "fit_thresholds", lambda: os.kill(os.getpid(), signal.SIGINT))
     elif fault == "Pusher":  # after its copy, and before that is given a version's name
-        fail_in("offnorm.files", "copy", lambda: os.path.exists("serving/.partial/variables") and os.kill(os.getpid(), signal.SIGKILL))
+        fail_in(
+            "offnorm.files",
+            "copy",
+            lambda: os.path.exists("serving/.partial/variables") and os.kill(os.getpid(), signal.SIGKILL),
+        )
     elif fault in ("SIGKILL", "SIGTERM"):
         os.environ.update(SIGNAL=fault, AT_STEP="5" if fault == "SIGKILL" else "8")
     else:

@@ -24,7 +24,9 @@ EVERYTHING = (
 def build(settings, folder, strategy=None, preset="gan"):
     config = load_config(preset, None, [*TINY, *settings])
     side, strategy = config.image.size, strategy or tf.distribute.get_strategy()
-    tiles = tf.data.Dataset.from_tensor_slices((np.random.default_rng(0).random((16, side, side, 3), np.float32), np.arange(16, dtype=np.int32) % 2))
+    tiles = tf.data.Dataset.from_tensor_slices(
+        (np.random.default_rng(0).random((16, side, side, 3), np.float32), np.arange(16, dtype=np.int32) % 2)
+    )
     data = types.SimpleNamespace(tiles=tiles, validation=tiles, tile_count=16, cached=lambda name, dataset: dataset)
     frame = Frame(tile=side, stride=1, flexible=False, area=side**2, typical=(side, side))
     with strategy.scope():
@@ -38,11 +40,17 @@ def probe(strategy):
         gan, job, trainer = build([EVERYTHING], folder, strategy)
         batches = feeding.batches(job.stages[2], 0, 0, strategy)
         gradients = trainer.stepper(2).gradients(next(batches))
-        found = {name: np.concatenate([np.ravel(part) for part in parts if part is not None]) for name, parts in gradients.items()}
+        found = {
+            name: np.concatenate([np.ravel(part) for part in parts if part is not None])
+            for name, parts in gradients.items()
+        }
         norm = gan.nets.up.base.batch_norm
         found["moments"] = np.concatenate([norm.mean.numpy(), norm.variance.numpy()])
         return found | {"losses": np.array(list(trainer.stepper(2).run(batches, 1).values()))}
 
 
 if __name__ == "__main__":
-    np.savez(sys.argv[1], **probe(replicas.create_strategy(load_config("gan", None, ["training.strategy=multi_worker"]).training)))
+    np.savez(
+        sys.argv[1],
+        **probe(replicas.create_strategy(load_config("gan", None, ["training.strategy=multi_worker"]).training)),
+    )

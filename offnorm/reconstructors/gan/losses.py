@@ -1,8 +1,8 @@
 """The GAN's loss terms, and the turns in which its networks learn from them."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
@@ -19,10 +19,14 @@ Terms = dict[str, tf.Tensor]
 def distances(name: str, weights: Distance, a: tf.Tensor, b: tf.Tensor) -> Terms:
     difference = tf.reshape(tf.cast(a, tf.float32) - tf.cast(b, tf.float32), [a.shape[0], -1])
     kinds = {"l1": (weights.l1, tf.abs), "l2": (weights.l2, tf.square)}
-    return {f"{name}_{kind}": weight * tf.reduce_mean(f(difference), 1) for kind, (weight, f) in kinds.items() if weight}
+    return {
+        f"{name}_{kind}": weight * tf.reduce_mean(f(difference), 1) for kind, (weight, f) in kinds.items() if weight
+    }
 
 
-def gradient_penalty(critic: Callable[[tf.Tensor], tf.Tensor], real: tf.Tensor, fake: tf.Tensor, mix: tf.Tensor) -> tf.Tensor:
+def gradient_penalty(
+    critic: Callable[[tf.Tensor], tf.Tensor], real: tf.Tensor, fake: tf.Tensor, mix: tf.Tensor
+) -> tf.Tensor:
     """(‖∇D(u)‖ - 1)² for each example, where u lies between a real and a fake image."""
     between = tf.stop_gradient(layers.blend(fake, real, mix))
     with tf.GradientTape(watch_accessed_variables=False) as tape:
@@ -34,6 +38,17 @@ def gradient_penalty(critic: Callable[[tf.Tensor], tf.Tensor], real: tf.Tensor, 
 
 def _wanted(weights: Distance) -> bool:
     return bool(weights.l1 or weights.l2)
+
+
+def _once(compute: Callable[[Any], Any]) -> Any:
+    """`functools.cached_property` without its lock, on which replicas that wait for each other would hang."""
+
+    def get(self: Any) -> Any:
+        if compute.__name__ not in vars(self):
+            vars(self)[compute.__name__] = compute(self)
+        return vars(self)[compute.__name__]
+
+    return property(get)
 
 
 class _Forward:
@@ -54,29 +69,29 @@ class _Forward:
     def _noise(self, deviation: float, *shape: int) -> tf.Tensor:
         return tf.cast(deviation * self._step.normal(*shape), self._step.dtype)
 
-    @functools.cached_property
+    @_once
     def autoencoded(self) -> tuple[tf.Tensor, tf.Tensor]:
         settings = self._settings
         noise = self._noise(settings.latent_noise, settings.latent) if settings.latent_noise else None
         return self._nets.autoencode(masking.hide_rectangles(self.real, settings.mask, self._step), self._main, noise)
 
-    @functools.cached_property
+    @_once
     def z(self) -> tf.Tensor:
         return self._noise(1.0, self._settings.latent)
 
-    @functools.cached_property
+    @_once
     def sample(self) -> tf.Tensor:
         return self._nets.up(self.z, {}, self._run)
 
-    @functools.cached_property
+    @_once
     def sample_latent(self) -> tf.Tensor:
         return self._encode(self.sample)
 
-    @functools.cached_property
+    @_once
     def cycle(self) -> tf.Tensor:
         return self._nets.up(self.sample_latent, {}, self._run)
 
-    @functools.cached_property
+    @_once
     def fakes(self) -> dict[str, tuple[float, tf.Tensor]]:
         """What the critic judges, with the weight of its verdict in the generator's loss."""
         weights, berg = self._settings.losses, self._settings.form == "berg"
@@ -91,7 +106,7 @@ class _Forward:
             return {name: (weight, x + self._noise(noise, *x.shape[1:])) for name, (weight, x) in fakes.items()}
         return fakes
 
-    @functools.cached_property
+    @_once
     def verdicts(self) -> Terms:
         return {name: self._judge(images) for name, (_, images) in self.fakes.items()}
 
@@ -126,8 +141,12 @@ class _Forward:
         weights = self._settings.losses
         if not weights.gradient_penalty:
             return {}
-        penalties = [gradient_penalty(self._judge, self.real, x, self._step.uniform(1, 1, 1)) for _, x in self.fakes.values()]
-        return {"gradient_penalty": weights.gradient_penalty * weights.penalty_every * tf.add_n(penalties) / len(penalties)}
+        penalties = [
+            gradient_penalty(self._judge, self.real, x, self._step.uniform(1, 1, 1)) for _, x in self.fakes.values()
+        ]
+        return {
+            "gradient_penalty": weights.gradient_penalty * weights.penalty_every * tf.add_n(penalties) / len(penalties)
+        }
 
 
 @dataclasses.dataclass(frozen=True)
@@ -161,7 +180,9 @@ class Game:
         self.nets.autoencode(tf.cast(batch[0], step.dtype), Pass(self.block, None, Moments.ACCUMULATE, batch[1]))
         return []
 
-    def _turn(self, moments: Moments, *players: tuple[tuple[str, ...], Callable[[_Forward], Terms]], every: int = 1) -> Turn:
+    def _turn(
+        self, moments: Moments, *players: tuple[tuple[str, ...], Callable[[_Forward], Terms]], every: int = 1
+    ) -> Turn:
         def losses(batch: Batch, step: Step) -> list[Loss]:
             forward = _Forward(self, batch, step, moments)
             return [Loss(networks, terms(forward)) for networks, terms in players]

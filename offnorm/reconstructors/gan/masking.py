@@ -15,7 +15,8 @@ GRID = 32  # rectangles lie on a grid of at most this many cells a side
 
 def rectangles(cells: int, share: float) -> list[tuple[int, int]]:
     """Sizes of halving area that add up to `share` of a grid."""
-    left, sizes = round(share * cells * cells), []
+    left = round(share * cells * cells)
+    sizes: list[tuple[int, int]] = []
     while left > cells * cells / 400:
         area = left if len(sizes) >= 3 else math.ceil(left / 2)
         short = math.isqrt(area)

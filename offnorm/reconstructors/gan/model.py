@@ -18,9 +18,13 @@ from offnorm.reconstructors.training_data import TrainingData
 
 def structural_difference(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
     """(1 - SSIM) / 2 at each pixel (Wang et al. 2004), for images in [-1, 1]."""
-    mean_a, mean_b, aa, bb, ab = tf.split(blur(tf.concat([a + 1, b + 1, (a + 1) ** 2, (b + 1) ** 2, (a + 1) * (b + 1)], -1), 1.5), 5, -1)
+    mean_a, mean_b, aa, bb, ab = tf.split(
+        blur(tf.concat([a + 1, b + 1, (a + 1) ** 2, (b + 1) ** 2, (a + 1) * (b + 1)], -1), 1.5), 5, -1
+    )
     squares, product = mean_a**2 + mean_b**2, mean_a * mean_b
-    similarity = (2 * product + 0.02**2) / (squares + 0.02**2) * (2 * (ab - product) + 0.06**2) / (aa + bb - squares + 0.06**2)
+    similarity = (
+        (2 * product + 0.02**2) / (squares + 0.02**2) * (2 * (ab - product) + 0.06**2) / (aa + bb - squares + 0.06**2)
+    )
     return tf.reduce_mean(1 - similarity, -1, keepdims=True) / 2
 
 
@@ -29,7 +33,9 @@ class Gan(Reconstructor):
         super().__init__(context)
         self._settings = settings = context.settings.gan
         self._blocks = context.frame.tile.bit_length() - 2
-        self._classes = max(1, len(context.classes)) if settings.norm == "batch" and settings.batch_norm.conditional else 1
+        self._classes = (
+            max(1, len(context.classes)) if settings.norm == "batch" and settings.batch_norm.conditional else 1
+        )
         random = np.random.default_rng(context.seed)
         self.nets = Nets(Blueprint(settings, self._blocks, context.frame.channels, self._classes, random))
         self.latent_size = settings.latent if settings.form == "berg" else 0
@@ -39,7 +45,11 @@ class Gan(Reconstructor):
 
     def networks(self) -> list[Network]:
         nets, settings = self.nets, self._settings
-        parts = {"generator": {"down": nets.down, "up": nets.up}, "encoder": {"down": nets.encoder}, "critic": {"down": nets.critic}}
+        parts = {
+            "generator": {"down": nets.down, "up": nets.up},
+            "encoder": {"down": nets.encoder},
+            "critic": {"down": nets.critic},
+        }
         present = {name: {key: net for key, net in found.items() if net is not None} for name, found in parts.items()}
         return [Network(name, found, getattr(settings, name)) for name, found in present.items() if found]
 
@@ -59,11 +69,15 @@ class Gan(Reconstructor):
                     turns=game.turns(),
                     epochs=for_block(settings.epochs, block),
                     max_steps=for_block(settings.max_steps, block),
-                    review=Review(functools.partial(data.validation.map, shrink), functools.partial(self._review, block, fading)),
+                    review=Review(
+                        functools.partial(data.validation.map, shrink), functools.partial(self._review, block, fading)
+                    ),
                 )
             )
         if settings.norm == "batch" and settings.batch_norm.moments == "accumulated":
-            stages.append(Stage("moments", examples, data.tile_count, stages[-1].batch_size, [Turn((), game.accumulate_moments)]))
+            stages.append(
+                Stage("moments", examples, data.tile_count, stages[-1].batch_size, [Turn((), game.accumulate_moments)])
+            )
         return stages
 
     def reconstruct(self, tiles: tf.Tensor) -> Reconstruction:
@@ -99,7 +113,9 @@ class Gan(Reconstructor):
 
     def _rebuild(self, images: tf.Tensor, run: Pass, image_class: int) -> tuple[tf.Tensor, tf.Tensor]:
         def autoencode(inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            return self.nets.autoencode(inputs, Pass(run.block, run.alpha, classes=tf.fill(tf.shape(inputs)[:1], image_class)))
+            return self.nets.autoencode(
+                inputs, Pass(run.block, run.alpha, classes=tf.fill(tf.shape(inputs)[:1], image_class))
+            )
 
         rebuilt, latent = autoencode(images)
         if self._settings.mask.copies > 1:

@@ -112,7 +112,10 @@ class UpNet(tf.Module):
         for block in range(1, run.block + 1):
             first, second = self.blocks[block - 1]
             below = x
-            x = second(first.activate(first.layer.after_upsampling(x, features[block] if self._skips[block] else None), run), run)
+            x = second(
+                first.activate(first.layer.after_upsampling(x, features[block] if self._skips[block] else None), run),
+                run,
+            )
         images = self.to_rgb[run.block](x)
         if run.alpha is None:
             return images
