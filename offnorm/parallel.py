@@ -27,8 +27,8 @@ def runner_of(beam_args: Sequence[str]) -> str:
 
 def arguments(beam_args: Sequence[str], images: int = 0) -> list[str]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if not beam_args and images >= WORTH_PROCESSES and cores > 1:
-        beam_args = [f"--direct_num_workers={min(cores, images // 2000)}"]
+    if images >= WORTH_PROCESSES and cores > 1 and not re.search("--runner|--direct_", " ".join(beam_args)):
+        beam_args = [*beam_args, f"--direct_num_workers={min(cores, images // 2000)}"]
     args = [*beam_args, f"--runner={runner_of(beam_args)}"]
     joined = " ".join(args)
     if re.search(r"--direct_num_workers[= ](?!1\b)", joined) and "--direct_running_mode" not in joined:

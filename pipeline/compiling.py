@@ -19,7 +19,8 @@ NEVER_CACHED = ("Evaluator", "Pusher")
 def compile_job(config: Config, image: str, spec_version: str = "2.1") -> dict[str, Any]:
     """A Vertex PipelineJob, whose `pipelineSpec` is what Kubeflow takes."""
     settings = config.pipeline
-    if settings.beam_args and not any(arg.startswith("--sdk_container_image") for arg in settings.beam_args):
+    # Named even without other arguments: in a container TFX always sees some, and would then package itself.
+    if not any(arg.startswith("--sdk_container_image") for arg in settings.beam_args):
         settings = settings.model_copy(update={"beam_args": (*settings.beam_args, f"--sdk_container_image={image}")})
     bindings = dag.Bindings(
         data=data_types.RuntimeParameter(specs.DATA, str, settings.data),
@@ -29,6 +30,9 @@ def compile_job(config: Config, image: str, spec_version: str = "2.1") -> dict[s
         vertex_job=_custom_job(settings.vertex_job, image, config.training.strategy) if settings.vertex_job else None,
     )
     pipeline = dag.build(config.model_copy(update={"pipeline": settings}), bindings)
+    for component in pipeline.components:
+        if component.id == "StatisticsGen":
+            component.with_beam_pipeline_args([f"--sdk_container_image={image}"])
     by_name = {component.id.lower(): component for component in pipeline.components}
     for name, resources in settings.resources.items():
         if name.replace("_", "").lower() not in by_name:

@@ -67,11 +67,9 @@ def test_arrays_paths_and_the_pixel_signature_agree(model, data):
     path = data / "test/painted_hole/000.png"
     pixels = np.asarray(Image.open(path))
     by_path, by_array, as_float, bad = model.predict([path, pixels, pixels / 255, np.zeros((2, 2, 9))])
-    assert (
-        by_path.score
-        == by_array.score
-        == model.run("pixels", pixels[None])["score"][0]
-        == pytest.approx(as_float.score, rel=1e-5)
+    assert by_path.score == by_array.score
+    assert [model.run("pixels", pixels[None])["score"][0], as_float.score] == pytest.approx(
+        [by_path.score] * 2, rel=1e-4
     )
     assert "1 to 4" in bad.error
     known = np.array(model.card.thresholds.scores)

@@ -27,7 +27,7 @@ class TilingSettings(Section):
     mpp: Mpp | None = Field(None, description="The µm/px to train at. The default is the first slide's own.")
     slide_mpp: Mpp | None = Field(None, description="The µm/px of slides that state none, or an absurd one.")
     min_tissue: Share = Field(0.25, description="The share of a tile that must be tissue.")
-    sharpness: Weight = Field(0.02, description="Tiles below this sharpness are left out as blurred.")
+    sharpness: Weight = Field(0.05, description="Tiles below this sharpness are left out as blurred.")
     include: str | None = Field(None, description="Annotations (a file or folder) outside which nothing is used.")
     exclude: str | None = Field(None, description="Annotations inside which nothing is used.")
 

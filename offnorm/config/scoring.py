@@ -58,6 +58,6 @@ class SlideSettings(Section):
     margin: Weight = Field(0.0, description="How far outlines are grown, in tiles.")
     cells: Annotated[Count, Field(ge=2, le=64)] = Field(16, description="Heatmap pixels along a tile's side.")
     layers: tuple[Literal["reconstruction", "error", "flags"], ...] = Field((), description="More layers to stitch.")
-    sharpness: Weight = Field(0.02, description="Tiles below this sharpness are left out as blurred.")
+    sharpness: Weight = Field(0.05, description="Tiles below this sharpness are left out as blurred.")
     hook: str | None = Field(None, description="The import path of a second-stage model for flagged regions.")
     normal_slides: str | None = Field(None, description="A folder of normal slides that calibrate the slide score.")

@@ -120,6 +120,9 @@ class Stepper:
         seed = tf.stack([tf.convert_to_tensor(state.seed), ((self._before + state.step) * 16 + index) * 1024])
         progress = tf.cast(state.step, tf.float32) / max(1, self._stage.steps - 1)
         scale = tf.convert_to_tensor(state.loss_scale) if self._mode.dtype == tf.float16 else None
+        # With several workers, the iterator hides the batch size.
+        share = size // self._strategy.num_replicas_in_sync
+        batch = tf.nest.map_structure(lambda part: tf.ensure_shape(part, [share, *part.shape[1:]]), batch)
         terms: dict[str, tf.Tensor] = {}
         objectives = []
         with tf.GradientTape(persistent=True) as tape:

@@ -8,6 +8,7 @@ from offnorm.slides.reading import Slide
 
 CELLS = 8  # of the tissue mask along a tile's side
 STRIP = 256  # rows that are classified at once, to bound memory
+ROUNDING_DETAIL = 1.0  # what rounding to 8 bits adds to the squared second differences
 TINT, SHADE = 0.03, 0.12  # how far from glass, in colour or in darkness, tissue begins
 
 
@@ -56,5 +57,5 @@ def shares(mask: np.ndarray) -> np.ndarray:
 def sharpness(tile: np.ndarray) -> float:
     """The finest detail against the tile's contrast, so that pale tissue does not count as blurred."""
     grey = tile[..., 1].astype(np.float32)
-    detail = np.sqrt(np.mean(np.diff(grey, 2, 0) ** 2) + np.mean(np.diff(grey, 2, 1) ** 2))
-    return float(detail / (grey.std() + 1))
+    detail = float(np.mean(np.diff(grey, 2, 0) ** 2) + np.mean(np.diff(grey, 2, 1) ** 2))
+    return float(np.sqrt(max(detail - ROUNDING_DETAIL, 0)) / (grey.std() + 1))
