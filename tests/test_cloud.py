@@ -58,6 +58,9 @@ class RamFileSystem(localfilesystem.LocalFileSystem):
     def create(self, path, mime_type=None, compression_type=filesystem.CompressionTypes.AUTO):
         return self._path_open(path, "wb", mime_type, compression_type)
 
+    def split(self, path):
+        return os.path.split(path)
+
     def _list(self, folder):
         paths = files.walk(folder.rstrip("/")) if files.is_folder(folder) else [folder]
         return (filesystem.FileMetadata(path, files.stat(path)[0]) for path in paths if files.exists(path))
