@@ -90,7 +90,7 @@ def test_data_and_root_on_a_remote_scheme_with_the_trainer_as_a_custom_job(data,
 
         jobs.append(aiplatform_v1.CustomJob(training_job))
         command = jobs[0].job_spec.worker_pool_specs[0].container_spec.command
-        run_executor.main(run_executor._parse_flags(list(command[2:])))
+        run_executor.main(run_executor.parse_flags(list(command[2:])))
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(training_clients.VertexJobClient, "create_client", lambda self: None)
