@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from offnorm.errors import OffnormError
 
-IMAGES_AT_ONCE = 8
+IMAGES_AT_ONCE = 4
 
 
 def for_each(function: Callable[[Any], Any], batch: Any) -> Any:
@@ -15,13 +15,14 @@ def for_each(function: Callable[[Any], Any], batch: Any) -> Any:
     spec = tf.nest.map_structure(lambda part: tf.TensorSpec(part.shape[1:], part.dtype), batch)
     concrete = tf.function(function, autograph=False).get_concrete_function(spec)
     types = tf.nest.map_structure(lambda output: output.dtype, concrete.structured_outputs)
-    with tf.name_scope("each"):
-        return tf.map_fn(
-            tf.autograph.experimental.do_not_convert(lambda one: concrete(one)),
-            batch,
-            fn_output_signature=types,
-            parallel_iterations=IMAGES_AT_ONCE,
-        )
+    one = tf.autograph.experimental.do_not_convert(lambda item: concrete(item))
+    # TensorFlow orders the passes of a loop that reads variables, in case it writes them too. This one never does.
+    graph = tf.compat.v1.get_default_graph()
+    ordered, graph._add_control_dependencies = graph._add_control_dependencies, False
+    try:
+        return tf.map_fn(one, batch, fn_output_signature=types, parallel_iterations=IMAGES_AT_ONCE)
+    finally:
+        graph._add_control_dependencies = ordered
 
 
 def save(folder: str, functions: Mapping[str, Any], signatures: Collection[str] = (), **variables: tf.Variable) -> None:
