@@ -1,13 +1,27 @@
 """Small tools for TensorFlow graphs that several parts need."""
 
+import contextlib
+import os
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import tensorflow as tf
 
 from offnorm.errors import OffnormError
+from offnorm.machine import cores
 
 IMAGES_AT_ONCE = 4
+
+
+def favour_many_images() -> None:
+    """Give each image its own cores, which is half again as fast as sharing them all in every op.
+
+    It does nothing if the user has chosen a number of threads, or once TensorFlow has started.
+    """
+    threading = tf.config.threading
+    if not threading.get_intra_op_parallelism_threads() and "TF_NUM_INTRAOP_THREADS" not in os.environ:
+        with contextlib.suppress(RuntimeError):
+            threading.set_intra_op_parallelism_threads(max(1, cores() // IMAGES_AT_ONCE))
 
 
 def for_each(function: Callable[[Any], Any], batch: Any) -> Any:
@@ -36,6 +50,7 @@ def save(folder: str, functions: Mapping[str, Any], signatures: Collection[str] 
 
 
 def load(folder: str) -> Any:
+    favour_many_images()
     try:
         return tf.saved_model.load(folder)
     except Exception as error:  # a damaged file surfaces as anything from DecodeError to IndexError

@@ -1,7 +1,6 @@
 """Running Beam pipelines, with the arguments that make its local runners behave."""
 
 import contextlib
-import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -10,6 +9,7 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from offnorm.errors import OffnormError
+from offnorm.machine import cores
 
 # DirectRunner would first try to download a binary.
 IN_PROCESS_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
@@ -26,9 +26,8 @@ def runner_of(beam_args: Sequence[str]) -> str:
 
 
 def arguments(beam_args: Sequence[str], images: int = 0) -> list[str]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if images >= WORTH_PROCESSES and cores > 1 and not re.search("--runner|--direct_", " ".join(beam_args)):
-        beam_args = [*beam_args, f"--direct_num_workers={min(cores, images // 2000)}"]
+    if images >= WORTH_PROCESSES and cores() > 1 and not re.search("--runner|--direct_", " ".join(beam_args)):
+        beam_args = [*beam_args, f"--direct_num_workers={min(cores(), images // 2000)}"]
     args = [*beam_args, f"--runner={runner_of(beam_args)}"]
     joined = " ".join(args)
     if re.search(r"--direct_num_workers[= ](?!1\b)", joined) and "--direct_running_mode" not in joined:

@@ -1,6 +1,7 @@
 import os
 
 os.environ["NO_GCE_CHECK"] = "true"
+os.environ["TF_NUM_INTRAOP_THREADS"] = "1"  # the test processes fill the cores already
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 import contextlib

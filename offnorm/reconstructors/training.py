@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from offnorm import files, plugins, progress, text
+from offnorm import files, graphs, plugins, progress, text
 from offnorm.config.parts import TrainerSettings
 from offnorm.data import records, splitting
 from offnorm.engine import Callback, Position, logs, replicas
@@ -67,6 +67,8 @@ def fit_frame(examples: records.Examples, settings: TrainerSettings, kind: type[
 
 def train(examples: records.Examples, settings: TrainerSettings, checkpoints: str, code: str, out: str) -> None:
     """`checkpoints` outlives this execution, so that the same data, settings and `code` resume where they were."""
+    if settings.reconstructor.kind == "codebook":
+        graphs.favour_many_images()
     strategy = replicas.create_strategy(settings.training)  # before any other op, as multi-worker training demands
     kind, worker = reconstructor_class(settings.reconstructor.kind), replicas.worker_name(strategy)
     summary, frame = examples.summary, fit_frame(examples, settings, kind)
