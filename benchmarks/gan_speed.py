@@ -25,7 +25,7 @@ P_CEAD_MS = {"4px": 118, "8px": 342, "16px": 582, "32px": 902, "64px": 1194}
 NETWORKS = [
     "image.size=64",
     "reconstructor.gan={filters: [128, 128, 64, 32, 16], latent: 128, batch_size: 16, epochs: 99, max_steps: 24}",
-    "reconstructor.gan={share_pass: true, losses: {penalty_every: 8}}",
+    "reconstructor.gan={share_pass: true, losses: {penalty_every: 16}}",
 ]
 
 

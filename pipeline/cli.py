@@ -1,6 +1,7 @@
 """The command line. It imports nothing heavy until it knows the command."""
 
 import argparse
+import gc
 import importlib
 import os
 import signal
@@ -107,6 +108,7 @@ def parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     args = parser().parse_args(argv)
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    gc.set_threshold(100_000)  # imports and tracing make objects by the million, and free almost none
     signal.signal(signal.SIGTERM, _terminate)
     with Terminal() as terminal:
         try:

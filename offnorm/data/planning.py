@@ -106,7 +106,7 @@ def _split(rows: list[Row], plan: Plan, summary: Summary) -> dict[str, list[tupl
         quotas = [q for q in quotas if q.split != splitting.HOLDOUT or q.share * len(rows) >= 3 or q.share >= 0.2]
         if len(set(keys)) < len(quotas) + 2:
             summary.warnings.append(
-                f"{text.count(len(set(keys)), 'group')} cannot fill the splits, so images are split one by one. "
+                f"There are too few groups or slides ({len(set(keys))}) to split by, so images are split one by one. "
                 f"New groups may then raise more false alarms than chosen; add groups to reach {len(quotas) + 2}."
             )
             keys = [row.digest for row in rows]

@@ -1,9 +1,11 @@
 """A stage's steps as one graph: many steps for each call, and one read of the losses at its end."""
 
+import contextlib
 import dataclasses
 import functools
+import gc
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -56,7 +58,8 @@ class Stepper:
     def run(self, batches: Any, count: int) -> dict[str, float]:
         """Take `count` steps, and return the mean of each loss term."""
         self._state.totals.assign(tf.zeros([2, MOST_TERMS]))
-        self._run(batches, tf.constant(count))
+        with _without_collection():
+            self._run(batches, tf.constant(count))
         sums, counts = self._state.totals.numpy()
         return {name: float(sums[at] / counts[at]) for at, name in enumerate(self._terms) if counts[at]}
 
@@ -163,6 +166,18 @@ class Stepper:
         added = tf.stack([tf.stack(list(terms.values())), tf.ones(len(terms))], 1)
         spread = tf.scatter_nd([[place] for place in places], added, [MOST_TERMS, 2])
         replicas.assign(self._state.totals, self._state.totals + tf.transpose(spread))
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """Tracing makes objects by the million that all stay alive, so collecting garbage meanwhile is wasted time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _container(variable: tf.Variable) -> tf.Variable:
