@@ -107,6 +107,7 @@ def test_manifests_as_people_save_them(content, tmp_path):
         ("a.png,good", "no header names a `path`"),
         ("path,label\na.png,-1", "line 2 has the label '-1'"),
         ("path,label\na.png,good\nb.png,", "line 3 has no label"),
+        ("path,label,split\na.png,goood,train", "line 2 is for training but has the label 'goood'"),
         ("path,split\na.png,tset", "line 2 has the split 'tset'"),
         ("path,label\na,b.png,good", "line 2 has more cells"),
         ("path,file\na.png,b.png", "'path' and 'file'"),

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import re
+import unicodedata
 from typing import Literal
 
 from offnorm import text
@@ -26,7 +27,7 @@ ROLE_WORDS: dict[str, Role] = {
 
 
 def word(raw: str) -> str:
-    return re.sub(r"[-\s_]+", "_", raw.strip().lower())
+    return re.sub(r"[-\s_]+", "_", unicodedata.normalize("NFKC", raw).strip().strip(".*:#\0").lower())
 
 
 @dataclasses.dataclass(frozen=True)

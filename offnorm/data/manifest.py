@@ -41,7 +41,7 @@ def read_manifest(path: str, labelled: bool = True) -> list[Entry]:
 
 
 def _named(line: int, keys: list[str]) -> list[str]:
-    columns = [COLUMNS.get(word(key).strip("#_*:"), "") for key in keys]
+    columns = [COLUMNS.get(word(key), "") for key in keys]
     for column in filter(None, columns):
         if columns.count(column) > 1:
             twins = " and ".join(f"'{key}'" for key, other in zip(keys, columns, strict=True) if other == column)
@@ -75,7 +75,7 @@ def _csv_rows(source: str) -> Iterator[Row]:
         (sum(word(cell) in COLUMNS for cell in row), -index, delimiter == ",", delimiter)
         for delimiter in ",;\t|"
         for index, row in enumerate(itertools.islice(reader(delimiter), TITLE_ROWS))
-        if any(COLUMNS.get(word(cell).strip("#_*:")) == "path" for cell in row)
+        if any(COLUMNS.get(word(cell)) == "path" for cell in row)
     ]
     if not headers:
         raise UnreadableError("no header names a `path` column; add one such as path,label,mask,split,group")
@@ -105,7 +105,10 @@ def _entry(line: int, cells: dict[str, str], locate: Callable[[str], str]) -> En
     anomalous = is_anomalous(label) if label else bool(cells.get("mask"))
     if anomalous is None:
         raise UnreadableError(f"line {line} has the label '{cells['label']}'; write good or bad, or 0 or 1")
-    kind = cells.get("kind") or (label if re.search("[a-z]", label) and label not in ("true", "yes") else "anomalous")
+    named = bool(re.search(r"[^\W\d_]", label)) and label not in ("true", "yes")
+    if anomalous and named and split == "train" and label not in ANOMALOUS_WORDS:  # a defect, or a misspelt `good`
+        raise UnreadableError(f"line {line} is for training but has the label '{cells['label']}'; write good or bad")
+    kind = cells.get("kind") or (label if named else "anomalous")
     return Entry(
         path=locate(cells["path"]),
         name=cells["path"].replace("\\", "/"),
@@ -118,7 +121,7 @@ def _entry(line: int, cells: dict[str, str], locate: Callable[[str], str]) -> En
     )
 
 
-_BLANK = ("_", "n/a", "na", "nan", "null", "none", "#n/a")
+_BLANK = ("_", "n/a", "na", "nan", "null", "none", "")
 
 
 def is_anomalous(label: str) -> bool | None:
