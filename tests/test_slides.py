@@ -197,6 +197,15 @@ def test_density_has_no_seams_and_outlines_keep_their_holes():
     assert [value for _, value in confusion] == [8, 8, 16, 68]
 
 
+def test_the_kernel_widens_with_the_share_of_flags_and_the_size_of_the_slide():
+    def width(share, tiles):
+        return density.tile_bandwidth(np.arange(tiles) < share * tiles, 1.5)
+
+    assert 0.6 == width(0.05, 60) < width(0.05, 50_000) < width(0.12, 50_000) < width(0.4, 60) == 1.5
+    flags = np.random.default_rng(0).random((200, 200)) < 0.1
+    assert np.mean(ndimage.gaussian_filter(1.0 * flags, width(0.1, 40_000)) > 0.5) < 1e-3
+
+
 def test_every_annotation_format_gives_the_same_shape(tmp_path):
     outer, inner = [(10, 10), (90, 10), (90, 50), (10, 50)], [(20, 20), (40, 20), (40, 40), (20, 40)]
     expected = shapely.Polygon(outer, [inner])

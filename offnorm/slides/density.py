@@ -14,6 +14,7 @@ from offnorm.slides.tiles import Mosaic
 
 # Less tissue than this under the kernel counts as this much, so that one flagged crumb is no dense region.
 LEAST_SUPPORT = 0.5
+NARROWEST = 0.6  # in tiles: one flagged tile alone is never outlined
 
 
 def density_of(flags: np.ndarray, tissue: np.ndarray, sigma: float) -> np.ndarray:
@@ -27,6 +28,20 @@ def density_of(flags: np.ndarray, tissue: np.ndarray, sigma: float) -> np.ndarra
 def without_specks(flags: np.ndarray, least: float) -> np.ndarray:
     labels, _ = ndimage.label(flags, np.ones((3, 3)))
     return flags & (np.bincount(labels.ravel()) >= least)[labels]
+
+
+def tile_bandwidth(flags: np.ndarray, widest: float) -> float:
+    """The narrowest kernel, in tiles, under which as many flags at random places would seldom reach a density of ½.
+
+    Where flags are rare, two or three together mean something. Where they are common, only a large cluster does.
+    """
+    share = float(np.mean(flags)) if flags.any() else 0.0
+    if not 0 < share < 0.5:
+        return widest
+    # Chernoff's bound for a mean of 4πσ² flags, against the number of places where a cluster could be.
+    surprise = -math.log(4 * share * (1 - share)) / 2
+    needed = math.log(max(len(flags) / 4, 1)) / surprise
+    return min(widest, max(NARROWEST, math.sqrt(needed / (4 * math.pi))))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,14 +63,15 @@ def find(mosaic: Mosaic, pixel_threshold: float, settings: SlideSettings, levels
     cells, tissue_cells = mosaic.cells, mosaic.tissue_cells()
     density, flags = np.zeros(tissue_cells.shape, np.float32), np.zeros(tissue_cells.shape, bool)
     above, whole = mosaic.tiles["map"] > pixel_threshold, mosaic.tiles["p_value"] <= settings.tile_rate
+    sigma = tile_bandwidth(whole[mosaic.index[mosaic.index >= 0]], settings.tile_bandwidth)
     tissue_parts: list[shapely.Geometry] = []
     traced: dict[float, list[shapely.Geometry]] = {level: [] for level in levels}
-    for island, window in _islands(mosaic, max(settings.bandwidth, settings.tile_bandwidth)):
+    for island, window in _islands(mosaic, max(settings.bandwidth, sigma)):
         tissue = island.stitch(tissue_cells, window)
         pixels = without_specks(island.stitch(above, window) & tissue, settings.speck * cells**2)
         values = np.maximum(
             density_of(pixels, tissue, settings.bandwidth * cells),
-            density_of(island.stitch(whole, window), tissue, settings.tile_bandwidth * cells),
+            density_of(island.stitch(whole, window), tissue, sigma * cells),
         )
         index = island.index[window]
         rows, columns = np.nonzero(index >= 0)
