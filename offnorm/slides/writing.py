@@ -80,7 +80,7 @@ def overlay(
     heat = Image.fromarray(mosaic.stitch((density * 255).astype(np.uint8))).resize(
         (width, height), Image.Resampling.BILINEAR, covered
     )
-    image.paste((255, 190, 0), mask=heat.point(lambda value: max(0, value - 64) * 0.6))
+    image.paste((255, 190, 0), mask=heat.point(lambda value: max(0, value - 64) * 0.35))
     pen = ImageDraw.Draw(image)
     for shape, colour in outlines:
         for ring in shapely.get_rings(shapes.polygons_of(shape)) if not shape.is_empty else ():
