@@ -11,6 +11,7 @@ import common
 import numpy as np
 import shapely
 import shapely.geometry
+import tifffile
 from PIL import Image
 
 from offnorm.slides import reading, synthetic
@@ -45,7 +46,7 @@ def paste(model: pathlib.Path, data: pathlib.Path, work: pathlib.Path) -> None:
 
 
 def mosaic(model: pathlib.Path, data: pathlib.Path, work: pathlib.Path) -> None:
-    """`model` was trained on colon. The slide is synthetic: test tiles side by side, in a random order."""
+    """`model` was trained on colon. The slide is synthetic: test tiles side by side, in a random order, without loss."""
     for seed, (side, block) in enumerate(((12, 5), (13, 6), (14, 7)), 100):
         random = np.random.default_rng(seed)
         good, tumour = (
@@ -57,7 +58,7 @@ def mosaic(model: pathlib.Path, data: pathlib.Path, work: pathlib.Path) -> None:
         pixels = np.vstack(
             [np.hstack([np.asarray(Image.open(next(tumour if sick else good))) for sick in row]) for row in inside]
         )
-        synthetic.write_array(str(work / f"mosaic{seed}.tiff"), pixels, None)
+        tifffile.imwrite(work / f"mosaic{seed}.tiff", pixels, tile=(256, 256), compression="zlib")
         metrics, _ = outline(
             model,
             work / f"mosaic{seed}.tiff",

@@ -1,5 +1,6 @@
 import json
 import shutil
+import types
 
 import numpy as np
 import openslide
@@ -183,8 +184,11 @@ def test_density_has_no_seams_and_outlines_keep_their_holes():
     places = np.argwhere(np.ones((8, 8)))
     maps = ring.reshape(8, 8, 8, 8).swapaxes(1, 2).reshape(64, 8, 8).astype(np.float32)
     part = {"places": places, "status": np.full(64, Status.SCORED), "map": maps, "p_value": np.ones(64)}
+    part["score"] = np.zeros(64)
     mosaic = Mosaic.of(Grid(800, 800, 100, 1.0), 8, np.ones((64, 64), bool), [part])
-    findings = density.find(mosaic, 0.5, SlideSettings(cells=8, speck=0.05), [0.5])
+    findings = density.find(
+        mosaic, types.SimpleNamespace(image=1, pixel=0.5), SlideSettings(cells=8, speck=0.05), [0.5]
+    )
     ring[2, 2] = False
     expected = ndimage.gaussian_filter(1.0 * ring, 2, mode="constant") / ndimage.gaussian_filter(
         np.ones((64, 64)), 2, mode="constant"
@@ -195,6 +199,13 @@ def test_density_has_no_seams_and_outlines_keep_their_holes():
     assert findings.outline(0.5, 1000).area == pytest.approx(800**2)
     confusion = agreement.area_confusion(shapely.box(0, 0, 4, 4), shapely.box(2, 0, 8, 4), shapely.box(0, 0, 10, 10))
     assert [value for _, value in confusion] == [8, 8, 16, 68]
+
+
+@pytest.mark.parametrize(("lift", "flagged"), [(0, 20), (1, 40), (9, 100)])
+def test_the_cut_follows_a_slide_that_has_shifted_a_little(lift, flagged):
+    scores = np.linspace(-1, 1.5, 100) + lift
+    tiles = {"score": scores, "p_value": 1.0 * (scores <= 1), "status": np.full(100, Status.SCORED)}
+    assert density.flagged_tiles(types.SimpleNamespace(tiles=tiles), 1, SlideSettings()).sum() == flagged
 
 
 def test_the_kernel_widens_with_the_share_of_flags_and_the_size_of_the_slide():

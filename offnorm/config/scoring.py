@@ -53,6 +53,7 @@ class SlideSettings(Section):
     speck: Weight = Field(0.01, description="Flagged patches smaller than this share of a tile are dropped.")
     bandwidth: Positive = Field(0.25, description="The deviation of the kernel over flagged pixels, in tiles.")
     tile_rate: Share = Field(0.05, description="A tile with a p-value up to this is flagged as a whole; 0 for never.")
+    shift: Weight = Field(1.0, description="How far the cut may rise on a slide with over 40% of its tiles flagged.")
     tile_bandwidth: Positive = Field(1.5, description="The widest kernel over flagged tiles, in tiles.")
     density: Rate = Field(0.5, description="The density of flags at which outlines are drawn.")
     margin: Weight = Field(0.0, description="How far outlines are grown, in tiles.")

@@ -8,12 +8,14 @@ import numpy as np
 import shapely
 from scipy import ndimage
 
+from offnorm.calibration.thresholds import Thresholds
 from offnorm.config.scoring import SlideSettings
 from offnorm.slides import shapes
-from offnorm.slides.tiles import Mosaic
+from offnorm.slides.tiles import Mosaic, Status
 
 # Less tissue than this under the kernel counts as this much, so that one flagged crumb is no dense region.
 LEAST_SUPPORT = 0.5
+COMMON = 0.4  # the share of flagged tiles past which a slide may have shifted as a whole
 NARROWEST = 0.6  # in tiles: one flagged tile alone is never outlined
 
 
@@ -28,6 +30,15 @@ def density_of(flags: np.ndarray, tissue: np.ndarray, sigma: float) -> np.ndarra
 def without_specks(flags: np.ndarray, least: float) -> np.ndarray:
     labels, _ = ndimage.label(flags, np.ones((3, 3)))
     return flags & (np.bincount(labels.ravel()) >= least)[labels]
+
+
+def flagged_tiles(mosaic: Mosaic, threshold: float, settings: SlideSettings) -> np.ndarray:
+    """Another stain batch or compression lifts all of a slide's scores, so the cut may follow them up a little."""
+    scores, scored = mosaic.tiles["score"], mosaic.tiles["status"] == Status.SCORED
+    flags = scored & (mosaic.tiles["p_value"] <= settings.tile_rate)
+    if flags.sum() <= COMMON * scored.sum():
+        return flags
+    return flags & (scores >= min(np.quantile(scores[scored], 1 - COMMON), threshold + settings.shift))
 
 
 def tile_bandwidth(flags: np.ndarray, widest: float) -> float:
@@ -58,11 +69,11 @@ class Findings:
         )
 
 
-def find(mosaic: Mosaic, pixel_threshold: float, settings: SlideSettings, levels: Sequence[float]) -> Findings:
+def find(mosaic: Mosaic, thresholds: Thresholds, settings: SlideSettings, levels: Sequence[float]) -> Findings:
     """The higher of two densities counts: of flagged pixels for small finds, and of tiles for diffuse ones."""
     cells, tissue_cells = mosaic.cells, mosaic.tissue_cells()
     density, flags = np.zeros(tissue_cells.shape, np.float32), np.zeros(tissue_cells.shape, bool)
-    above, whole = mosaic.tiles["map"] > pixel_threshold, mosaic.tiles["p_value"] <= settings.tile_rate
+    above, whole = mosaic.tiles["map"] > thresholds.pixel, flagged_tiles(mosaic, thresholds.image, settings)
     sigma = tile_bandwidth(whole[mosaic.index[mosaic.index >= 0]], settings.tile_bandwidth)
     tissue_parts: list[shapely.Geometry] = []
     traced: dict[float, list[shapely.Geometry]] = {level: [] for level in levels}

@@ -91,7 +91,7 @@ def finish(task: Task, runs: int) -> None:
         mask = safetensors.numpy.load(files.read(task.part("tissue")))["mask"]
         mosaic, mpp = Mosaic.of(task.grid(slide), settings.cells, mask, parts), slide.mpp(settings.mpp)
         levels = {settings.density, *(agreement.DENSITIES if task.annotations else ())}
-        findings = density.find(mosaic, card.thresholds.pixel, settings, sorted(levels))
+        findings = density.find(mosaic, card.thresholds, settings, sorted(levels))
         regions = findings.outline(settings.density, settings.margin * mosaic.grid.pitch)
         drawn = [(regions, overlays.FOUND)]
         if task.annotations:
