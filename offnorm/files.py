@@ -62,7 +62,9 @@ def names(folder: str) -> list[str]:
     if not is_remote(folder):
         return sorted(os.listdir(folder))
     with _gfile() as gfile:
-        return sorted({name.strip("/") for name in gfile.listdir(folder)})
+        found = {name.strip("/") for name in gfile.listdir(folder)}
+        # ram:// lists by prefix, so that a folder `assets` seems to hold the `.extra` of `assets.extra`.
+        return sorted(name for name in found if not name.startswith(".") or gfile.exists(join(folder, name)))
 
 
 def stat(path: str) -> tuple[int, int]:

@@ -48,6 +48,7 @@ def arm(fault):
     if fault == "full":
         fail_in("offnorm.serving.export", "export", fill_disk)
     elif fault == "ctrl-c":
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
         fail_in("offnorm.calibration.training", "fit_thresholds", lambda: os.kill(os.getpid(), signal.SIGINT))
     elif fault == "Pusher":  # after its copy, and before that is given a version's name
         fail_in(
