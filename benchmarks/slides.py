@@ -46,7 +46,7 @@ def paste(model: pathlib.Path, data: pathlib.Path, work: pathlib.Path) -> None:
 
 
 def mosaic(model: pathlib.Path, data: pathlib.Path, work: pathlib.Path) -> None:
-    """`model` was trained on colon. The slide is synthetic: test tiles side by side, in a random order, without loss."""
+    """`model` was trained on colon. The slide is synthetic: test tiles in a random order, stored without loss."""
     for seed, (side, block) in enumerate(((12, 5), (13, 6), (14, 7)), 100):
         random = np.random.default_rng(seed)
         good, tumour = (
