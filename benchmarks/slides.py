@@ -79,7 +79,7 @@ def large(model: pathlib.Path, data: pathlib.Path, work: pathlib.Path) -> None:
     for side, islands in ((15_811, 1), (50_000, 10), (50_000, 0)):
         corners = [(4096 * (1 + at), 4096 * (1 + 3 * at % 10)) for at in range(islands)]
         island = np.pad(texture, [(0, 4096 - 512), (0, 4096 - 512), (0, 0)], "symmetric")
-        island[3072:], island[:, 3072:] = synthetic.GLASS, synthetic.GLASS
+        island[2240:], island[:, 2240:] = synthetic.GLASS, synthetic.GLASS
 
         def paint(
             x: int, y: int, step: int, corners: list[tuple[int, int]] = corners, island: np.ndarray = island
@@ -90,7 +90,8 @@ def large(model: pathlib.Path, data: pathlib.Path, work: pathlib.Path) -> None:
             )
 
         slide = work / f"large-{side}-{islands}.tiff"
-        synthetic.write_slide(str(slide), side, side, paint, 0.499)
+        if not slide.exists():
+            synthetic.write_slide(str(slide), side, side, paint, 0.499)
         done = common.measure(sys.executable, __file__, "--time", model, slide, work / f"out-{slide.stem}")
         common.show("large slide", side=side, command_s=done.seconds, peak_mib=done.peak_mib, **done.last_json())
 
