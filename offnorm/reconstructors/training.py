@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import os
 import tempfile
 from collections.abc import Callable
 
@@ -114,7 +113,7 @@ def train(examples: records.Examples, settings: TrainerSettings, checkpoints: st
         for name in (logs.LOG_FILE, logs.SAMPLES, "parameters.txt"):
             if files.exists(files.join(folder, name)):
                 files.copy(files.join(folder, name), files.join(out, name))
-        progress.say(f"Checkpoints and training logs are in {os.path.join(checkpoints, identity)}.")
+        progress.say(f"Checkpoints and training logs are in {files.absolute(folder)}.")
 
 
 def _name_suspects(examples: records.Examples, positions: list[int]) -> tuple[str, ...]:
