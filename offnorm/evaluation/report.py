@@ -46,7 +46,7 @@ def training_section(reconstructor: str | None) -> dict[str, Any]:
     samples = {}
     for stage in dict.fromkeys(record["stage"] for record in log):
         path = files.join(reconstructor, logs.SAMPLES, f"{stage}.png")
-        if files.exists(path) and not stage.endswith("-fade"):
+        if files.exists(path):
             sheet = Image.open(io.BytesIO(files.read(path)))
             samples[stage] = sheet.resize((sheet.width * 240 // sheet.height, 240), Image.Resampling.NEAREST)
     parameters = files.join(reconstructor, "parameters.txt")

@@ -59,6 +59,7 @@ class Gan(Reconstructor):
             block, fading = (number + 1) // 2, number % 2 == 1
             shrink = functools.partial(self._at_block, block)
             examples = functools.partial(data.cached, f"block-{block}", data.tiles.map(shrink))
+            review = Review(functools.partial(data.validation.map, shrink), functools.partial(self._review, block))
             game = Game(self.nets, settings, block, fading)
             stages.append(
                 Stage(
@@ -69,9 +70,7 @@ class Gan(Reconstructor):
                     turns=game.turns(),
                     epochs=for_block(settings.epochs, block),
                     max_steps=for_block(settings.max_steps, block),
-                    review=Review(
-                        functools.partial(data.validation.map, shrink), functools.partial(self._review, block, fading)
-                    ),
+                    review=None if fading else review,
                 )
             )
         if settings.norm == "batch" and settings.batch_norm.moments == "accumulated":
@@ -138,7 +137,7 @@ class Gan(Reconstructor):
         lengths = [tf.norm(tf.subtract(*tf.split(layer, 2)), axis=-1, keepdims=True) for layer in layers_used]
         return tf.add_n([tf.image.resize(length, images.shape[1:3]) for length in lengths])
 
-    def _review(self, block: int, fading: bool, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
+    def _review(self, block: int, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
         images, classes = batch
-        rebuilt, _ = self.nets.autoencode(images, Pass(block, self.nets.alpha if fading else None, classes=classes))
+        rebuilt, _ = self.nets.autoencode(images, Pass(block, classes=classes))
         return tf.reduce_mean(tf.abs(images - rebuilt), [1, 2, 3]), (tf.concat([images, rebuilt], 1) + 1) / 2
