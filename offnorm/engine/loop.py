@@ -48,6 +48,7 @@ class Trainer:
         self._log = logs.TrainingLog(job.folder, job.settings.log.tensorboard and bool(job.networks))
         self._callbacks = [self._log, *job.callbacks]
         self._measures: dict[str, Any] = {}
+        self._stepper: Stepper | None = None
         self._index = self._step = self._rollbacks = 0
 
     def train(self) -> None:
@@ -65,15 +66,10 @@ class Trainer:
 
     def stepper(self, index: int) -> Stepper:
         job = self._job
-        return Stepper(
-            job.stages[index],
-            self._starts[index],
-            self._starts[-1],
-            job.networks,
-            self._state,
-            self._strategy,
-            self._mode,
-        )
+        if self._stepper is None or not self._stepper.suits(job.stages[index]):
+            self._stepper = Stepper(job.stages, index, job.networks, self._state, self._strategy, self._mode)
+        self._stepper.move_to(index)
+        return self._stepper
 
     def _attempt(self, received: list[int]) -> bool:
         """Train on from the current position. False if the loss stops being finite."""

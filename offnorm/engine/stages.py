@@ -30,7 +30,8 @@ class Loss:
 class Step:
     """What a turn knows of the step that it is in."""
 
-    def __init__(self, progress: tf.Tensor, seed: tf.Tensor, batch_size: int, dtype: tf.DType) -> None:
+    def __init__(self, progress: tf.Tensor, seed: tf.Tensor, batch_size: int, dtype: tf.DType, stage: tf.Tensor | int = 0) -> None:
+        self.stage = stage  # its number in the run, from 0
         self.progress = progress  # through the stage, from 0 at its first step to 1 at its last
         self.dtype = dtype  # of activations; weights and losses are float32
         self._seed, self._batch_size, self._draws = seed, batch_size, 0
@@ -77,7 +78,10 @@ class Review:
 
 @dataclasses.dataclass(frozen=True)
 class Stage:
-    """A step takes one batch of `data` and plays each turn that is due on it."""
+    """A step takes one batch of `data` and plays each turn that is due on it.
+
+    Given the very `turns` and the batch size of the stage before, a stage shares that one's graph.
+    """
 
     name: str
     data: Callable[[], tf.data.Dataset]  # `size` single examples, always in the same order

@@ -6,7 +6,7 @@ import functools
 import gc
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -36,30 +36,45 @@ class Mode:
     eager: bool
 
 
+class Place(NamedTuple):
+    """Where a stage lies in the run. The graph takes it as an argument, so that stages can share one."""
+
+    stage: tf.Tensor
+    before: tf.Tensor  # the steps of earlier stages
+    steps: tf.Tensor
+
+
 class Stepper:
     def __init__(
         self,
-        stage: Stage,
-        before: int,
-        total: int,
+        stages: Sequence[Stage],
+        index: int,
         networks: Sequence[Network],
         state: State,
         strategy: tf.distribute.Strategy,
         mode: Mode,
     ) -> None:
-        """`before` counts the steps of earlier stages, and `total` those of the run."""
-        self._stage, self._before, self._total = stage, before, total
+        self._stages, self._total = stages, sum(stage.steps for stage in stages)
+        self._stage = stage = stages[index]
+        self.move_to(index)
         self._state, self._strategy, self._mode = state, strategy, mode
         self._every = {net.name: net.settings.every for net in networks if state.optimizers[net.name].weights}
         self._turns = [turn for turn in stage.turns if not turn.networks or self._every.keys() & turn.networks]
         self._terms: list[str] = []
         self._run = self._steps if mode.eager else tf.function(self._steps, autograph=False)
 
+    def suits(self, stage: Stage) -> bool:
+        return stage.turns is self._stage.turns and stage.batch_size == self._stage.batch_size
+
+    def move_to(self, index: int) -> None:
+        before = sum(stage.steps for stage in self._stages[:index])
+        self._place = Place(*(tf.constant(value, tf.int64) for value in (index, before, self._stages[index].steps)))
+
     def run(self, batches: Any, count: int) -> dict[str, float]:
         """Take `count` steps, and return the mean of each loss term."""
         self._state.totals.assign(tf.zeros([2, MOST_TERMS]))
         with _without_collection():
-            self._run(batches, tf.constant(count))
+            self._run(batches, tf.constant(count), self._place)
         sums, counts = self._state.totals.numpy()
         return {name: float(sums[at] / counts[at]) for at, name in enumerate(self._terms) if counts[at]}
 
@@ -69,13 +84,13 @@ class Stepper:
         def compute(batch: Any) -> Gradients:
             found: Gradients = {}
             for index, turn in enumerate(self._turns):
-                found = self._differentiate(index, turn, batch)[0] | found
+                found = self._differentiate(index, turn, batch, self._place)[0] | found
             return found
 
         found = tf.function(lambda batch: self._strategy.run(compute, (batch,)), autograph=False)(batch)
         return self._strategy.experimental_local_results(found)[0]
 
-    def _steps(self, batches: Any, count: tf.Tensor) -> None:
+    def _steps(self, batches: Any, count: tf.Tensor, place: Place) -> None:
         plays = [functools.partial(self._play, index, turn) for index, turn in enumerate(self._turns)]
         if self._mode.xla:
             plays = [tf.function(play, jit_compile=True, autograph=False) for play in plays]
@@ -83,7 +98,7 @@ class Stepper:
         def step(done: tf.Tensor) -> tuple[tf.Tensor]:
             batch = next(batches)
             for turn, play in zip(self._turns, plays, strict=True):
-                self._when_due(self._period(turn), functools.partial(self._strategy.run, _plain(play), (batch,)))
+                self._when_due(self._period(turn), functools.partial(self._strategy.run, _plain(play), (batch, place)))
             self._state.step.assign_add(1)
             return (done + 1,)
 
@@ -98,10 +113,10 @@ class Stepper:
         else:
             _only_if(self._state.step % every == 0, action)
 
-    def _play(self, index: int, turn: Turn, batch: Any) -> None:
+    def _play(self, index: int, turn: Turn, batch: Any, place: Place) -> None:
         state = self._state
-        gradients, terms = self._differentiate(index, turn, batch)
-        progress = tf.cast(self._before + state.step + 1, tf.float32) / self._total
+        gradients, terms = self._differentiate(index, turn, batch, place)
+        progress = tf.cast(place.before + state.step + 1, tf.float32) / self._total
 
         def update() -> None:
             for name, found in gradients.items():
@@ -118,10 +133,10 @@ class Stepper:
             update()
         self._record(terms)
 
-    def _differentiate(self, index: int, turn: Turn, batch: Any) -> tuple[Gradients, dict[str, tf.Tensor]]:
+    def _differentiate(self, index: int, turn: Turn, batch: Any, place: Place) -> tuple[Gradients, dict[str, tf.Tensor]]:
         state, size = self._state, self._stage.batch_size
-        seed = tf.stack([tf.convert_to_tensor(state.seed), ((self._before + state.step) * 16 + index) * 1024])
-        progress = tf.cast(state.step, tf.float32) / max(1, self._stage.steps - 1)
+        seed = tf.stack([tf.convert_to_tensor(state.seed), ((place.before + state.step) * 16 + index) * 1024])
+        progress = tf.cast(state.step, tf.float32) / tf.cast(tf.maximum(place.steps - 1, 1), tf.float32)
         scale = tf.convert_to_tensor(state.loss_scale) if self._mode.dtype == tf.float16 else None
         # With several workers, the iterator hides the batch size.
         share = size // self._strategy.num_replicas_in_sync
@@ -129,7 +144,7 @@ class Stepper:
         terms: dict[str, tf.Tensor] = {}
         objectives = []
         with tf.GradientTape(persistent=True) as tape:
-            for loss in turn.losses(batch, Step(progress, seed, size, self._mode.dtype)):
+            for loss in turn.losses(batch, Step(progress, seed, size, self._mode.dtype, place.stage)):
                 # Over the global batch, so that the sum over replicas is the mean.
                 own = {name: tf.reduce_sum(values) / size for name, values in loss.terms.items()}
                 names = [name for name in loss.networks if name in self._every]
@@ -184,8 +199,8 @@ def _container(variable: tf.Variable) -> tf.Variable:
     return tf.distribute.get_strategy().extended.value_container(variable)
 
 
-def _plain(play: Callable[[Any], None]) -> Callable[[Any], None]:
-    return tf.autograph.experimental.do_not_convert(lambda batch: play(batch))
+def _plain(play: Callable[[Any, Place], None]) -> Callable[[Any, Place], None]:
+    return tf.autograph.experimental.do_not_convert(lambda batch, place: play(batch, place))
 
 
 def _only_if(condition: tf.Tensor, action: Callable[[], Any]) -> None:

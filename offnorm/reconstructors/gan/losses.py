@@ -57,7 +57,8 @@ class _Forward:
     def __init__(self, game: "Game", batch: Batch, step: Step, moments: Moments) -> None:
         self._nets, self._settings, self._step = game.nets, game.settings, step
         images, classes = batch
-        alpha = step.progress if game.fading else None
+        # Odd stages fade. A stable one may run on its fade's graph, with the new block fully in.
+        alpha = tf.where(step.stage % 2 == 1, step.progress, 1.0) if game.fading else None
         replicas.assign(game.nets.block, game.block)
         replicas.assign(game.nets.alpha, 1.0 if alpha is None else alpha)
         if alpha is not None:  # real images fade in as the fakes do, or the critic could tell them by their sharpness

@@ -1,5 +1,6 @@
 """The progressive GAN as a reconstructor: its stages of growth, and its errors on pixels."""
 
+import dataclasses
 import functools
 
 import numpy as np
@@ -14,6 +15,9 @@ from offnorm.reconstructors.gan import layers, masking
 from offnorm.reconstructors.gan.losses import Batch, Game
 from offnorm.reconstructors.gan.networks import Blueprint, Nets, Pass
 from offnorm.reconstructors.training_data import TrainingData
+
+# Building a graph takes seconds, and a fade's blends slow each step by a few percent.
+WORTH_A_GRAPH = 200  # steps
 
 
 def structural_difference(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
@@ -73,6 +77,8 @@ class Gan(Reconstructor):
                     review=None if fading else review,
                 )
             )
+            if block and not fading and stages[-1].steps < WORTH_A_GRAPH:
+                stages[-1] = dataclasses.replace(stages[-1], turns=stages[-2].turns)
         if settings.norm == "batch" and settings.batch_norm.moments == "accumulated":
             stages.append(
                 Stage("moments", examples, data.tile_count, stages[-1].batch_size, [Turn((), game.accumulate_moments)])
