@@ -60,7 +60,8 @@ def upsample(x: tf.Tensor, factor: int = 2) -> tf.Tensor:
 
 
 def blend(new: tf.Tensor, old: tf.Tensor, alpha: tf.Tensor) -> tf.Tensor:
-    return old + tf.cast(alpha, new.dtype) * (new - old)
+    """Exactly `new` at α = 1, in any precision."""
+    return new + tf.cast(1 - alpha, new.dtype) * (old - new)
 
 
 def minibatch_deviation(x: tf.Tensor, group: int) -> tf.Tensor:
