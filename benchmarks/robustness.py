@@ -1,4 +1,4 @@
-"""Few training images, defects among them, and a hairline in a large frame."""
+"""Few training images, defects among them, a hairline in a large frame, and parts out of place."""
 
 import argparse
 import io
@@ -6,6 +6,7 @@ import pathlib
 import random
 import tempfile
 
+import boards
 import common
 import numpy as np
 from PIL import Image, ImageDraw
@@ -68,7 +69,7 @@ def hairline(scratch: pathlib.Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["few", "dirty", "hairline"])
+    parser.add_argument("what", choices=["few", "dirty", "hairline", "layout"])
     parser.add_argument("data", type=pathlib.Path, nargs="?", help="a folder in the MVTec AD layout")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     args = parser.parse_args()
@@ -77,6 +78,16 @@ def main() -> None:
             scratch = pathlib.Path(name)
             if args.what == "hairline":
                 return hairline(scratch)
+            if args.what == "layout":
+                found = common.ranking_metrics(
+                    boards.write_set(scratch / "boards"), "default", [f"seed={seed}"], scratch / "run"
+                )
+                common.show(
+                    "layout",
+                    seed=seed,
+                    **{key: round(100 * found[key], 1) for key in ("image_auroc", "pixel_auroc", "aupro")},
+                )
+                continue
             train, good = (sorted((args.data / split / "good").iterdir()) for split in ("train", "test"))
             bad = sorted(set(args.data.glob("test/*/*")) - set(good))
             if args.what == "few":

@@ -9,7 +9,7 @@ from offnorm.backbones import weights
 from offnorm.backbones.dinov2 import Dinov2
 from offnorm.config.reconstructors import BackboneSettings, CodebookSettings
 from offnorm.engine import logs
-from offnorm.reconstructors import coreset, decoder, mixing, screening
+from offnorm.reconstructors import coreset, decoder, mixing, screening, stored
 from tests import support
 
 
@@ -56,16 +56,56 @@ def test_codebooks_cover_rare_features_and_leave_out_their_fold():
         assert len(set(rows)) == 256 and allowed[rows].all() and fold not in fold_of[rows]
 
 
+def test_an_entry_counts_as_no_closer_than_its_floor():
+    random = np.random.default_rng(0)
+    entries, floors = np.float32(random.normal(size=(64, 12))), np.float32(5 * random.random(64))
+    queries = entries[:20] + np.float32(random.normal(0, 0.1, (20, 12)))
+    book = mixing.Book(64, 12, 12, 1, 5, 1e-6, floored=True)
+    book.fill(entries, [np.arange(64), np.arange(64)[::-1]], floors)
+    expected = []
+    for query, distances, rows in zip(queries, *spatial.KDTree(entries).query(queries, 5), strict=True):
+        near = np.hstack([entries[rows], np.diag(np.sqrt(np.maximum(floors[rows] ** 2 - distances**2, 0)))])
+        expected.append(
+            np.linalg.lstsq((near[1:] - near[0]).T, np.pad(query, (0, 5)) - near[0], rcond=None)[1][0] ** 0.5
+        )
+    for fold in (None, tf.constant(0, tf.int64)):
+        np.testing.assert_allclose(book(tf.constant(queries), fold), expected, rtol=5e-3)
+
+
 def test_screening_finds_a_repeated_defect():
     random = np.random.default_rng(0)
     sample = np.float16(random.normal(size=(100, 200, 16)))
     sample[[3, 14, 25, 36], 0] += np.float16(6)
-    assert set(screening.suspects([sample], [], np.arange(100), CodebookSettings(screen=0.04), random)) == {
-        3,
-        14,
-        25,
-        36,
-    }
+    found = screening.screen([sample], [], np.arange(100), CodebookSettings(screen=0.04), random)
+    assert set(found.suspects) == {3, 14, 25, 36} and not found.rare.any()
+
+
+def test_a_doubtful_image_loses_its_defect_and_keeps_the_rest():
+    random = np.random.default_rng(0)
+    sample = np.float16(random.normal(size=(100, 200, 16)))
+    sample[7, 5:8] *= np.float16(3)
+    settings = CodebookSettings(screen_deviations=1000, doubt_deviations=2)
+    found = screening.screen([sample], [sample.mean(1, keepdims=True)], np.arange(100), settings, random)
+    assert not len(found.suspects) and found.rare[7, 5:8].all() and found.rare[7].mean() < 0.15
+    assert found.floors[0][7] > 0 and (found.floors[0] > 0).mean() < 0.1
+    assert not found.rare[found.floors[0] == 0].any()
+
+
+def test_orientations_make_a_turned_texture_normal_as_a_whole(tmp_path):
+    def stripes(seed):
+        waves = 128 + 60 * np.sin(np.arange(56) / 1.5 + seed)
+        return np.uint8(waves + np.random.default_rng(seed).normal(0, 4, (56, 56)))
+
+    (tmp_path / "data").mkdir()
+    for seed in range(10):
+        Image.fromarray(stripes(seed)).save(tmp_path / "data" / f"{seed}.png")
+    errors = {}
+    for count in (1, 2):
+        out = tmp_path / str(count)
+        support.fit(tmp_path / "data", out, [*support.SMALL_SETTINGS, f"reconstructor.codebook.orientations={count}"])
+        tiles = np.float32(np.stack([stripes(20), stripes(20).T])[..., None].repeat(3, -1) / 255)
+        errors[count] = stored.Trained(f"{out}/reconstructor")(tf.constant(tiles))["diffuse"].numpy()[:, 0]
+    assert errors[1][1] > 4 * errors[1][0] and errors[2][1] < errors[1][1] / 3
 
 
 def test_easy_positions_get_a_tenth_of_the_gradient():

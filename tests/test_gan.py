@@ -166,11 +166,24 @@ def test_two_worker_processes_do_too(alone, tmp_path):
         assert_same(np.load(tmp_path / f"{index}.npz"), alone)
 
 
+def test_a_stable_stage_learns_the_same_on_its_fade_s_graph_as_on_its_own(tmp_path, monkeypatch):
+    weights = []
+    for worth in (0, 100):
+        monkeypatch.setattr("offnorm.reconstructors.gan.model.WORTH_A_GRAPH", worth)
+        gan, job, trainer = gan_probe.build(["reconstructor.gan.mask.share=0"], tmp_path)
+        assert (trainer.stepper(1) is trainer.stepper(2)) == bool(worth)
+        trainer.stepper(2).run(feeding.batches(job.stages[2], 0, 0, tf.distribute.get_strategy()), 2)
+        weights.append(np.concatenate([np.ravel(variable) for variable in gan.variables]))
+    np.testing.assert_allclose(*weights, atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("preset", "settings", "stages"),
     [("gan", [gan_probe.EVERYTHING, "reconstructor.gan.batch_norm.moments=accumulated"], 4), ("berg", [BERG], 3)],
 )
-def test_every_kind_of_stage_compiles_with_xla_in_bfloat16(preset, settings, stages, tmp_path):
+def test_every_kind_of_stage_compiles_with_xla_in_bfloat16(preset, settings, stages, tmp_path, monkeypatch):
+    if preset == "gan":  # so that a stable stage is compiled both on its own and on its fade's graph
+        monkeypatch.setattr("offnorm.reconstructors.gan.model.WORTH_A_GRAPH", 0)
     gan, job, trainer = gan_probe.build(
         [*settings, "training={xla: true, precision: bfloat16}"], tmp_path, preset=preset
     )

@@ -27,6 +27,7 @@ def test_the_notebook_runs(path, tmp_path, monkeypatch):
     monkeypatch.setenv("JUPYTER_PATH", str(tmp_path))
     notebook = nbformat.read(path, 4)
     nbclient.execute(notebook, cwd=str(tmp_path), kernel_name="here", timeout=600)
+    nbformat.write(notebook, tmp_path / path.name)  # to look at, in pytest's temporary folder
     shown = [
         output.get("data", {}).get("text/html", "") for cell in notebook.cells for output in cell.get("outputs", [])
     ]

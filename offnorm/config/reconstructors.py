@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import pydantic
 from pydantic import Field
 
-from offnorm.config.base import Count, Positive, Section, Share, Whole, plain_key
+from offnorm.config.base import Count, Positive, Section, Share, Weight, Whole, plain_key
 from offnorm.config.gan import GanSettings
 from offnorm.config.training import NetworkSettings
 
@@ -41,11 +41,18 @@ class CodebookSettings(Section):
     ridge: Positive = Field(0.01, description="The ridge of that mix, as a share of the Gram matrix's trace.")
     diffuse_neighbours: Annotated[Count, Field(le=64)] = Field(32, description="`neighbours`, for mean features.")
     diffuse_ridge: Positive = Field(1e-4, description="`ridge`, for mean features.")
+    diffuse_spread: Weight = Field(0.0, description="Join the features' deviation to their mean, with this weight.")
+    orientations: Annotated[Count, Field(le=8)] = Field(
+        1, description="Flips and turns of a training image whose mean features count as normal; 1 for none."
+    )
     folds: Annotated[Whole, Field(le=20)] = Field(10, description="Folds for cross-fitted calibration; 0 for none.")
     screen: Annotated[Share, Field(le=0.5)] = Field(
         0.1, description="The largest share left out as suspect; 0 for none."
     )
     screen_deviations: Positive = Field(3.0, description="How far an image must stand out to be suspect.")
+    doubt_deviations: Positive | None = Field(
+        None, description="From here on an image is doubtful, and learned without its rarest features."
+    )
 
 
 class DecoderSettings(Section):

@@ -30,7 +30,9 @@ class Loss:
 class Step:
     """What a turn knows of the step that it is in."""
 
-    def __init__(self, progress: tf.Tensor, seed: tf.Tensor, batch_size: int, dtype: tf.DType, stage: tf.Tensor | int = 0) -> None:
+    def __init__(
+        self, progress: tf.Tensor, seed: tf.Tensor, batch_size: int, dtype: tf.DType, stage: tf.Tensor | int = 0
+    ) -> None:
         self.stage = stage  # its number in the run, from 0
         self.progress = progress  # through the stage, from 0 at its first step to 1 at its last
         self.dtype = dtype  # of activations; weights and losses are float32

@@ -133,7 +133,9 @@ class Stepper:
             update()
         self._record(terms)
 
-    def _differentiate(self, index: int, turn: Turn, batch: Any, place: Place) -> tuple[Gradients, dict[str, tf.Tensor]]:
+    def _differentiate(
+        self, index: int, turn: Turn, batch: Any, place: Place
+    ) -> tuple[Gradients, dict[str, tf.Tensor]]:
         state, size = self._state, self._stage.batch_size
         seed = tf.stack([tf.convert_to_tensor(state.seed), ((place.before + state.step) * 16 + index) * 1024])
         progress = tf.cast(state.step, tf.float32) / tf.cast(tf.maximum(place.steps - 1, 1), tf.float32)

@@ -1,41 +1,55 @@
 """Finding defects among the training images, which farthest-point selection would otherwise seek out."""
 
+import dataclasses
+from concurrent import futures
+
 import numpy as np
 import tensorflow as tf
 
 from offnorm.calibration.moments import robust_scale
 from offnorm.config.reconstructors import CodebookSettings
-from offnorm.reconstructors.mixing import nearest, residual_length
+from offnorm.machine import cores
+from offnorm.reconstructors import coreset, mixing
 
-BOOK = 2048
-FOLDS = 5
+RANDOM_BOOK, WIDE_BOOK = 2048, 4096
+AT_ONCE = 512
 LEAST_IMAGES = 20
+RARE = 0.04  # the share of all features that counts as rare
+FLOOR = 2.25  # in median errors: about as close as unrelated images come
 
 
-def suspects(
+@dataclasses.dataclass(frozen=True)
+class Findings:
+    suspects: np.ndarray  # the positions of images to leave out, worst first
+    rare: np.ndarray  # [images, features]: features to leave out
+    floors: list[np.ndarray]  # [images] for each diffuse view: the least distance at which that image counts
+
+
+def screen(
     local: list[np.ndarray],
     means: list[np.ndarray],
     blocks: np.ndarray,
     settings: CodebookSettings,
     random: np.random.Generator,
-) -> np.ndarray:
-    """The positions of the images that others explain worst. Each view's sample is [images, features, width].
+) -> Findings:
+    """Judge each image by the others. A view's sample is [images, features, width], at the same places in all views.
 
-    The codebooks here are drawn at random, so a defect seldom finds its like in them even if it is repeated.
+    A faint defect and a rare normal image look alike from here. So only blatant ones are left out, and the doubtful
+    rest lose just what could hide a defect.
     """
-    fold_of = blocks % FOLDS
-    if len(blocks) < LEAST_IMAGES or len(set(fold_of)) < 2 or not settings.screen:
-        return np.zeros(0, int)
-    errors = np.sum(
-        [_standard(_errors(sample, fold_of, settings.neighbours, settings.ridge, random)) for sample in local], 0
-    )
-    scores = _standard(np.sort(errors, 1)[:, -max(1, errors.shape[1] // 100) :].mean(1))
-    for sample in means:
-        scores += _standard(
-            _errors(sample, fold_of, settings.diffuse_neighbours, settings.diffuse_ridge, random)[:, 0]
-        ) / len(means)
+    if len(blocks) < LEAST_IMAGES or len(set(blocks)) < 2 or not settings.screen:
+        return Findings(np.zeros(0, int), np.zeros(local[0].shape[:2], bool), [np.zeros(len(blocks)) for _ in means])
+    # In a random book a defect seldom finds its like, even if it is repeated. In a wide one a rare normal image does.
+    rarity, novelty = np.sum([_local_errors(sample, blocks, settings, random) for sample in local], 0)
+    diffuse = [_diffuse_errors(sample[:, :1], blocks, settings, random) for sample in means]
+    scores = _standard(_peak(rarity) + _peak(novelty) + sum(_standard(errors) / len(means) for errors in diffuse))
     worst = np.argsort(-scores)[: int(settings.screen * len(blocks))]
-    return worst[_standard(scores)[worst] > settings.screen_deviations]
+    doubtful = scores > (settings.doubt_deviations or np.inf)
+    return Findings(
+        suspects=worst[scores[worst] > settings.screen_deviations],
+        rare=doubtful[:, None] & (rarity > np.quantile(rarity, 1 - RARE)),
+        floors=[doubtful * FLOOR * np.median(errors) for errors in diffuse],
+    )
 
 
 def _standard(values: np.ndarray) -> np.ndarray:
@@ -43,18 +57,50 @@ def _standard(values: np.ndarray) -> np.ndarray:
     return (values - centre) / (spread + 1e-12)
 
 
-def _errors(
-    sample: np.ndarray, fold_of: np.ndarray, neighbours: int, ridge: float, random: np.random.Generator
+def _peak(errors: np.ndarray) -> np.ndarray:
+    return _standard(np.sort(errors, 1)[:, -max(1, errors.shape[1] // 100) :].mean(1))
+
+
+def _local_errors(
+    sample: np.ndarray, blocks: np.ndarray, settings: CodebookSettings, random: np.random.Generator
+) -> list[np.ndarray]:
+    features = sample.reshape(-1, sample.shape[-1])
+    everything = np.ones(len(features), bool)
+    books = (
+        random.permutation(len(features))[:RANDOM_BOOK],
+        coreset.select(features, np.zeros(len(features), int), everything, WIDE_BOOK, 0, random)[0],
+    )
+    found = [_errors(sample, blocks, rows, settings.axes, settings.neighbours, settings.ridge) for rows in books]
+    return [errors / (errors.std() + 1e-12) for errors in found]
+
+
+def _diffuse_errors(
+    sample: np.ndarray, blocks: np.ndarray, settings: CodebookSettings, random: np.random.Generator
 ) -> np.ndarray:
-    _, count, width = sample.shape
-    errors = np.zeros(sample.shape[:2], np.float32)
-    for fold in set(fold_of):
-        others, own = np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)
-        image, feature = np.divmod(random.permutation(len(others) * count)[:BOOK], count)
-        entries = tf.constant(sample[others[image], feature], tf.float32)
-        closeness = -tf.reduce_sum(entries**2, 1) / 2
-        for part in np.array_split(own, min(len(own), -(-len(own) * count // 2048))):
-            rows = tf.constant(sample[part].reshape(-1, width), tf.float32)
-            found = tf.gather(entries, nearest(rows, entries, closeness, min(neighbours, len(image))))
-            errors[part] = residual_length(rows, found, ridge).numpy().reshape(-1, count)
-    return errors
+    rows = random.permutation(len(sample))[:RANDOM_BOOK]
+    return _errors(sample, blocks, rows, sample.shape[-1], settings.diffuse_neighbours, settings.diffuse_ridge)[:, 0]
+
+
+def _errors(
+    sample: np.ndarray, blocks: np.ndarray, rows: np.ndarray, axes: int, neighbours: int, ridge: float
+) -> np.ndarray:
+    """Each feature's error when it is rebuilt from those of `rows` that come from other blocks."""
+    features, block_of = sample.reshape(-1, sample.shape[-1]), np.repeat(blocks.astype(np.int32), sample.shape[1])
+    entries, owners = features[rows].astype(np.float32), block_of[rows]
+    projection = mixing.main_axes(entries, axes)
+    keys = entries @ projection
+    closeness = -np.einsum("ij,ij->i", keys, keys) / 2
+    count = max(1, min(neighbours, len(rows) - np.bincount(owners).max()))
+
+    def rebuild(queries: tf.Tensor, own: tf.Tensor) -> tf.Tensor:
+        queries = tf.cast(queries, tf.float32)
+        scores = tf.nn.bias_add(tf.matmul(queries @ projection, keys, transpose_b=True), closeness)
+        found = mixing.best(tf.where(own[:, None] == owners, -1e9, scores), count)
+        return mixing.residual_length(queries, tf.gather(entries, found), ridge)
+
+    specs = tf.TensorSpec([None, sample.shape[-1]], sample.dtype), tf.TensorSpec([None], tf.int32)
+    run = tf.function(rebuild, autograph=False).get_concrete_function(*specs)
+    spans = [slice(start, start + AT_ONCE) for start in range(0, len(features), AT_ONCE)]
+    with futures.ThreadPoolExecutor(cores()) as pool:
+        parts = pool.map(lambda span: run(tf.constant(features[span]), tf.constant(block_of[span])).numpy(), spans)
+    return np.concatenate(list(parts)).reshape(sample.shape[:2])

@@ -1,4 +1,4 @@
-# The default method with three looks at each image: a sharper one, a deeper one, and one with its contrast levelled.
+# The default method with a sharper look and a deeper one, which also learns each image flipped and turned.
 preset: default
 image:
   size: 280
@@ -12,10 +12,12 @@ reconstructor:
     diffuse:
       - {blocks: [6], zoom: 0.7}
       - {blocks: [7], zoom: 0.7}
-      - {blocks: [7, 8], zoom: 0.7, levelled: true}
-    diffuse_neighbours: 48
-    # Leaving out a rare but normal image costs accuracy, so only blatant ones go.
-    screen_deviations: 5
+    diffuse_neighbours: 64
+    diffuse_spread: 1
+    orientations: 4
+    # Doubting a rare but normal image costs accuracy, so this preset trusts the data but for blatant defects.
+    screen_deviations: 8
+    doubt_deviations: null
 distribution:
   channel_weights: [4, 1]
-  diffuse_weight: 4
+  diffuse_weight: 5

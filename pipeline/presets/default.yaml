@@ -2,14 +2,16 @@
 image:
   size: 224
 split:
-  # Small, since cross-fitting lets the training images calibrate too.
-  error_distribution: 0.03
-  threshold: 0.03
+  # Next to nothing, since cross-fitting lets the training images calibrate too.
+  error_distribution: 0.004
+  threshold: 0.004
 reconstructor:
   kind: codebook
   codebook:
     size: 8192
     sample: 80000
+    diffuse_spread: 2.5
+    doubt_deviations: 1
 distribution:
   channel_weights: [2, 1]
   diffuse_weight: 1.5
