@@ -1,6 +1,7 @@
 """How time, memory and size grow with the number of images, on copies of real ones that each differ a little."""
 
 import argparse
+import contextlib
 import json
 import pathlib
 import re
@@ -12,6 +13,13 @@ import common
 import numpy as np
 from PIL import Image
 
+WORKERS = {
+    "one": ["--direct_num_workers=1"],
+    "two": ["--direct_num_workers=2"],
+    "two processes": ["--direct_num_workers=2", "--direct_running_mode=multi_processing"],
+    "two on Dask": ["--runner=DaskRunner"],
+}
+
 
 def multiply(sources: list[pathlib.Path], count: int, folder: pathlib.Path, side: int) -> None:
     folder.mkdir()
@@ -22,14 +30,22 @@ def multiply(sources: list[pathlib.Path], count: int, folder: pathlib.Path, side
         images[index % len(images)].crop((left, top, left + side, top + side)).save(folder / f"{index}.jpg", quality=90)
 
 
-def prepare(data: str, out: str, workers: str) -> None:
+def prepare(data: str, out: str, *beam_args: str) -> None:
     from offnorm.config.parts import PrepSettings
     from offnorm.data import preparation, records
 
     outputs = preparation.Outputs(records.Examples(f"{out}/examples"), records.Examples(f"{out}/properties"))
-    began = time.perf_counter()
-    preparation.prepare(data, PrepSettings(), None, outputs, [f"--direct_num_workers={workers}"])
-    print(json.dumps([round(time.perf_counter() - began, 1), sum(outputs.examples.summary.counts.values())]))
+    with contextlib.ExitStack() as stack:
+        if "--runner=DaskRunner" in beam_args:  # a cluster is up before a job comes, but has imported nothing of it
+            import distributed
+
+            cluster = distributed.LocalCluster(
+                n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+            )
+            beam_args += (f"--dask_client_address={stack.enter_context(cluster).scheduler_address}",)
+        began = time.perf_counter()
+        preparation.prepare(data, PrepSettings(), None, outputs, beam_args)
+        print(json.dumps([round(time.perf_counter() - began, 1), sum(outputs.examples.summary.counts.values())]))
 
 
 def main() -> None:
@@ -45,9 +61,9 @@ def main() -> None:
             scratch = pathlib.Path(name)
             multiply(sources, count, scratch / "data", args.side)
             if args.what == "data-prep":
-                for workers in (1,) if count == 2000 else (1, 2):
+                for workers, beam_args in list(WORKERS.items())[: 1 if count == 2000 else None]:
                     done = common.measure(
-                        sys.executable, __file__, "--prepare", scratch / "data", scratch / f"out{workers}", workers
+                        sys.executable, __file__, "--prepare", scratch / "data", scratch / workers, *beam_args
                     )
                     seconds, kept = next(json.loads(line) for line in done.output.splitlines() if line.startswith("["))
                     common.show(

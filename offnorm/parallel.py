@@ -16,6 +16,8 @@ IN_PROCESS_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 DASK_RUNNER = "apache_beam.runners.dask.dask_runner.DaskRunner"
 # Below this many images, starting worker processes costs more than they save.
 WORTH_PROCESSES = 4000
+# Left alone, Beam gives one Dask worker 128 elements, each of which is here a whole unit of work.
+DASK_PARTITIONS = 32
 
 
 def runner_of(beam_args: Sequence[str]) -> str:
@@ -26,12 +28,17 @@ def runner_of(beam_args: Sequence[str]) -> str:
 
 
 def arguments(beam_args: Sequence[str], images: int = 0) -> list[str]:
+    """`images` counts those that the pipeline decodes with no model in play."""
     if images >= WORTH_PROCESSES and cores() > 1 and not re.search("--runner|--direct_", " ".join(beam_args)):
         beam_args = [*beam_args, f"--direct_num_workers={min(cores(), images // 2000)}"]
     args = [*beam_args, f"--runner={runner_of(beam_args)}"]
     joined = " ".join(args)
+    if runner_of(args) == DASK_RUNNER and not re.search("--dask_(npartitions|partition_size)", joined):
+        args.append(f"--dask_npartitions={DASK_PARTITIONS}")
     if re.search(r"--direct_num_workers[= ](?!1\b)", joined) and "--direct_running_mode" not in joined:
-        args.append("--direct_running_mode=multi_processing")
+        # Decoding mostly frees the GIL, so two threads match two processes, which take ten seconds to start.
+        threads = images and re.search(r"--direct_num_workers[= ]2\b", joined)
+        args.append(f"--direct_running_mode={'multi_threading' if threads else 'multi_processing'}")
     return args
 
 

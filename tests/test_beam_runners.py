@@ -1,11 +1,15 @@
 """Other Beam runners give what the one in this process gives."""
 
+import os
+import pathlib
 import subprocess
 import sys
+import time
 
 import portpicker
 import pytest
 
+from offnorm import parallel
 from offnorm.data import sources
 from offnorm.serving import batch
 from offnorm.slides import steps
@@ -16,7 +20,7 @@ from tests.test_slides import outline, scored, slides  # noqa: F401
 @pytest.fixture(scope="module", params=["processes", "dask"])
 def beam_args(request):
     if request.param == "processes":
-        yield ["--direct_num_workers=2"]
+        yield ["--direct_num_workers=2", "--direct_running_mode=multi_processing"]
         return
     address = f"tcp://127.0.0.1:{(port := portpicker.pick_unused_port())}"
     dask = [sys.executable, "-m", "dask"]
@@ -65,3 +69,25 @@ def test_data_prep_scoring_and_slides(beam_args, data, slides, tmp_path, monkeyp
         )
     assert result.tiles > steps.RUN_TILES and outline(out / "sick").area > 0
     assert results["here"] == results["there"]
+
+
+def test_data_prep_on_two_threads(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "UNIT_IMAGES", 8)
+    assert "--direct_running_mode=multi_threading" in parallel.arguments(["--direct_num_workers=2"], images=40)
+    one, two = (
+        {split: list(part.examples.values(split)) for part in parts for split in part.examples.summary.counts}
+        for parts in (support.prepare(data, tmp_path / str(n), beam_args=[f"--direct_num_workers={n}"]) for n in (1, 2))
+    )
+    assert one == two
+
+
+@pytest.mark.xdist_group("runners")
+def test_a_small_job_reaches_both_workers(beam_args, tmp_path):
+    folder = str(tmp_path)
+
+    def sign(_):
+        time.sleep(0.2)
+        pathlib.Path(folder, str(os.getpid())).touch()
+
+    parallel.for_each(sign, range(40), beam_args, "Sign")
+    assert len(list(tmp_path.iterdir())) == 2

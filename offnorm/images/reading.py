@@ -53,7 +53,9 @@ class Picture:
             alpha = pixels[..., -1:] / np.float32(self.white)
             mixed = pixels[..., :-1] * alpha + self.white * (1 - alpha)
             pixels = (mixed if pixels.dtype.kind == "f" else mixed.round()).astype(pixels.dtype)
-        if pixels.shape[2] == 3 and all((part[..., 1:] == part[..., :1]).all() for part in (pixels[::16], pixels)):
+        if pixels.shape[2] == 3 and all(
+            (part[..., 1:] == part[..., :1]).all() for part in (pixels[::16, ::16], pixels)
+        ):
             return pixels[..., :1]
         return pixels
 
