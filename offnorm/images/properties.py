@@ -22,22 +22,23 @@ WORDS = {
 def measure(picture: Picture) -> dict[str, float]:
     pixels = picture.opaque()
     step = max(1, min(picture.size) // SIDE)
-    sample = pixels[::step, ::step].astype(np.float32) / picture.white
-    red, green, blue = np.broadcast_to(sample, (*sample.shape[:2], 3)).transpose(2, 0, 1)
-    grey = (red + green + blue) / 3
-    light = abs(float(grey.mean())) + 1e-6
-    spread = np.maximum(np.maximum(red, green), blue) - np.minimum(np.minimum(red, green), blue)
+    # Few and whole-array calls, since each takes the GIL from DataPrep's other thread.
+    planes = pixels[::step, ::step].transpose(2, 0, 1).astype(np.float32, order="C").reshape(pixels.shape[2], -1)
+    red, green, blue = np.resize(planes.mean(1, np.float64), 3).tolist()
+    brightness, deviation = (red + green + blue) / 3, float(planes.mean(0).std())
+    floor = 1e-6 * picture.white
+    light = abs(brightness) + floor
     # All but brightness are ratios, so that a dimmer lamp changes one property and not six.
     return {
         "height": float(picture.size[0]),
         "width": float(picture.size[1]),
         "channels": float(pixels.shape[2]),
-        "brightness": float(grey.mean()),
-        "contrast": float(grey.std()) / light,
-        "sharpness": _edges(pixels, step) / picture.white / (float(grey.std()) + 1e-6),
-        "saturation": float(spread.mean()) / light,
-        "warmth": float((red - blue).mean()) / light,
-        "tint": float((green - (red + blue) / 2).mean()) / light,
+        "brightness": brightness / picture.white,
+        "contrast": deviation / light,
+        "sharpness": _edges(pixels, step) / (deviation + floor),
+        "saturation": float(np.ptp(planes, 0).mean()) / light,
+        "warmth": (red - blue) / light,
+        "tint": (green - (red + blue) / 2) / light,
     }
 
 

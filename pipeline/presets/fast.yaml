@@ -12,4 +12,3 @@ reconstructor:
       - {blocks: [5]}
 distribution:
   channel_weights: [3, 1]
-  diffuse_weight: 0.5
