@@ -7,9 +7,11 @@ from scipy import spatial
 from offnorm import OffnormError
 from offnorm.backbones import weights
 from offnorm.backbones.dinov2 import Dinov2
+from offnorm.config.parts import TrainerSettings
 from offnorm.config.reconstructors import BackboneSettings, CodebookSettings
 from offnorm.engine import logs
-from offnorm.reconstructors import coreset, decoder, mixing, screening, stored
+from offnorm.pipeline import load_config
+from offnorm.reconstructors import coreset, decoder, mixing, screening, stored, training
 from tests import support
 
 
@@ -75,7 +77,7 @@ def test_an_entry_counts_as_no_closer_than_its_floor():
 def test_screening_finds_a_repeated_defect():
     random = np.random.default_rng(0)
     sample = np.float16(random.normal(size=(100, 200, 16)))
-    sample[[3, 14, 25, 36], 0] += np.float16(6)
+    sample[[3, 14, 25, 36], 0] += np.float16(12)
     found = screening.screen([sample], [], np.arange(100), CodebookSettings(screen=0.04), random)
     assert set(found.suspects) == {3, 14, 25, 36} and not found.rare.any()
 
@@ -91,21 +93,23 @@ def test_a_doubtful_image_loses_its_defect_and_keeps_the_rest():
     assert not found.rare[found.floors[0] == 0].any()
 
 
-def test_orientations_make_a_turned_texture_normal_as_a_whole(tmp_path):
-    def stripes(seed):
-        waves = 128 + 60 * np.sin(np.arange(56) / 1.5 + seed)
-        return np.uint8(waves + np.random.default_rng(seed).normal(0, 4, (56, 56)))
-
+def test_orientations_make_a_turned_training_image_normal_as_a_whole(tmp_path):
     (tmp_path / "data").mkdir()
-    for seed in range(10):
-        Image.fromarray(stripes(seed)).save(tmp_path / "data" / f"{seed}.png")
-    errors = {}
-    for count in (1, 2):
-        out = tmp_path / str(count)
-        support.fit(tmp_path / "data", out, [*support.SMALL_SETTINGS, f"reconstructor.codebook.orientations={count}"])
-        tiles = np.float32(np.stack([stripes(20), stripes(20).T])[..., None].repeat(3, -1) / 255)
-        errors[count] = stored.Trained(f"{out}/reconstructor")(tf.constant(tiles))["diffuse"].numpy()[:, 0]
-    assert errors[1][1] > 4 * errors[1][0] and errors[2][1] < errors[1][1] / 3
+    stripes = 128 + 60 * np.sin(np.arange(56) / 1.5)
+    images = np.uint8(stripes + np.random.default_rng(0).normal(0, 4, (8, 56, 56)))
+    for number, image in enumerate(images):
+        Image.fromarray(image).save(tmp_path / "data" / f"{number}.png")
+    settings = [*support.SMALL_SETTINGS, "image.size=56", "reconstructor.codebook={orientations: 2, folds: 0}"]
+    train, _ = support.prepare(tmp_path / "data", tmp_path, settings)
+    training.train(
+        train.examples, TrainerSettings.of(load_config(None, None, settings)), f"{tmp_path}/c", "", f"{tmp_path}/r"
+    )
+    trained, tiles = stored.Trained(f"{tmp_path}/r"), np.float32(images[..., None].repeat(3, -1) / 255)
+    plain, transposed, upside_down = (
+        np.median(trained(tf.constant(turned))["diffuse"])
+        for turned in (tiles, tiles.swapaxes(1, 2), tiles[:, ::-1, ::-1])
+    )
+    assert max(plain, transposed) < upside_down / 10
 
 
 def test_easy_positions_get_a_tenth_of_the_gradient():

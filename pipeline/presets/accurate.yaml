@@ -19,5 +19,5 @@ reconstructor:
     screen_deviations: 8
     doubt_deviations: null
 distribution:
-  channel_weights: [4, 1]
+  channel_weights: [6, 1]
   diffuse_weight: 5
