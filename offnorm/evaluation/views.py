@@ -47,14 +47,16 @@ def distribution(folder: str) -> str:
     rows: list[tuple[str, object]] = [
         ("images", found.fit.images),
         ("variance explained by position", f"{found.fit.alignment:.0%}"),
+        ("statistics", "per position" if found.fit.per_position else "pooled"),
     ]
+    if not found.fit.per_position:
+        rows += [(f"mean error {channel}", f"{mean:.3g}") for channel, mean in enumerate(found.mean.ravel(), 1)]
+        return _page("Error distribution", rows)
     figure, axes = charts.panels(found.mean.shape[-1], max(4, found.mean.shape[-1]), 2.2)
     for channel, panel in enumerate(axes):
         figure.colorbar(panel.imshow(found.mean[..., channel]))
         panel.set(title=f"mean error {channel + 1}", xticks=[], yticks=[])
-    return _page(
-        "Error distribution", [*rows, ("statistics", "per position" if found.fit.per_position else "pooled")], [figure]
-    )
+    return _page("Error distribution", rows, [figure])
 
 
 def thresholds(folder: str) -> str:
@@ -81,10 +83,9 @@ def evaluation(folder: str) -> str:
 
 def scores(folder: str) -> str:
     header, *rows = csv.reader(io.StringIO(files.read(files.join(folder, batch.PREDICTIONS)).decode()))
-    return _page(
-        "Highest scores",
-        [header[:4], *(row[:4] for row in sorted(rows, key=lambda row: -float(row[1] or "-inf"))[:10])],
-    )
+    highest = sorted((row for row in rows if row[1]), key=lambda row: -float(row[1]))[:10]
+    shown = [(path, f"{float(score):.2f}", f"{float(p):.2g}", flag) for path, score, p, flag, *_ in highest]
+    return _page("Highest scores", [header[:4], *shown])
 
 
 def slides(folder: str) -> str:
