@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from offnorm import OffnormError
 from offnorm.config.training import NetworkSettings, TrainingSettings
-from offnorm.engine import Callback, Loss, Network, Stage, Turn, checkpoints, logs
+from offnorm.engine import Callback, Loss, Network, Stage, Turn, checkpoints, logs, replicas
 from offnorm.engine.loop import Job, Trainer
 from offnorm.engine.optimizers import Optimizer
 
@@ -174,7 +174,8 @@ def test_a_permanent_nan_fails_clearly_and_leaves_the_last_good_checkpoint(tmp_p
 
 
 def test_replicas_train_as_one_device_does(tmp_path):
-    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    strategy = replicas.create_strategy(TrainingSettings(strategy="mirrored"))
+    assert strategy.num_replicas_in_sync == 2
     with strategy.scope():
         toy = Toy()
     options = {"a": {"every": 2, "l2_penalty": 0.3}, "b": {"weight_decay": 0.1}}

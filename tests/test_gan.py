@@ -12,7 +12,8 @@ from scipy import signal
 from skimage.metrics import structural_similarity
 
 from offnorm.config.gan import BatchNormSettings, MaskSettings
-from offnorm.engine import Callback, Step, feeding
+from offnorm.config.training import TrainingSettings
+from offnorm.engine import Callback, Step, feeding, replicas
 from offnorm.engine.loop import Trainer
 from offnorm.reconstructors.gan import layers, losses, masking
 from offnorm.reconstructors.gan.batch_norm import BatchNorm, Moments
@@ -145,7 +146,7 @@ def assert_same(found, expected):
 
 @pytest.mark.xdist_group("replicas")
 def test_two_replicas_give_the_single_devices_gradients_and_moments(alone):
-    assert_same(gan_probe.probe(tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])), alone)
+    assert_same(gan_probe.probe(replicas.create_strategy(TrainingSettings(strategy="mirrored"))), alone)
 
 
 @pytest.mark.xdist_group("replicas")

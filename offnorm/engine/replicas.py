@@ -18,12 +18,18 @@ def _multi_worker() -> tf.distribute.Strategy:
     return tf.distribute.MultiWorkerMirroredStrategy()
 
 
+@functools.cache
+def _mirrored() -> tf.distribute.Strategy:
+    """One for the process, since a second would reuse the first one's keys for its collective ops."""
+    devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+    return tf.distribute.MirroredStrategy([device.name for device in devices])
+
+
 def create_strategy(settings: TrainingSettings) -> tf.distribute.Strategy:
     if settings.strategy == "multi_worker":
         return _multi_worker()
     if settings.strategy == "mirrored":
-        devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
-        return tf.distribute.MirroredStrategy([device.name for device in devices])
+        return _mirrored()
     if settings.strategy == "tpu":
         try:
             return tf.distribute.TPUStrategy(tf.distribute.cluster_resolver.TPUClusterResolver.connect(settings.tpu))
