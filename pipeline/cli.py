@@ -73,7 +73,7 @@ def parser() -> argparse.ArgumentParser:
 
     export = command("export", "convert a model to LiteRT, for devices", model=True, out="DIR")
     export.add_argument("--check", metavar="PATH", nargs="+", required=True, help="images on which to compare the two")
-    export.add_argument("--quantise", action="store_true", help="store the weights in 8 bits")
+    export.add_argument("--quantise", action="store_true", help="store the weights as float16")
 
     compile_ = command("compile", "write the pipeline's spec for Kubeflow or Vertex", out="FILE")
     training(compile_)

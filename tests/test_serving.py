@@ -129,10 +129,11 @@ def test_recalibration_keeps_the_scores_and_moves_the_verdicts(run, model, tmp_p
     assert sum(found.is_anomaly for found in before) >= 8 and sum(found.is_anomaly for found in after) <= 2
 
 
-def test_the_litert_export_agrees(model, data, tmp_path):
-    agreement = litert.export(model, False, [str(path) for path in data.glob("test/*/*")], str(tmp_path))
-    assert agreement.same_verdicts == agreement.images == 12
-    assert agreement.largest_score_difference < 0.02
+@pytest.mark.parametrize(("quantise", "tolerance"), [(False, 0.02), (True, 0.5)])
+def test_the_litert_export_agrees(quantise, tolerance, model, data, tmp_path):
+    agreement = litert.export(model, quantise, [str(path) for path in data.glob("test/*/*")], str(tmp_path))
+    assert agreement.images == 12 and agreement.same_verdicts >= 12 - quantise
+    assert agreement.largest_score_difference < tolerance
 
 
 def test_evaluate_writes_names_as_text(run, data, tmp_path):

@@ -41,7 +41,8 @@ def export(model: Model, quantise: bool, paths: Sequence[str], out: str) -> Agre
         raise OffnormError("This model scores in tiles, which the LiteRT export cannot. Train with image.tiling=false.")
     function = model.graph.fixed_size
     converter = tf.lite.TFLiteConverter.from_concrete_functions([function], model.graph)
-    converter.optimizations = [tf.lite.Optimize.DEFAULT] if quantise else []
+    if quantise:  # eight bits move the features so far that every image is flagged
+        converter.optimizations, converter.target_spec.supported_types = [tf.lite.Optimize.DEFAULT], [tf.float16]
     converted = converter.convert()
     run = tf.lite.Interpreter(model_content=converted).get_signature_runner()
     shape = function.inputs[0].shape.as_list()
