@@ -98,9 +98,9 @@ def large(model: pathlib.Path, data: pathlib.Path, work: pathlib.Path) -> None:
 
 def time_slide(run: str, slide: str, out: str) -> None:
     """The whole job after imports and loading the model, and then the bare model on one batch over and over."""
-    from offnorm.config.scoring import SlideSettings
-    from offnorm.serving import batch
-    from offnorm.slides import job
+    from offnorm.config.slides import SlideSettings
+    from offnorm.jobs import batch
+    from offnorm.outlining import job
 
     model = batch.shared_model(run)
     tiles = np.random.default_rng(0).integers(256, size=(16, *model.card.frame.typical, 3), dtype=np.uint8)

@@ -12,7 +12,7 @@ from tfx.dsl.components.base import base_beam_executor, base_executor
 from tfx.types import component_spec
 
 import offnorm
-from offnorm import files
+from offnorm.base import files
 from offnorm.config.base import Section
 from offnorm.data.records import Examples
 

@@ -13,14 +13,14 @@ from tfx.components.statistics_gen import stats_artifact_utils
 from tfx.dsl.components.base import base_component, executor_spec
 from tfx.types import artifact_utils, standard_artifacts
 
-from offnorm import files, parallel
+from offnorm.base import files
+from offnorm.base.errors import OffnormError
 from offnorm.components import base
 from offnorm.config import Config
 from offnorm.config.data import CheckSettings
-from offnorm.data import listing, splitting
-from offnorm.errors import OffnormError
+from offnorm.data import listing, parallel, splitting
 from offnorm.evaluation import checks
-from offnorm.images.properties import WORDS
+from offnorm.runtime.properties import WORDS
 
 SCHEMA_FILE = "schema.pbtxt"
 ExampleValidator = components.ExampleValidator

@@ -8,12 +8,12 @@ from tfx.dsl.components.base import base_beam_component, executor_spec
 from tfx.types import artifact_utils
 from tfx.types.standard_artifacts import Examples
 
-from offnorm import files
+from offnorm.base import files
+from offnorm.base.errors import OffnormError
 from offnorm.components import base
 from offnorm.config import Config
 from offnorm.config.parts import PrepSettings
 from offnorm.data import listing, preparation
-from offnorm.errors import OffnormError
 
 
 class Spec(types.ComponentSpec):

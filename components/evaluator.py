@@ -4,12 +4,13 @@ from tfx import types
 from tfx.dsl.components.base import base_component, executor_spec
 from tfx.types.standard_artifacts import Examples, Model, ModelBlessing
 
-from offnorm import files
+from offnorm.base import files
 from offnorm.components import artifacts, base, data_checks
 from offnorm.config import Config
 from offnorm.config.scoring import EvaluationSettings
 from offnorm.evaluation import evaluator, report
-from offnorm.serving import card, model
+from offnorm.runtime import card
+from offnorm.serving import model
 
 
 class Spec(types.ComponentSpec):

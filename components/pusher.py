@@ -6,12 +6,12 @@ from tfx import types
 from tfx.dsl.components.base import base_component, executor_spec
 from tfx.types.standard_artifacts import Model, ModelBlessing, PushedModel
 
-from offnorm import files
+from offnorm.base import files
+from offnorm.base.errors import OffnormError
 from offnorm.components import base
 from offnorm.config import Config
-from offnorm.errors import OffnormError
 from offnorm.evaluation.results import Metrics
-from offnorm.serving import pushing
+from offnorm.jobs import pushing
 
 
 class Spec(types.ComponentSpec):

@@ -9,13 +9,13 @@ from tfx import types
 from tfx.dsl.components.base import base_component, executor_spec
 from tfx.types.standard_artifacts import Examples
 
-from offnorm import files, progress
 from offnorm.backbones import weights
+from offnorm.base import files, progress
+from offnorm.base.errors import OffnormError
 from offnorm.components import artifacts, base, data_checks
 from offnorm.config import Config
 from offnorm.config.parts import TrainerSettings
 from offnorm.data import listing
-from offnorm.errors import OffnormError
 from offnorm.reconstructors import training
 
 

@@ -7,11 +7,11 @@ from tfx import types
 from tfx.dsl.components.base import base_beam_component, executor_spec
 from tfx.types.standard_artifacts import Model
 
-from offnorm import files, progress
+from offnorm.base import files, progress
 from offnorm.components import artifacts, base
-from offnorm.config.scoring import SlideSettings
-from offnorm.serving import batch
-from offnorm.slides import job
+from offnorm.config.slides import SlideSettings
+from offnorm.jobs import batch
+from offnorm.outlining import job
 
 
 class BatchSpec(types.ComponentSpec):

@@ -2,9 +2,11 @@
 
 import importlib
 import os
+import sys
 from typing import TYPE_CHECKING, Any
 
-from offnorm.errors import OffnormError
+from offnorm.base import moved
+from offnorm.base.errors import OffnormError
 
 if TYPE_CHECKING:
     from offnorm.serving.model import Model
@@ -14,6 +16,8 @@ __all__ = ["OffnormError", "load"]
 
 # TensorFlow reads this when it is imported, and leaves oneDNN off on AMD processors otherwise.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+sys.meta_path.append(moved.OldPaths())
 
 _ARTIFACT_TYPES = ("TrainedReconstructor", "ErrorDistribution", "Thresholds", "Evaluation", "Scores", "SlideOutlines")
 

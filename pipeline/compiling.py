@@ -7,9 +7,9 @@ from kfp.pipeline_spec import pipeline_spec_pb2
 from tfx.orchestration import data_types
 from tfx.orchestration.kubeflow.v2 import kubeflow_v2_dag_runner
 
+from offnorm.base.errors import OffnormError
 from offnorm.config import Config
 from offnorm.config.cloud import Resources, VertexJob
-from offnorm.errors import OffnormError
 from offnorm.pipeline import dag, specs
 
 # Evaluator reads the served model and Pusher changes it, neither of which the cache can see.

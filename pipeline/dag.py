@@ -5,9 +5,11 @@ from typing import Any
 
 from tfx.orchestration import metadata, pipeline
 
-from offnorm import components, files, parallel
+from offnorm import components
+from offnorm.base import files
+from offnorm.base.errors import OffnormError
 from offnorm.config import Config
-from offnorm.errors import OffnormError
+from offnorm.data import parallel
 from offnorm.pipeline.run_folder import METADATA
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import ml_metadata
 from ml_metadata.proto import metadata_store_pb2 as pb
 
-from offnorm.errors import OffnormError
+from offnorm.base.errors import OffnormError
 from offnorm.pipeline.run_folder import METADATA
 
 

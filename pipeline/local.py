@@ -13,15 +13,15 @@ from tfx.orchestration.beam.beam_dag_runner import BeamDagRunner
 from tfx.orchestration.local.local_dag_runner import LocalDagRunner
 from tfx.orchestration.portable import launcher
 
-from offnorm import parallel, progress
+from offnorm.base import progress
 from offnorm.components import base
 from offnorm.config import Config
-from offnorm.data import listing
-from offnorm.data.entries import Listing
+from offnorm.data import listing, parallel
 from offnorm.evaluation.results import Metrics
 from offnorm.pipeline import dag, lineage, run_folder
 from offnorm.pipeline.terminal import Terminal
-from offnorm.serving import card
+from offnorm.runtime import card
+from offnorm.runtime.entries import Listing
 
 
 def train(config: Config, found: Listing, run: str, runner: str, terminal: Terminal) -> Metrics:

@@ -5,10 +5,10 @@ from typing import ClassVar
 
 import yaml
 
-from offnorm import files
+from offnorm.base import files
+from offnorm.base.errors import OffnormError
+from offnorm.base.stored import Stored
 from offnorm.config import Config
-from offnorm.errors import OffnormError
-from offnorm.stored import Stored
 
 METADATA = "tfx/metadata.sqlite"
 LOG = "offnorm.log"

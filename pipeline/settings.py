@@ -5,9 +5,9 @@ import os
 import pathlib
 from collections.abc import Iterable
 
-from offnorm import files
+from offnorm.base import files
+from offnorm.base.errors import OffnormError
 from offnorm.config import Config, loading
-from offnorm.errors import OffnormError
 
 PRESETS = pathlib.Path(__file__).parent / "presets"
 # Settings that name files. They are made absolute, since components run in other folders and on other machines.

@@ -6,11 +6,11 @@ from typing import Any
 
 import yaml
 
-from offnorm import files, limits, text
+from offnorm.base import files, limits, text
+from offnorm.base.errors import OffnormError, UnreadableError
 from offnorm.config.data import DataSettings
 from offnorm.config.parts import PrepSettings
-from offnorm.data import discovery
-from offnorm.errors import OffnormError, UnreadableError
+from offnorm.runtime import discovery
 
 DATA, TRAINING_FINGERPRINT, EVAL_FINGERPRINT = "data", "training_fingerprint", "eval_fingerprint"
 DATA_TASKS = ("DataPrep", "EvalDataPrep")

@@ -8,7 +8,7 @@ import uuid
 
 import yaml
 
-from offnorm.errors import OffnormError
+from offnorm.base.errors import OffnormError
 from offnorm.pipeline import specs
 
 

@@ -9,8 +9,8 @@ import sys
 import tempfile
 import traceback
 
-from offnorm import files, progress
-from offnorm.errors import OffnormError
+from offnorm.base import files, progress
+from offnorm.base.errors import OffnormError
 
 BAR = 24
 DISK_FULL = re.compile(r"No space left|disk is full|Disk quota exceeded|File too large|disk I/O error", re.IGNORECASE)

@@ -11,7 +11,7 @@ from offnorm.config.base import Section, choices
 from offnorm.config.cloud import Resources
 from offnorm.config.gan import Distance
 from offnorm.config.reconstructors import View
-from offnorm.config.scoring import SlideSettings
+from offnorm.config.slides import SlideSettings
 from offnorm.config.training import NetworkSettings
 
 INTRODUCTION = """\

@@ -134,7 +134,7 @@ def messages():
     """What the library tells the user."""
     import logging
 
-    from offnorm import progress
+    from offnorm.base import progress
 
     said = []
     handler = logging.Handler(logging.INFO)

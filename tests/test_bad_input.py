@@ -6,7 +6,7 @@ import zlib
 
 import pytest
 
-from offnorm import outputs
+from offnorm.base import outputs
 from offnorm.pipeline import run_folder
 from tests import support
 

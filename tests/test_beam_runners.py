@@ -9,10 +9,9 @@ import time
 import portpicker
 import pytest
 
-from offnorm import parallel
-from offnorm.data import sources
-from offnorm.serving import batch
-from offnorm.slides import steps
+from offnorm.data import parallel, sources
+from offnorm.jobs import batch
+from offnorm.outlining import steps
 from tests import support
 from tests.test_slides import outline, scored, slides  # noqa: F401
 

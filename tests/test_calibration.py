@@ -11,7 +11,8 @@ from sklearn.metrics import fbeta_score
 from offnorm.calibration import distribution, thresholds
 from offnorm.calibration.moments import Moments
 from offnorm.config.scoring import DistributionSettings, ThresholdSettings
-from offnorm.images.frame import Frame
+from offnorm.runtime.frame import Frame
+from offnorm.runtime.thresholds import images_needed
 
 FRAME = Frame(tile=6, stride=1, flexible=False, area=36, typical=(6, 6))
 
@@ -82,7 +83,7 @@ def test_the_tail_estimate_is_right_for_an_exponential_tail():
 )
 def test_a_flag_means_a_small_p_value_even_with_ties(scores, rate, new):
     threshold = thresholds.conformal(np.array(scores), rate)
-    if len(scores) >= thresholds.images_needed(rate):
+    if len(scores) >= images_needed(rate):
         assert (new > threshold) == (
             100 * (1 + sum(score >= new for score in scores)) <= round(100 * rate) * (len(scores) + 1)
         )

@@ -15,7 +15,7 @@ from tfx.extensions.google_cloud_ai_platform import training_clients
 from tfx.orchestration.kubeflow.v2.container import kubeflow_v2_run_executor
 
 import offnorm
-from offnorm import files
+from offnorm.base import files
 from offnorm.pipeline import compiling, load_config, specs
 from offnorm.pipeline.cli import parser
 from offnorm.pipeline.commands import submit

@@ -8,7 +8,7 @@ from offnorm.config.scoring import EvaluationSettings
 from offnorm.evaluation import drift
 from offnorm.evaluation.metrics import Confusion, PixelHistogram, Ranking, rate_interval
 from offnorm.evaluation.results import Metrics, objections
-from offnorm.images import properties, reading
+from offnorm.runtime import properties, reading
 
 
 def test_image_metrics_agree_with_scikit_learn_under_ties():

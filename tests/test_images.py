@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from offnorm.errors import UnreadableError
-from offnorm.images import decoding, geometry, masks, reading, stain
-from offnorm.images.frame import Frame, Levels, Stain
+from offnorm.base.errors import UnreadableError
+from offnorm.images import decoding, geometry, stain
+from offnorm.runtime import masks, reading
+from offnorm.runtime.frame import Frame, Levels, Stain
 from tests.support import encoded, noise
 
 GREY, COLOUR = noise(1, 20, 30, 1), noise(2, 20, 30)

@@ -12,12 +12,13 @@ from PIL import Image
 from scipy import ndimage
 
 from offnorm import OffnormError
-from offnorm.config.scoring import SlideSettings
-from offnorm.errors import UnreadableError
+from offnorm.base.errors import UnreadableError
+from offnorm.config.slides import SlideSettings
+from offnorm.outlining import agreement, density, job
+from offnorm.outlining.tiles import Mosaic, Status
 from offnorm.serving.model import Model
-from offnorm.slides import agreement, annotations, density, job, reading, shapes, synthetic, tissue
+from offnorm.slides import annotations, reading, shapes, synthetic, tissue
 from offnorm.slides.grid import Grid
-from offnorm.slides.tiles import Mosaic, Status
 from tests import support
 
 LESION = shapely.box(192, 256, 352, 416)

@@ -4,9 +4,9 @@ import os
 
 import numpy as np
 
-from offnorm import files
+from offnorm.base import files
+from offnorm.base.errors import OffnormError
 from offnorm.config.reconstructors import BackboneSettings
-from offnorm.errors import OffnormError
 
 FILE = "model.safetensors"
 REVISIONS = {

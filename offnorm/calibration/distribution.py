@@ -8,13 +8,14 @@ import numpy as np
 import safetensors.numpy
 import tensorflow as tf
 
-from offnorm import files
-from offnorm.calibration.moments import Moments, robust_scale
+from offnorm.base import files
+from offnorm.base.stored import Stored
+from offnorm.calibration.moments import Moments
 from offnorm.config.scoring import DistributionSettings
 from offnorm.images.filters import blur
-from offnorm.images.frame import Frame
 from offnorm.reconstructors.base import Distance
-from offnorm.stored import Stored
+from offnorm.reconstructors.robust import robust_scale
+from offnorm.runtime.frame import Frame
 
 ARRAYS = "distribution.safetensors"
 KEPT_BYTES = 256 << 20  # of errors, on which the score's scale is fitted

@@ -35,9 +35,3 @@ class Moments:
         means = Moments.of(self.mean.reshape(-1, channels))
         within = self.scatter.reshape(-1, channels, channels).sum(0)
         return Moments(self.count * means.count, means.mean, within + self.count * means.scatter)
-
-
-def robust_scale(values: np.ndarray) -> tuple[float, float]:
-    """A centre and a deviation that a few defects among normal images do not move."""
-    low, centre, high = np.quantile(values, [0.16, 0.5, 0.84])
-    return float(centre), float(high - low) / 2

@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import tensorflow as tf
 
-from offnorm import graphs, progress
-from offnorm.calibration import distribution, thresholds
+from offnorm.base import progress
+from offnorm.base.errors import OffnormError, UnreadableError
+from offnorm.calibration import distribution, scoring, thresholds
 from offnorm.config.parts import CalibrationSettings, ErrorSettings
 from offnorm.data import records, splitting
-from offnorm.errors import OffnormError, UnreadableError
-from offnorm.images import decoding, masks
+from offnorm.engine import graphs
+from offnorm.images import decoding
 from offnorm.reconstructors.stored import Trained
-from offnorm.serving import scoring
+from offnorm.runtime import masks
 
 BATCH = 16
 DISTRIBUTION_IMAGES = 48  # cross-fitted images make up a smaller split to this many

@@ -7,8 +7,9 @@ from pydantic import Field
 
 from offnorm.config.base import Section, Whole
 from offnorm.config.cloud import PipelineSettings
-from offnorm.config.data import CheckSettings, DataSettings, ImageSettings, SplitSettings
+from offnorm.config.data import CheckSettings, DataSettings, SplitSettings
 from offnorm.config.gan import for_block
+from offnorm.config.image import ImageSettings
 from offnorm.config.reconstructors import ReconstructorSettings
 from offnorm.config.scoring import DistributionSettings, EvaluationSettings, ExportSettings, ThresholdSettings
 from offnorm.config.training import TrainingSettings

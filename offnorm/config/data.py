@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 import pydantic
 from pydantic import Field
 
-from offnorm.config.base import Count, Number, Positive, Rate, Section, Share, Weight, Whole
-
-Mpp = Annotated[Number, Field(ge=0.05, le=50)]
+from offnorm.config.base import Count, Positive, Rate, Section, Share
+from offnorm.config.image import ImageSettings as ImageSettings  # its path in release 0.1
+from offnorm.config.slides import TilingSettings
 
 
 class RecordSettings(Section):
@@ -20,16 +20,6 @@ class RecordSettings(Section):
     label_key: str = Field("label", description="The feature that holds the label, if there is one.")
     mask_key: str = Field("mask/encoded", description="The feature that holds an encoded mask, if there is one.")
     group_key: str = Field("group", description="The feature that holds the group, if there is one.")
-
-
-class TilingSettings(Section):
-    tile_size: Annotated[Count, Field(ge=32, le=4096)] = Field(224, description="The side of a tile, in pixels.")
-    mpp: Mpp | None = Field(None, description="The µm/px to train at. The default is the first slide's own.")
-    slide_mpp: Mpp | None = Field(None, description="The µm/px of slides that state none, or an absurd one.")
-    min_tissue: Share = Field(0.25, description="The share of a tile that must be tissue.")
-    sharpness: Weight = Field(0.05, description="Tiles below this sharpness are left out as blurred.")
-    include: str | None = Field(None, description="Annotations (a file or folder) outside which nothing is used.")
-    exclude: str | None = Field(None, description="Annotations inside which nothing is used.")
 
 
 class DataSettings(Section):
@@ -75,14 +65,3 @@ class CheckSettings(Section):
     on_anomaly: Literal["warn", "stop"] = Field("warn", description="What a failed data check does.")
     tolerance: Positive = Field(3.0, description="How far outside the central 80% an image may lie, in its widths.")
     schema_file: str | None = Field(None, description="A TFDV schema of your own, in place of the inferred one.")
-
-
-class ImageSettings(Section):
-    size: Annotated[Whole, Field(ge=4, le=2048)] = Field(
-        280, description="Images keep their shape and are resized to about size² pixels."
-    )
-    tiling: Literal["auto"] | bool = Field("auto", description="Score in tiles; `auto` does above 2 megapixels.")
-    reduction: Annotated[Number, Field(ge=1)] = Field(2.5, description="By how much tiled images are shrunk first.")
-    roi: str | None = Field(None, description="A mask image; only its bright part is scored.")
-    stain_normalisation: bool = Field(False, description="Bring each image's stain to the training set's.")
-    mpp: Mpp | None = Field(None, description="The µm/px of plain training tiles, so that slides can be matched.")

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 import pydantic
 import yaml
 
-from offnorm import limits, text
+from offnorm.base import limits, text
+from offnorm.base.errors import OffnormError, UnreadableError
 from offnorm.config.base import Section, plain_key
-from offnorm.errors import OffnormError, UnreadableError
 
 Tree = dict[str, Any]
 S = TypeVar("S", bound=Section)

@@ -4,7 +4,8 @@ import math
 
 from offnorm.config import Config
 from offnorm.config.base import Section
-from offnorm.config.data import CheckSettings, DataSettings, ImageSettings, SplitSettings
+from offnorm.config.data import CheckSettings, DataSettings, SplitSettings
+from offnorm.config.image import ImageSettings
 from offnorm.config.reconstructors import ReconstructorSettings
 from offnorm.config.scoring import DistributionSettings, ThresholdSettings
 from offnorm.config.training import TrainingSettings

@@ -1,11 +1,11 @@
-"""Settings for everything after the reconstructor: scores, thresholds, export, blessing and slides."""
+"""Settings for everything after the reconstructor: scores, thresholds, export and blessing."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from offnorm.config.base import Count, Positive, Rate, Section, Share, Weight
-from offnorm.config.data import Mpp
+from offnorm.config.base import Positive, Rate, Section, Share, Weight
+from offnorm.config.slides import SlideSettings as SlideSettings  # its path in release 0.1
 
 ExtraOutput = Literal["reconstruction", "latent", "error", "pixel_flags", "samples"]
 
@@ -44,21 +44,3 @@ class EvaluationSettings(Section):
     max_auroc_drop: Share | None = Field(
         0.02, description="How far image AUROC may fall below the served model's; `null` for no comparison."
     )
-
-
-class SlideSettings(Section):
-    mpp: Mpp | None = Field(None, description="The slides' µm/px, in place of what they state.")
-    model_mpp: Mpp | None = Field(None, description="The µm/px of a model's training tiles, if it does not know.")
-    min_tissue: Share = Field(0.25, description="The share of a tile that must be tissue.")
-    speck: Weight = Field(0.01, description="Flagged patches smaller than this share of a tile are dropped.")
-    bandwidth: Positive = Field(0.25, description="The deviation of the kernel over flagged pixels, in tiles.")
-    tile_rate: Share = Field(0.05, description="A tile with a p-value up to this is flagged as a whole; 0 for never.")
-    shift: Weight = Field(1.0, description="How far the cut may rise on a slide with over 40% of its tiles flagged.")
-    tile_bandwidth: Positive = Field(1.5, description="The widest kernel over flagged tiles, in tiles.")
-    density: Rate = Field(0.5, description="The density of flags at which outlines are drawn.")
-    margin: Weight = Field(0.0, description="How far outlines are grown, in tiles.")
-    cells: Annotated[Count, Field(ge=2, le=64)] = Field(16, description="Heatmap pixels along a tile's side.")
-    layers: tuple[Literal["reconstruction", "error", "flags"], ...] = Field((), description="More layers to stitch.")
-    sharpness: Weight = Field(0.05, description="Tiles below this sharpness are left out as blurred.")
-    hook: str | None = Field(None, description="The import path of a second-stage model for flagged regions.")
-    normal_slides: str | None = Field(None, description="A folder of normal slides that calibrate the slide score.")

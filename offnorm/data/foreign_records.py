@@ -9,12 +9,12 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from offnorm import text
+from offnorm.base import text
+from offnorm.base.errors import OffnormError, UnreadableError
 from offnorm.config.data import RecordSettings
-from offnorm.data import manifest, records
-from offnorm.data.entries import Entry, word
-from offnorm.errors import OffnormError, UnreadableError
-from offnorm.images import reading
+from offnorm.data import records
+from offnorm.runtime import manifest, reading
+from offnorm.runtime.entries import Entry, word
 
 Values = Mapping[str, records.Value]
 

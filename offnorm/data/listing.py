@@ -6,12 +6,12 @@ import posixpath
 import re
 from collections.abc import Iterable
 
-from offnorm import files, text
+from offnorm.base import files, text
+from offnorm.base.errors import OffnormError
 from offnorm.config.data import DataSettings
-from offnorm.data import discovery, folders, manifest
-from offnorm.data.entries import Entry, Listing, SourceKind
 from offnorm.data.splitting import MIN_IMAGES
-from offnorm.errors import OffnormError
+from offnorm.runtime import discovery, folders, manifest
+from offnorm.runtime.entries import Entry, Listing, SourceKind
 
 CONTENT_HASH_BYTES = 2 << 30
 

@@ -6,11 +6,11 @@ import hashlib
 import statistics
 from collections.abc import Iterable, Mapping
 
-from offnorm import text
+from offnorm.base import text
 from offnorm.data import splitting
 from offnorm.data.records import Summary
 from offnorm.data.staging import Route, Row
-from offnorm.images.frame import Levels
+from offnorm.runtime.frame import Levels
 
 
 @dataclasses.dataclass(frozen=True)

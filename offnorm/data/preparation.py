@@ -6,13 +6,13 @@ from typing import Any
 
 import apache_beam as beam
 
-from offnorm import files, parallel, progress
+from offnorm.base import files, progress
+from offnorm.base.errors import OffnormError
 from offnorm.config.data import DataSettings, RecordSettings, SplitSettings
 from offnorm.config.parts import PrepSettings
-from offnorm.data import listing, planning, sources, splitting, staging
-from offnorm.data.entries import Entry, Listing
+from offnorm.data import listing, parallel, planning, sources, splitting, staging
 from offnorm.data.records import Examples
-from offnorm.errors import OffnormError
+from offnorm.runtime.entries import Entry, Listing
 
 SPARE = 1.2  # listed beyond the caps, to make up for unreadable and repeated files
 
@@ -42,7 +42,7 @@ def prepare_training(found: Listing, settings: PrepSettings, out: Outputs, beam_
     ]
     quotas = [quota for quota in quotas if quota.share]
     if found.source == "slides":
-        from offnorm.slides import training_tiles
+        from offnorm.data import training_tiles
 
         slides = training_tiles.with_mpp(data.slides, [entry.path for entry in found.training()])
         data = data.model_copy(update={"slides": slides})

@@ -6,9 +6,9 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from offnorm import files
-from offnorm.images.frame import Levels
-from offnorm.stored import Stored
+from offnorm.base import files
+from offnorm.base.stored import Stored
+from offnorm.runtime.frame import Levels
 
 IMAGE = "image/encoded"
 MASK = "mask/encoded"

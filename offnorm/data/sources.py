@@ -4,12 +4,12 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 
-from offnorm import files
+from offnorm.base import files
+from offnorm.base.errors import UnreadableError
 from offnorm.config.data import DataSettings
 from offnorm.data import foreign_records
-from offnorm.data.entries import Entry, SourceKind
-from offnorm.errors import UnreadableError
-from offnorm.images import reading
+from offnorm.runtime import reading
+from offnorm.runtime.entries import Entry, SourceKind
 
 UNIT_IMAGES = 128
 
@@ -43,7 +43,7 @@ def divide(unit: Unit, settings: DataSettings, most_tiles: int) -> list[Unit]:
     """Spread a slide's tiles over several units, so that one slide keeps many workers busy."""
     if unit.source != "slides":
         return [unit]
-    from offnorm.slides import training_tiles
+    from offnorm.data import training_tiles
 
     try:
         tiles = training_tiles.choose(unit.entries[0].path, settings.slides, most_tiles)
@@ -73,7 +73,7 @@ def samples(unit: Unit, settings: DataSettings) -> Iterator[Sample]:
                 functools.partial(reading.decode, encoded) if encoded and isinstance(encoded, bytes) else None,
             )
     else:
-        from offnorm.slides import training_tiles
+        from offnorm.data import training_tiles
 
         with training_tiles.reader(first.path, settings.slides) as read_tile:
             for row, column in unit.tiles:

@@ -7,12 +7,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from offnorm import files, text
+from offnorm.base import files, text
+from offnorm.base.errors import UnreadableError
 from offnorm.config.data import DataSettings
 from offnorm.data import records, sources
-from offnorm.data.entries import Entry
-from offnorm.errors import UnreadableError
-from offnorm.images import masks, properties, reading
+from offnorm.runtime import masks, properties, reading
+from offnorm.runtime.entries import Entry
 
 
 @dataclasses.dataclass(frozen=True)

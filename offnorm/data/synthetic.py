@@ -6,7 +6,7 @@ import numpy as np
 import skimage.data
 from PIL import Image, ImageDraw, ImageFilter
 
-from offnorm import files
+from offnorm.base import files
 
 KINDS = ("scratch", "stain", "hole")
 NOTE = "Synthetic data. The texture is scikit-image's photograph of gravel (CC0); a program painted the defects.\n"

@@ -5,11 +5,11 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from offnorm import files, text
+from offnorm.base import files, text
+from offnorm.base.errors import OffnormError
+from offnorm.base.stored import Stored
 from offnorm.config.training import CheckpointSettings
 from offnorm.engine.callbacks import Position
-from offnorm.errors import OffnormError
-from offnorm.stored import Stored
 
 
 class Marker(Stored):

@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from offnorm.base.errors import OffnormError
 from offnorm.engine.stages import Stage
-from offnorm.errors import OffnormError
 
 SHUFFLE_BYTES = 256 << 20
 

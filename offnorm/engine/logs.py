@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from offnorm import files
+from offnorm.base import files
 from offnorm.engine.callbacks import Callback, Position, Validation
 from offnorm.engine.stages import Network
-from offnorm.images.reading import encode_png
+from offnorm.runtime.reading import encode_png
 
 LOG_FILE = "log.jsonl"
 SAMPLES = "samples"

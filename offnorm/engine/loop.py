@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from offnorm import files, progress
+from offnorm.base import files, progress
+from offnorm.base.errors import OffnormError
 from offnorm.config.training import TrainingSettings
 from offnorm.engine import checkpoints, feeding, logs, replicas, signals
 from offnorm.engine.callbacks import Callback, Position, Validation
 from offnorm.engine.stages import Network, Stage
 from offnorm.engine.stepping import Mode, State, Stepper
-from offnorm.errors import OffnormError
 
 SAMPLE_PICTURES = 8
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from offnorm.base.errors import OffnormError
 from offnorm.engine import replicas
 from offnorm.engine.stages import Network
-from offnorm.errors import OffnormError
 
 EPSILON = 1e-8
 

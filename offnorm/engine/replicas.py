@@ -6,9 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from offnorm import progress
+from offnorm.base import progress
+from offnorm.base.errors import OffnormError
 from offnorm.config.training import TrainingSettings
-from offnorm.errors import OffnormError
 
 
 @functools.cache

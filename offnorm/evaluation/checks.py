@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from offnorm import text
+from offnorm.base import text
 from offnorm.data import records
-from offnorm.images.properties import WORDS
+from offnorm.runtime.properties import WORDS
 
 SHAPE = ("height", "width", "channels")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from offnorm.images.properties import WORDS
+from offnorm.runtime.properties import WORDS
 
 LEAST_IMAGES = 10
 DIVERGENCE = 0.3  # Jensen-Shannon, in bits

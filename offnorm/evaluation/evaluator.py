@@ -7,14 +7,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from offnorm import files, progress
+from offnorm.base import files, progress
 from offnorm.config.scoring import EvaluationSettings
 from offnorm.data import records, splitting
 from offnorm.evaluation import gallery, report
 from offnorm.evaluation.metrics import Confusion, Curve, PixelHistogram, Ranking, rate_interval
 from offnorm.evaluation.results import Metrics, objections
-from offnorm.images import masks
-from offnorm.serving import card
+from offnorm.runtime import card, masks
 from offnorm.serving.model import Model, Prediction
 
 GRID = (256, 256)  # maps and masks are compared at this size, as is usual, unless the model works in tiles

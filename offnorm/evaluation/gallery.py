@@ -7,8 +7,7 @@ from typing import Any
 from PIL import Image
 
 from offnorm.data import records
-from offnorm.evaluation import overlays
-from offnorm.images import masks, reading
+from offnorm.runtime import masks, overlays, reading
 from offnorm.serving.model import Prediction
 
 SHOWN = 6

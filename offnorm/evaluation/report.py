@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from offnorm import files, progress
+from offnorm.base import files, progress
 from offnorm.data.records import Summary
 from offnorm.engine import logs
 from offnorm.evaluation import charts, drift, pages
@@ -16,7 +16,7 @@ from offnorm.evaluation.gallery import Gallery
 from offnorm.evaluation.metrics import Curve
 from offnorm.evaluation.results import Metrics
 from offnorm.reconstructors.stored import Description
-from offnorm.serving.card import Card
+from offnorm.runtime.card import Card
 
 FILE = "report.html"
 

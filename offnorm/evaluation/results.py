@@ -2,9 +2,9 @@
 
 from typing import ClassVar
 
+from offnorm.base.stored import Stored
 from offnorm.config.scoring import EvaluationSettings
 from offnorm.evaluation.metrics import Confusion
-from offnorm.stored import Stored
 
 
 class Metrics(Stored):

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from offnorm import files
+from offnorm.base import files
 from offnorm.calibration.distribution import Distribution
-from offnorm.calibration.thresholds import Thresholds
 from offnorm.data import records
 from offnorm.evaluation import charts, pages, report
-from offnorm.images import reading
 from offnorm.reconstructors.stored import Description
-from offnorm.serving import batch, card
+from offnorm.runtime import card, reading, tables
+from offnorm.runtime.thresholds import Thresholds
 
 
 def _page(title: str, rows: Iterable[Sequence[Any]], pictures: Sequence[Any] = (), trained: str | None = None) -> str:
@@ -82,7 +81,7 @@ def evaluation(folder: str) -> str:
 
 
 def scores(folder: str) -> str:
-    header, *rows = csv.reader(io.StringIO(files.read(files.join(folder, batch.PREDICTIONS)).decode()))
+    header, *rows = csv.reader(io.StringIO(files.read(files.join(folder, tables.PREDICTIONS)).decode()))
     highest = sorted((row for row in rows if row[1]), key=lambda row: -float(row[1]))[:10]
     shown = [(path, f"{float(score):.2f}", f"{float(p):.2g}", flag) for path, score, p, flag, *_ in highest]
     return _page("Highest scores", [header[:4], *shown])

@@ -1,1 +1,1 @@
-"""Reading images, and bringing them to a reconstructor's size."""
+"""Images inside the graph: decoding them, and bringing them to a reconstructor's size and stain."""

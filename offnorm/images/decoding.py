@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
-from offnorm.images.frame import Levels
-from offnorm.images.reading import ORIENTATION_TAG
+from offnorm.runtime.frame import Levels
+from offnorm.runtime.reading import ORIENTATION_TAG
 
 
 def decode(data: tf.Tensor, levels: Levels) -> tf.Tensor:

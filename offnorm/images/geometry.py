@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from offnorm.images import decoding, stain
-from offnorm.images.frame import OVERLAP, Frame
+from offnorm.runtime.frame import OVERLAP, Frame
 
 LONGEST_TILES = 16  # bounds the work that a sliver of an image can ask for
 

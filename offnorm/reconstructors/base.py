@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from offnorm.config.reconstructors import ReconstructorSettings
 from offnorm.engine import Network, Stage
-from offnorm.images.frame import Frame
 from offnorm.reconstructors.training_data import TrainingData
+from offnorm.runtime.frame import Frame
 
 Distance = Literal["mahalanobis", "sum"]
 

@@ -5,10 +5,9 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from offnorm import graphs
 from offnorm.backbones.dinov2 import PATCH
 from offnorm.data import records
-from offnorm.engine import Loss, Stage, Step, Turn
+from offnorm.engine import Loss, Stage, Step, Turn, graphs
 from offnorm.images import geometry
 from offnorm.reconstructors import coreset, screening
 from offnorm.reconstructors.base import Context, Reconstruction, Reconstructor

@@ -6,10 +6,10 @@ from concurrent import futures
 import numpy as np
 import tensorflow as tf
 
-from offnorm.calibration.moments import robust_scale
+from offnorm.base.machine import cores
 from offnorm.config.reconstructors import CodebookSettings
-from offnorm.machine import cores
 from offnorm.reconstructors import coreset, mixing
+from offnorm.reconstructors.robust import robust_scale
 
 RANDOM_BOOK, WIDE_BOOK = 2048, 4096
 AT_ONCE = 512

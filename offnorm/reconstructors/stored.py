@@ -4,10 +4,11 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from offnorm import files, graphs
-from offnorm.images.frame import Frame
+from offnorm.base import files
+from offnorm.base.stored import Stored
+from offnorm.engine import graphs
 from offnorm.reconstructors.base import Distance, Reconstruction, Reconstructor
-from offnorm.stored import Stored
+from offnorm.runtime.frame import Frame
 
 GRAPH = "graph"
 

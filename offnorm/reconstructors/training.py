@@ -8,17 +8,17 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from offnorm import files, graphs, plugins, progress, text
+from offnorm.base import files, plugins, progress, text
+from offnorm.base.errors import OffnormError
 from offnorm.config.parts import TrainerSettings
 from offnorm.data import records, splitting
-from offnorm.engine import Callback, Position, logs, replicas
+from offnorm.engine import Callback, Position, graphs, logs, replicas
 from offnorm.engine.loop import Job, Trainer
-from offnorm.errors import OffnormError
 from offnorm.images import geometry, stain
-from offnorm.images.frame import TILING_PIXELS, Frame, Stain
 from offnorm.reconstructors import stored
 from offnorm.reconstructors.base import Context, Reconstructor
 from offnorm.reconstructors.training_data import TrainingData
+from offnorm.runtime.frame import TILING_PIXELS, Frame, Stain
 
 BUILT_IN = {
     "codebook": "offnorm.reconstructors.codebook:Codebook",

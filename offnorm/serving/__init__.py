@@ -1,1 +1,1 @@
-"""The exported model: building it, loading it and scoring files with it."""
+"""The exported model: building, opening, recalibrating and converting it."""

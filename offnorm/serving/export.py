@@ -8,15 +8,17 @@ import numpy as np
 import tensorflow as tf
 
 import offnorm
-from offnorm import files, graphs
+from offnorm.base import files
+from offnorm.base.errors import OffnormError
+from offnorm.calibration import scoring
 from offnorm.calibration.distribution import Distribution
-from offnorm.calibration.thresholds import Thresholds
 from offnorm.data import records, splitting
-from offnorm.errors import OffnormError
-from offnorm.images import decoding, geometry, properties, reading
+from offnorm.engine import graphs
+from offnorm.images import decoding, geometry
 from offnorm.reconstructors.stored import Trained
-from offnorm.serving import scoring
-from offnorm.serving.card import EXTRA, Card
+from offnorm.runtime import properties, reading
+from offnorm.runtime.card import EXTRA, Card
+from offnorm.runtime.thresholds import Thresholds, p_value
 
 DRIFT_IMAGES = 256
 _SOURCES = {"reconstruction": "image", "latent": "latent", "error": "errors"}
@@ -66,18 +68,12 @@ class Detector:
 
     def fixed_size(self) -> object:
         """One image that is already resized, in static shapes and without decoders: what LiteRT can convert."""
-        frame, distribution = self._trained.frame, self._distribution
+        frame = self._trained.frame
         size = scoring.typical_size(frame) if frame.flexible and not frame.tiled else (frame.tile, frame.tile)
 
         def run(image: tf.Tensor) -> scoring.Named:
-            found = self._trained(geometry.recolour(image[0], frame)[None])
-            distances = distribution.distances(
-                tf.image.resize(found["errors"][0], [side // frame.stride for side in size])
-            )
-            score = distribution.score(distances, found["diffuse"][0] if "diffuse" in found else None, frame)
-            return self.verdicts(
-                {"score": score[None], "anomaly_map": distribution.map_at(distances, frame.map_size)[None]}
-            )
+            judged = scoring.score_tile(self._trained, self._distribution, geometry.recolour(image[0], frame))
+            return self.verdicts({name: value[None] for name, value in judged.items()})
 
         return tf.function(run, autograph=False).get_concrete_function(tf.TensorSpec([1, *size, 3], name="image"))
 
@@ -85,7 +81,7 @@ class Detector:
         known, score = self.variables["calibration_scores"], found["score"]
         as_large = tf.reduce_sum(tf.cast(known[None] >= score[:, None], tf.float32), 1)
         result = found | {
-            "p_value": (1 + as_large) / (1 + tf.cast(tf.size(known), tf.float32)),
+            "p_value": p_value(as_large, tf.cast(tf.size(known), tf.float32)),
             "is_anomaly": ~(score <= self.variables["image_threshold"]),  # so that NaN never passes as normal
         }
         if "pixel_flags" in self._outputs:

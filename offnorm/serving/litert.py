@@ -7,11 +7,12 @@ from typing import ClassVar
 import numpy as np
 import tensorflow as tf
 
-from offnorm import files, progress
-from offnorm.errors import OffnormError
-from offnorm.images import decoding, reading
+from offnorm.base import files, progress
+from offnorm.base.errors import OffnormError
+from offnorm.base.stored import Stored
+from offnorm.images import decoding
+from offnorm.runtime import reading
 from offnorm.serving.model import Model
-from offnorm.stored import Stored
 
 FILE = "model.tflite"
 MOST_IMAGES = 200

@@ -10,11 +10,10 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import tensorflow as tf
 
-from offnorm import graphs
-from offnorm.errors import UnreadableError
-from offnorm.images import properties, reading
-from offnorm.serving import card
-from offnorm.serving.regions import Region, find_regions
+from offnorm.base.errors import UnreadableError
+from offnorm.engine import graphs
+from offnorm.runtime import card, properties, reading
+from offnorm.runtime.regions import Region, find_regions
 
 BATCH = 16
 BATCH_PIXELS = 40_000_000

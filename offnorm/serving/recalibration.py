@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from offnorm import progress, text
+from offnorm.base import progress, text
+from offnorm.base.errors import OffnormError
 from offnorm.calibration import thresholds
 from offnorm.config.scoring import ThresholdSettings
 from offnorm.data.splitting import MIN_IMAGES
-from offnorm.errors import OffnormError
-from offnorm.images.properties import WORDS
+from offnorm.runtime.properties import WORDS
 from offnorm.serving import export
 from offnorm.serving.model import Model
 

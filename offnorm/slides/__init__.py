@@ -1,1 +1,1 @@
-"""Whole-slide images: tissue, tiles, outlines and their agreement with annotations."""
+"""Reading whole-slide images: their tissue, their grid of tiles and their annotations."""

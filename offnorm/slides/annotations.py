@@ -12,12 +12,11 @@ import shapely.affinity
 import shapely.geometry
 from defusedxml import DefusedXmlException, ElementTree
 
-from offnorm import files, limits, text
-from offnorm.data import discovery
-from offnorm.data.entries import NORMAL_WORDS, word
-from offnorm.data.folders import MASK_SUFFIX
-from offnorm.errors import UnreadableError
-from offnorm.images import masks, reading
+from offnorm.base import files, limits, text
+from offnorm.base.errors import UnreadableError
+from offnorm.runtime import discovery, masks, reading
+from offnorm.runtime.entries import NORMAL_WORDS, word
+from offnorm.runtime.folders import MASK_SUFFIX
 from offnorm.slides import shapes
 
 MASK_SIDE = 4096

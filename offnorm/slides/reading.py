@@ -12,10 +12,9 @@ import openslide
 import tifffile
 from PIL import Image
 
-from offnorm import files
-from offnorm.data import discovery
-from offnorm.errors import UnreadableError
-from offnorm.images import reading
+from offnorm.base import files
+from offnorm.base.errors import UnreadableError
+from offnorm.runtime import discovery, reading
 
 PLAUSIBLE_MPP = (0.05, 50.0)
 BLOCK = 2048  # the longest side that is read at once

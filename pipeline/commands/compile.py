@@ -2,7 +2,7 @@
 
 import argparse
 
-from offnorm import files, progress
+from offnorm.base import files, progress
 from offnorm.pipeline import specs
 from offnorm.pipeline.settings import load_config
 from offnorm.pipeline.terminal import Terminal

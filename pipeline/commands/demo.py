@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from offnorm import outputs, progress
+from offnorm.base import outputs, progress
 from offnorm.data import synthetic
 from offnorm.pipeline import run_folder
 from offnorm.pipeline.commands import train

@@ -4,15 +4,15 @@ import argparse
 import dataclasses
 import tempfile
 
-from offnorm import files, outputs, progress
+from offnorm.base import files, outputs, progress
+from offnorm.base.errors import OffnormError
 from offnorm.config.parts import PrepSettings
 from offnorm.data import listing
-from offnorm.errors import OffnormError
 from offnorm.pipeline.commands.train import NOT_BLESSED
 from offnorm.pipeline.run_folder import LOG, RESULTS, RunState
 from offnorm.pipeline.settings import load_config, require_sections
 from offnorm.pipeline.terminal import Terminal
-from offnorm.serving import card
+from offnorm.runtime import card
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:

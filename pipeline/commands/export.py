@@ -2,10 +2,11 @@
 
 import argparse
 
-from offnorm import files, outputs, progress
+from offnorm.base import files, outputs, progress
+from offnorm.jobs import batch
 from offnorm.pipeline.run_folder import LOG
 from offnorm.pipeline.terminal import Terminal
-from offnorm.serving import batch, card
+from offnorm.runtime import card
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:

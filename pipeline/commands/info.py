@@ -6,12 +6,12 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from offnorm import progress
+from offnorm.base import progress
 from offnorm.config import Config, loading
 from offnorm.data.splitting import HOLDOUT
 from offnorm.pipeline import lineage, run_folder
 from offnorm.pipeline.terminal import Terminal
-from offnorm.serving import card
+from offnorm.runtime import card
 
 SHOWN_RUNS = 20
 

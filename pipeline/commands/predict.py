@@ -3,10 +3,11 @@
 import argparse
 import re
 
-from offnorm import files, outputs, progress, text
+from offnorm.base import files, outputs, progress, text
+from offnorm.jobs import batch
 from offnorm.pipeline.run_folder import LOG
 from offnorm.pipeline.terminal import Terminal
-from offnorm.serving import batch, card
+from offnorm.runtime import card
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:

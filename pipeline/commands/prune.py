@@ -5,11 +5,11 @@ import glob
 import os
 import re
 
-from offnorm import files, outputs, progress
-from offnorm.errors import OffnormError
+from offnorm.base import files, outputs, progress
+from offnorm.base.errors import OffnormError
 from offnorm.pipeline import lineage, run_folder
 from offnorm.pipeline.terminal import Terminal
-from offnorm.serving import card
+from offnorm.runtime import card
 
 
 def run(args: argparse.Namespace, _: Terminal) -> int:

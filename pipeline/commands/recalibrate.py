@@ -4,16 +4,16 @@ import argparse
 import os
 import tempfile
 
-from offnorm import files, outputs, progress
+from offnorm.base import files, outputs, progress
+from offnorm.base.errors import OffnormError
 from offnorm.config import loading
 from offnorm.config.data import DataSettings
 from offnorm.config.parts import CalibrationSettings
 from offnorm.data import listing
-from offnorm.errors import OffnormError
 from offnorm.pipeline import run_folder
 from offnorm.pipeline.settings import require_sections
 from offnorm.pipeline.terminal import Terminal
-from offnorm.serving import card
+from offnorm.runtime import card
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:

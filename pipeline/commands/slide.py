@@ -2,18 +2,18 @@
 
 import argparse
 
-from offnorm import files, outputs, progress, text
+from offnorm.base import files, outputs, progress, text
 from offnorm.config import loading
-from offnorm.config.scoring import SlideSettings
+from offnorm.config.slides import SlideSettings
 from offnorm.pipeline.run_folder import LOG
 from offnorm.pipeline.terminal import Terminal
-from offnorm.serving import card
+from offnorm.runtime import card
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:
     settings = loading.validate(SlideSettings, loading.merge(map(loading.parse_assignment, args.set)))
     model = card.find(args.model)
-    from offnorm.slides import job
+    from offnorm.outlining import job
 
     slides = job.expand(args.slides)
     with outputs.claim(args.out, (*job.folder_names(slides), job.TABLE, job.NORMAL, LOG)):

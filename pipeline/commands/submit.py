@@ -2,9 +2,9 @@
 
 import argparse
 
-from offnorm import files, progress
+from offnorm.base import files, progress
+from offnorm.base.errors import OffnormError
 from offnorm.data import listing
-from offnorm.errors import OffnormError
 from offnorm.pipeline import specs, submitting
 from offnorm.pipeline.terminal import Terminal
 

@@ -4,15 +4,15 @@ import argparse
 import os
 import sys
 
-from offnorm import files, outputs, progress
 from offnorm.backbones import weights
+from offnorm.base import files, outputs, progress
+from offnorm.base.errors import OffnormError
 from offnorm.config import Config
 from offnorm.data import listing
-from offnorm.data.entries import Listing
-from offnorm.errors import OffnormError
 from offnorm.pipeline import run_folder
 from offnorm.pipeline.settings import load_config
 from offnorm.pipeline.terminal import Terminal
+from offnorm.runtime.entries import Listing
 
 NOT_BLESSED = 3
 
@@ -36,7 +36,7 @@ def train(config: Config, out: str, runner: str, terminal: Terminal) -> int:
         # The run changes directory, and TFX parses the command line for flags of its own.
         sys.path[:], sys.argv[1:] = [os.path.abspath(entry) for entry in sys.path], []
         from offnorm.pipeline import local
-        from offnorm.serving import card
+        from offnorm.runtime import card
 
         metrics = local.train(config, found, out, runner, terminal)
     if metrics.blessed:
@@ -65,7 +65,7 @@ def _check_inputs(config: Config) -> Listing:
         if path and not files.exists(path):
             raise OffnormError(f"{setting}: {path} does not exist. Correct the path.")
     if config.image.roi:
-        from offnorm.images import masks
+        from offnorm.runtime import masks
 
         masks.read_roi(config.image.roi)
     if (

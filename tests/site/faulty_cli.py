@@ -13,7 +13,7 @@ from tfx.orchestration.portable import launcher
 
 import offnorm.pipeline.local  # noqa: F401
 from offnorm.pipeline import cli
-from offnorm.serving import card
+from offnorm.runtime import card
 
 
 def kill_while_writing(component):
@@ -52,7 +52,7 @@ def arm(fault):
         fail_in("offnorm.calibration.training", "fit_thresholds", lambda: os.kill(os.getpid(), signal.SIGINT))
     elif fault == "Pusher":  # after its copy, and before that is given a version's name
         fail_in(
-            "offnorm.files",
+            "offnorm.base.files",
             "copy",
             lambda: os.path.exists("serving/.partial/variables") and os.kill(os.getpid(), signal.SIGKILL),
         )

@@ -9,10 +9,10 @@ import tensorflow as tf
 
 from offnorm.engine import feeding, replicas
 from offnorm.engine.loop import Job, Trainer
-from offnorm.images.frame import Frame
 from offnorm.pipeline import load_config
 from offnorm.reconstructors import Context
 from offnorm.reconstructors.gan.model import Gan
+from offnorm.runtime.frame import Frame
 
 TINY = ["image.size=8", "reconstructor.gan={filters: [6, 4], latent: 5, batch_size: 8, epochs: 1}"]
 EVERYTHING = (

@@ -3,7 +3,7 @@
 import graphlib
 import json
 
-from offnorm import files
+from offnorm.base import files
 
 
 def _value(parameter, given):

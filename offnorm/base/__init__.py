@@ -1,0 +1,1 @@
+"""What every layer uses: errors, limits, text, files, and stored documents with their migrations."""

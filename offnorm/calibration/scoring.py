@@ -1,0 +1,76 @@
+"""From one decoded image to its errors, map and score. Calibration and the export share this graph."""
+
+import tensorflow as tf
+
+from offnorm.calibration.distribution import Distribution
+from offnorm.images import geometry
+from offnorm.reconstructors.stored import Trained
+from offnorm.runtime.frame import Frame
+
+TILES_AT_ONCE = 8
+Named = dict[str, tf.Tensor]
+
+
+def typical_size(frame: Frame) -> tuple[int, int]:
+    """The working size of the median training image."""
+    with tf.init_scope():
+        height, width = geometry.working_size(tf.constant(frame.typical), frame).numpy().tolist()
+    return height, width
+
+
+def reconstruct(trained: Trained, image: tf.Tensor, fold: tf.Tensor | None = None) -> Named:
+    """Decoded RGB -> `errors` for the whole image, and whichever of `diffuse`, `image` and `latent` there are."""
+    frame = trained.frame
+    working = geometry.fit(image, frame)
+    size = tf.shape(working)[:2]
+    tile = geometry.tile_size(size, frame)
+    corners = geometry.corners(size, tile, frame.stride)
+    side = None if frame.flexible else frame.tile
+
+    def run(start: tf.Tensor) -> Named:
+        tiles = geometry.cut(working, corners[start : start + TILES_AT_ONCE], tile)
+        return trained(tf.ensure_shape(tiles, [None, side, side, frame.channels]), fold)
+
+    found = _in_chunks(run, tf.shape(corners)[0], trained.graph.reconstruct.structured_outputs)
+    errors = tf.image.resize(found["errors"], tile // frame.stride)
+    result = {"errors": geometry.stitch(errors, corners // frame.stride, size // frame.stride)}
+    if "image" in found:
+        result["image"] = geometry.stitch(tf.image.resize(found["image"], tile), corners, size)
+    return result | {name: tf.reduce_mean(found[name], 0) for name in ("diffuse", "latent") if name in found}
+
+
+def _in_chunks(run: "tf.types.experimental.Callable", count: tf.Tensor, outputs: Named) -> Named:
+    """A few tiles at a time, so that memory does not grow with the image."""
+
+    def body(start: tf.Tensor, parts: dict[str, tf.TensorArray]) -> tuple[tf.Tensor, dict[str, tf.TensorArray]]:
+        return start + TILES_AT_ONCE, {
+            name: parts[name].write(start // TILES_AT_ONCE, value) for name, value in run(start).items()
+        }
+
+    chunks = -(-count // TILES_AT_ONCE)
+    empty = {name: tf.TensorArray(tf.float32, chunks, infer_shape=False) for name in outputs}
+    _, parts = tf.while_loop(lambda start, _: start < count, body, (tf.constant(0), empty), parallel_iterations=2)
+    shapes = {name: [None] * (spec.shape.rank - 1) + [spec.shape[-1]] for name, spec in outputs.items()}
+    return {name: tf.ensure_shape(part.concat(), shapes[name]) for name, part in parts.items()}
+
+
+def score(trained: Trained, distribution: Distribution, image: tf.Tensor, fold: tf.Tensor | None = None) -> Named:
+    """Adds `score` and `anomaly_map` to what `reconstruct` gives."""
+    found = reconstruct(trained, image, fold)
+    return found | _judge(distribution, found, trained.frame)
+
+
+def score_tile(trained: Trained, distribution: Distribution, tile: tf.Tensor) -> Named:
+    """`score` and `anomaly_map` of one [height, width, channels] of a static size, without loops or branches."""
+    frame = trained.frame
+    found = {name: values[0] for name, values in trained(tile[None]).items()}
+    errors = tf.image.resize(found["errors"], [side // frame.stride for side in tile.shape[:2]])
+    return _judge(distribution, found | {"errors": errors}, frame)
+
+
+def _judge(distribution: Distribution, found: Named, frame: Frame) -> Named:
+    distances = distribution.distances(found["errors"])
+    return {
+        "score": distribution.score(distances, found.get("diffuse"), frame),
+        "anomaly_map": distribution.map_at(distances, frame.map_size),
+    }

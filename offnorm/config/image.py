@@ -1,0 +1,19 @@
+"""Settings for how images are brought to the reconstructor."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from offnorm.config.base import Number, Section, Whole
+from offnorm.config.slides import Mpp
+
+
+class ImageSettings(Section):
+    size: Annotated[Whole, Field(ge=4, le=2048)] = Field(
+        280, description="Images keep their shape and are resized to about size² pixels."
+    )
+    tiling: Literal["auto"] | bool = Field("auto", description="Score in tiles; `auto` does above 2 megapixels.")
+    reduction: Annotated[Number, Field(ge=1)] = Field(2.5, description="By how much tiled images are shrunk first.")
+    roi: str | None = Field(None, description="A mask image; only its bright part is scored.")
+    stain_normalisation: bool = Field(False, description="Bring each image's stain to the training set's.")
+    mpp: Mpp | None = Field(None, description="The µm/px of plain training tiles, so that slides can be matched.")

@@ -1,0 +1,37 @@
+"""Settings for taking training tiles from slides, and for outlining slides."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from offnorm.config.base import Count, Number, Positive, Rate, Section, Share, Weight
+
+Mpp = Annotated[Number, Field(ge=0.05, le=50)]
+
+
+class TilingSettings(Section):
+    tile_size: Annotated[Count, Field(ge=32, le=4096)] = Field(224, description="The side of a tile, in pixels.")
+    mpp: Mpp | None = Field(None, description="The µm/px to train at. The default is the first slide's own.")
+    slide_mpp: Mpp | None = Field(None, description="The µm/px of slides that state none, or an absurd one.")
+    min_tissue: Share = Field(0.25, description="The share of a tile that must be tissue.")
+    sharpness: Weight = Field(0.05, description="Tiles below this sharpness are left out as blurred.")
+    include: str | None = Field(None, description="Annotations (a file or folder) outside which nothing is used.")
+    exclude: str | None = Field(None, description="Annotations inside which nothing is used.")
+
+
+class SlideSettings(Section):
+    mpp: Mpp | None = Field(None, description="The slides' µm/px, in place of what they state.")
+    model_mpp: Mpp | None = Field(None, description="The µm/px of a model's training tiles, if it does not know.")
+    min_tissue: Share = Field(0.25, description="The share of a tile that must be tissue.")
+    speck: Weight = Field(0.01, description="Flagged patches smaller than this share of a tile are dropped.")
+    bandwidth: Positive = Field(0.25, description="The deviation of the kernel over flagged pixels, in tiles.")
+    tile_rate: Share = Field(0.05, description="A tile with a p-value up to this is flagged as a whole; 0 for never.")
+    shift: Weight = Field(1.0, description="How far the cut may rise on a slide with over 40% of its tiles flagged.")
+    tile_bandwidth: Positive = Field(1.5, description="The widest kernel over flagged tiles, in tiles.")
+    density: Rate = Field(0.5, description="The density of flags at which outlines are drawn.")
+    margin: Weight = Field(0.0, description="How far outlines are grown, in tiles.")
+    cells: Annotated[Count, Field(ge=2, le=64)] = Field(16, description="Heatmap pixels along a tile's side.")
+    layers: tuple[Literal["reconstruction", "error", "flags"], ...] = Field((), description="More layers to stitch.")
+    sharpness: Weight = Field(0.05, description="Tiles below this sharpness are left out as blurred.")
+    hook: str | None = Field(None, description="The import path of a second-stage model for flagged regions.")
+    normal_slides: str | None = Field(None, description="A folder of normal slides that calibrate the slide score.")

@@ -1,0 +1,1 @@
+"""Work on a finished model: scoring many files, and pushing it to a serving folder."""

@@ -1,0 +1,113 @@
+"""From flags to a density without seams, and from that to outlines."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import shapely
+from scipy import ndimage
+
+from offnorm.config.slides import SlideSettings
+from offnorm.outlining.tiles import Mosaic, Status
+from offnorm.runtime.thresholds import Thresholds
+from offnorm.slides import shapes
+
+# Less tissue than this under the kernel counts as this much, so that one flagged crumb is no dense region.
+LEAST_SUPPORT = 0.5
+COMMON = 0.4  # the share of flagged tiles past which a slide may have shifted as a whole
+NARROWEST = 0.6  # in tiles: one flagged tile alone is never outlined
+
+
+def density_of(flags: np.ndarray, tissue: np.ndarray, sigma: float) -> np.ndarray:
+    """The kernel-weighted share of nearby tissue that is flagged."""
+    flagged, support = (
+        ndimage.gaussian_filter(x.astype(np.float32), sigma, mode="constant") for x in (flags & tissue, tissue)
+    )
+    return flagged / np.maximum(support, LEAST_SUPPORT)
+
+
+def without_specks(flags: np.ndarray, least: float) -> np.ndarray:
+    labels, _ = ndimage.label(flags, np.ones((3, 3)))
+    return flags & (np.bincount(labels.ravel()) >= least)[labels]
+
+
+def flagged_tiles(mosaic: Mosaic, threshold: float, settings: SlideSettings) -> np.ndarray:
+    """Another stain batch or compression lifts all of a slide's scores, so the cut may follow them up a little."""
+    scores, scored = mosaic.tiles["score"], mosaic.tiles["status"] == Status.SCORED
+    flags = scored & (mosaic.tiles["p_value"] <= settings.tile_rate)
+    if flags.sum() <= COMMON * scored.sum():
+        return flags
+    return flags & (scores >= min(np.quantile(scores[scored], 1 - COMMON), threshold + settings.shift))
+
+
+def tile_bandwidth(flags: np.ndarray, widest: float) -> float:
+    """The narrowest kernel, in tiles, under which as many flags at random places would seldom reach a density of ½.
+
+    Where flags are rare, two or three together mean something. Where they are common, only a large cluster does.
+    """
+    share = float(np.mean(flags)) if flags.any() else 0.0
+    if not 0 < share < 0.5:
+        return widest
+    # Chernoff's bound for a mean of 4πσ² flags, against the number of places where a cluster could be.
+    surprise = -math.log(4 * share * (1 - share)) / 2
+    needed = math.log(max(len(flags) / 4, 1)) / surprise
+    return min(widest, max(NARROWEST, math.sqrt(needed / (4 * math.pi))))
+
+
+@dataclasses.dataclass(frozen=True)
+class Findings:
+    density: np.ndarray  # [tiles, cells, cells]
+    flags: np.ndarray  # likewise
+    tissue: shapely.Geometry
+    traced: dict[float, shapely.Geometry]  # at each density, before any margin
+
+    def outline(self, level: float, margin: float) -> shapely.Geometry:
+        """`margin` is in full-resolution pixels."""
+        return shapes.union(
+            [(self.traced[level].buffer(margin) if margin else self.traced[level]).intersection(self.tissue)]
+        )
+
+
+def find(mosaic: Mosaic, thresholds: Thresholds, settings: SlideSettings, levels: Sequence[float]) -> Findings:
+    """The higher of two densities counts: of flagged pixels for small finds, and of tiles for diffuse ones."""
+    cells, tissue_cells = mosaic.cells, mosaic.tissue_cells()
+    density, flags = np.zeros(tissue_cells.shape, np.float32), np.zeros(tissue_cells.shape, bool)
+    above, whole = mosaic.tiles["map"] > thresholds.pixel, flagged_tiles(mosaic, thresholds.image, settings)
+    sigma = tile_bandwidth(whole[mosaic.index[mosaic.index >= 0]], settings.tile_bandwidth)
+    tissue_parts: list[shapely.Geometry] = []
+    traced: dict[float, list[shapely.Geometry]] = {level: [] for level in levels}
+    for island, window in _islands(mosaic, max(settings.bandwidth, sigma)):
+        tissue = island.stitch(tissue_cells, window)
+        pixels = without_specks(island.stitch(above, window) & tissue, settings.speck * cells**2)
+        values = np.maximum(
+            density_of(pixels, tissue, settings.bandwidth * cells),
+            density_of(island.stitch(whole, window), tissue, sigma * cells),
+        )
+        index = island.index[window]
+        rows, columns = np.nonzero(index >= 0)
+        for by_tile, raster in ((density, values), (flags, pixels)):
+            by_tile[index[rows, columns]] = raster.reshape(len(index), cells, -1, cells)[rows, :, columns]
+        origin = (window[1].start * mosaic.grid.pitch, window[0].start * mosaic.grid.pitch)
+        tissue_parts.append(shapes.trace(tissue, 0.5, mosaic.cell, origin))
+        for level, parts in traced.items():
+            parts.append(shapes.trace(values, level, mosaic.cell, origin).simplify(mosaic.cell / 8))
+    on_slide = shapely.union_all(tissue_parts).intersection(shapely.box(0, 0, mosaic.grid.width, mosaic.grid.height))
+    return Findings(
+        density, flags, shapes.union([on_slide]), {level: shapely.union_all(parts) for level, parts in traced.items()}
+    )
+
+
+def _islands(mosaic: Mosaic, sigma: float) -> Iterator[tuple[Mosaic, tuple[slice, slice]]]:
+    """Pieces of tissue too far apart for a kernel to reach across, so that the glass between is never rastered."""
+    labels, _ = ndimage.label(ndimage.maximum_filter(mosaic.index >= 0, 2 * math.ceil(2 * sigma) + 1), np.ones((3, 3)))
+    for label, window in enumerate(ndimage.find_objects(labels), 1):
+        yield dataclasses.replace(mosaic, index=np.where(labels == label, mosaic.index, -1)), window
+
+
+def slide_score(mosaic: Mosaic, sigma: float) -> float:
+    """The highest local mean of the tiles' scores."""
+    scored = mosaic.index >= 0
+    values = np.where(scored, mosaic.tiles["score"][mosaic.index], 0)
+    total, support = (ndimage.gaussian_filter(x.astype(np.float64), sigma, mode="constant") for x in (values, scored))
+    return float((total / np.maximum(support, LEAST_SUPPORT))[scored].max())

@@ -1,0 +1,203 @@
+"""Many slides on Beam. One that fails spoils no other, and one that is finished is not done again."""
+
+import dataclasses
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import apache_beam as beam
+
+import offnorm
+from offnorm.base import files, plugins, progress, text
+from offnorm.base.errors import OffnormError, UnreadableError
+from offnorm.config.slides import SlideSettings
+from offnorm.data import listing, parallel
+from offnorm.outlining import results, steps
+from offnorm.outlining.results import SlideResult
+from offnorm.runtime import card, discovery
+from offnorm.slides import annotations, reading
+
+TABLE = "slides.csv"
+NORMAL = "normal-slides"
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    model: str
+    out: str
+    settings: SlideSettings
+    annotations: str | None = None
+
+
+def expand(paths: Sequence[str]) -> list[str]:
+    found: list[str] = []
+    for path in map(files.absolute, paths):
+        inside = discovery.visible_files(path) if files.is_folder(path) else []
+        # Beside real slides, small images are thumbnails or masks.
+        slides = [file for file in inside if discovery.is_slide(file) or reading.is_pyramid(file)]
+        slides = slides or [file for file in inside if discovery.is_image(file)]
+        if files.is_folder(path) and not slides:
+            raise OffnormError(f"{path} holds no slides or images. Name slides, or a folder of them.")
+        found += slides or [path]
+    return reading.one_per_slide(list(dict.fromkeys(found)))
+
+
+def folder_names(slides: Sequence[str]) -> list[str]:
+    """Each slide's stem, numbered where it is taken."""
+    taken, names = {NORMAL, TABLE}, []
+    for slide in slides:
+        stem = annotations.stem(slide).lstrip(".") or "slide"
+        names.append(
+            next(
+                name for name in (stem, *(f"{stem}-{n}" for n in range(2, len(taken) + 3))) if name.lower() not in taken
+            )
+        )
+        taken.add(names[-1].lower())
+    return names
+
+
+def run(request: Request, slides: Sequence[str], beam_args: Sequence[str] = ()) -> tuple[list[SlideResult], list[str]]:
+    """The finished slides' results, and a message for each that failed."""
+    model = card.find(request.model)
+    described = card.Card.load(model)
+    _check(request, described, len(slides))
+    settings = request.settings
+    tasks = _tasks(request, model, slides, request.out, request.annotations)
+    normal = (
+        _tasks(request, model, expand([settings.normal_slides]), files.join(request.out, NORMAL), None)
+        if settings.normal_slides
+        else []
+    )
+    pending = [task for task in normal + tasks if not _finished(task)]
+    if len(pending) < len(normal + tasks):
+        progress.say(
+            f"{text.count(len(normal + tasks) - len(pending), 'slide')} finished earlier, and will not be done again."
+        )
+    # In one process, a slide at a time delivers results sooner. Elsewhere, starting workers costs too much for that.
+    for group in [pending] if beam_args and pending else [[task] for task in pending]:
+        _run_on_beam(group, beam_args)
+    failures = [f"Cannot use {task.slide}: {_failure(task)}." for task in normal + tasks if not _finished(task)]
+    scores = [SlideResult.load(task.folder).score for task in normal if _finished(task)]
+    finished = []
+    rows: list[Sequence[object]] = []
+    for task in tasks:
+        if not _finished(task):
+            rows.append((text.printable(task.slide), "", "", "", "", "", _failure(task)))
+            continue
+        result = SlideResult.load(task.folder)
+        result.calibrate(
+            [score for score in scores if score is not None], described.thresholds.settings.false_alarm_rate
+        )
+        results.write_report(result, task.folder)
+        result.save(task.folder)
+        finished.append(result)
+        verdict = "" if result.is_anomaly is None else str(result.is_anomaly).lower()
+        rows.append(
+            (
+                text.printable(task.slide),
+                result.score,
+                result.p_value,
+                verdict,
+                result.regions,
+                result.outlined_share,
+                "",
+            )
+        )
+    header = ("slide", "score", "p_value", "is_anomaly", "regions", "outlined_share", "error")
+    files.write(files.join(request.out, TABLE), text.csv_text([header, *rows]))
+    return finished, failures
+
+
+def _check(request: Request, model: card.Card, slides: int) -> None:
+    settings = request.settings
+    for layer in {"reconstruction", "error"} & set(settings.layers) - set(model.outputs):
+        raise OffnormError(
+            f"layers: this model does not give its {layer}. Train it with --set export.outputs=[{layer}]."
+        )
+    for name, path in (("--annotations", request.annotations), ("normal_slides:", settings.normal_slides)):
+        if path and not files.exists(path):
+            raise OffnormError(f"{name} {path} does not exist. Correct the path.")
+    if request.annotations and slides > 1 and not files.is_folder(request.annotations):
+        raise OffnormError(
+            "--annotations is one file, for several slides. Name a folder of files named after the slides."
+        )
+    if settings.hook:
+        plugins.import_object(settings.hook, "hook")
+    if not (model.frame.mpp or settings.model_mpp):
+        progress.say(
+            "The model was trained on plain tiles, so slides are read pixel for pixel. To resample, set model_mpp."
+        )
+
+
+def _tasks(request: Request, model: str, slides: Sequence[str], out: str, annotated: str | None) -> list[steps.Task]:
+    tasks, model_id = [], card.Card.load(model).id
+    for slide, name in zip(slides, folder_names(slides), strict=True):
+        own = annotations.for_slide(files.absolute(annotated), slide) if annotated else None
+        if annotated and not own:
+            progress.warn(f"{annotated} has no file named after {slide}, which therefore gets no metrics.")
+        parts = (
+            slide,
+            files.exists(slide) and files.stat(slide),
+            model_id,
+            listing.fingerprint_files([own]),
+            offnorm.__version__,
+        )
+        inputs = repr(parts) + request.settings.model_dump_json(exclude={"normal_slides"})
+        tasks.append(
+            steps.Task(
+                slide,
+                files.join(out, name),
+                model,
+                request.settings,
+                own,
+                hashlib.sha256(inputs.encode()).hexdigest()[:16],
+            )
+        )
+    return tasks
+
+
+def _finished(task: steps.Task) -> bool:
+    return SlideResult.is_in(task.folder) and SlideResult.load(task.folder).key == task.key
+
+
+def _failure(task: steps.Task) -> str:
+    return files.read(task.part("failure")).decode()
+
+
+def _attempt(task: steps.Task, step: Callable[..., Any], *arguments: Any) -> Any:
+    if files.exists(task.part("failure")):
+        return None
+    try:
+        return step(*arguments)
+    except UnreadableError as error:
+        files.write(task.part("failure"), str(error))
+        return None
+
+
+def _plan(task: steps.Task) -> Iterator[steps.Run]:
+    files.remove(task.part("failure"))
+    yield from _attempt(task, steps.plan, task) or ()
+
+
+def _score(run: steps.Run) -> tuple[str, Any]:
+    _attempt(run.task, steps.score, run)
+    return run.task.folder, (run.task, run.total)
+
+
+def _finish(group: tuple[str, Any]) -> None:
+    task, runs = next(iter(group[1]))
+    _attempt(task, steps.finish, task, runs)
+
+
+def _run_on_beam(tasks: list[steps.Task], beam_args: Sequence[str]) -> None:
+    with parallel.pipeline(beam_args) as pipeline:
+        _ = (
+            pipeline
+            | "List" >> beam.Create(tasks, reshuffle=False)
+            | "SpreadSlides" >> parallel.Spread(lambda task: task.folder)
+            | "FindTissue" >> beam.FlatMap(_plan)
+            | "SpreadTiles" >> parallel.Spread(lambda run: f"{run.task.folder}/{run.number}")
+            | "ScoreTiles" >> beam.Map(_score)
+            | "GatherSlide" >> beam.GroupByKey()
+            | "Outline" >> beam.Map(_finish)
+        )

@@ -1,0 +1,140 @@
+"""The three steps of one slide: plan its tiles, score a run of them, and finish. Each can run on any worker."""
+
+import dataclasses
+import json
+import math
+
+import numpy as np
+import safetensors.numpy
+
+from offnorm.base import files, plugins, progress
+from offnorm.config.slides import SlideSettings
+from offnorm.jobs import batch
+from offnorm.outlining import agreement, density, hook, tiles, writing
+from offnorm.outlining.results import SlideResult
+from offnorm.outlining.tiles import Mosaic, Status
+from offnorm.runtime import overlays
+from offnorm.runtime.card import Card
+from offnorm.slides import annotations, reading, tissue
+from offnorm.slides.grid import Grid
+
+RUN_TILES = 256
+PARTS = ".parts"
+LAYERS = ("reconstruction.tiff", "error.tiff", "flags.tiff")
+FILES = (
+    "heatmap.tiff",
+    "overlay.png",
+    "regions.geojson",
+    "tiles.csv",
+    "metrics.json",
+    "report.html",
+    SlideResult.FILE,
+    *LAYERS,
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    slide: str
+    folder: str
+    model: str
+    settings: SlideSettings
+    annotations: str | None
+    key: str
+
+    def part(self, name: str) -> str:
+        """Kept until the slide is finished, so that a killed job goes on in the middle of a slide too."""
+        return files.join(self.folder, PARTS, self.key, name)
+
+    def grid(self, slide: reading.Slide) -> Grid:
+        frame = Card.load(self.model).frame
+        trained_at = self.settings.model_mpp or frame.mpp
+        zoom = trained_at / slide.require_mpp(self.settings.mpp, "mpp") if trained_at else 1.0
+        return Grid(slide.width, slide.height, round(math.sqrt(math.prod(frame.typical))), zoom)
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    task: Task
+    number: int
+    total: int
+    places: list[tuple[int, int]]
+
+
+def plan(task: Task) -> list[Run]:
+    """At least one run, though it be empty."""
+    with reading.opened(task.slide) as slide:
+        grid = task.grid(slide)
+        if task.annotations:  # now, rather than after all the scoring
+            annotations.read(task.annotations, slide.width, slide.height)
+        mask = tissue.find(slide, grid)
+    files.write(task.part("tissue"), safetensors.numpy.save({"mask": mask}))
+    places = np.argwhere(tissue.shares(mask) >= max(task.settings.min_tissue, 1e-6)).tolist()
+    starts = range(0, max(1, len(places)), RUN_TILES)
+    return [Run(task, number, len(starts), places[start : start + RUN_TILES]) for number, start in enumerate(starts)]
+
+
+def score(run: Run) -> None:
+    task, path = run.task, run.task.part(str(run.number))
+    if not files.exists(path):
+        with reading.opened(task.slide) as slide:
+            found = tiles.score(batch.shared_model(task.model), slide, task.grid(slide), run.places, task.settings)
+        files.write(path, safetensors.numpy.save(found))
+    progress.advance(annotations.stem(task.slide), run.number + 1, run.total)
+
+
+def finish(task: Task, runs: int) -> None:
+    settings, card = task.settings, Card.load(task.model)
+    parts = (safetensors.numpy.load(files.read(task.part(str(number)))) for number in range(runs))
+    for name in reversed(FILES):
+        files.remove(files.join(task.folder, name))
+    with reading.opened(task.slide) as slide:
+        mask = safetensors.numpy.load(files.read(task.part("tissue")))["mask"]
+        mosaic, mpp = Mosaic.of(task.grid(slide), settings.cells, mask, parts), slide.mpp(settings.mpp)
+        levels = {settings.density, *(agreement.DENSITIES if task.annotations else ())}
+        findings = density.find(mosaic, card.thresholds, settings, sorted(levels))
+        regions = findings.outline(settings.density, settings.margin * mosaic.grid.pitch)
+        drawn = [(regions, overlays.FOUND)]
+        if task.annotations:
+            truth = annotations.read(task.annotations, slide.width, slide.height, lesions=True)
+            agreement.measure(mosaic, findings, truth, settings).save(task.folder)
+            drawn.insert(0, (truth, overlays.TRUTH))
+        detections = (
+            hook.run(plugins.import_object(settings.hook, "hook"), slide, regions, mpp) if settings.hook else []
+        )
+        picture = writing.overlay(slide, mosaic, findings.density * mosaic.tissue_cells(), drawn)
+    writing.write_png(files.join(task.folder, "overlay.png"), picture)
+    features = writing.geojson(regions, detections, mpp)
+    files.write(files.join(task.folder, "regions.geojson"), json.dumps(features))
+    files.write(files.join(task.folder, "tiles.csv"), writing.tile_table(mosaic, card.thresholds.image))
+    _write_layers(task, mosaic, findings, mpp)
+    SlideResult(
+        key=task.key,
+        slide=task.slide,
+        model_id=card.id,
+        settings=settings,
+        mpp=mpp,
+        tile_pixels=mosaic.grid.pitch,
+        tiles=mosaic.count(Status.SCORED),
+        blurred_tiles=mosaic.count(Status.BLURRED),
+        unreadable_tiles=mosaic.count(Status.UNREADABLE),
+        regions=len(features["features"]) - len(detections),
+        outlined_share=regions.area / max(findings.tissue.area, 1),
+        score=density.slide_score(mosaic, settings.tile_bandwidth) if mosaic.count(Status.SCORED) else None,
+    ).save(task.folder)
+    files.remove(files.join(task.folder, PARTS))
+
+
+def _write_layers(task: Task, mosaic: Mosaic, findings: density.Findings, mpp: float | None) -> None:
+    shown = {"heatmap": (findings.density, "inferno")}
+    if "flags" in task.settings.layers:
+        shown["flags"] = (findings.flags.astype(np.float32), "inferno")
+    if "error" in task.settings.layers:
+        shown["error"] = (mosaic.tiles["error"] / mosaic.tiles["error"].max(initial=1e-12), "viridis")
+    for name, (shares, colours) in shown.items():
+        indices = writing.to_indices(shares, mosaic.tissue_cells())
+        writing.write_pyramid(files.join(task.folder, f"{name}.tiff"), mosaic, indices, mpp, writing.ramp(colours))
+    if "reconstruction" in task.settings.layers:
+        writing.write_pyramid(
+            files.join(task.folder, "reconstruction.tiff"), mosaic, mosaic.tiles["reconstruction"], mpp
+        )

@@ -1,0 +1,122 @@
+"""Scoring a run of tiles, and putting the results of all runs on the slide's grid."""
+
+import concurrent.futures
+import dataclasses
+import enum
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import Image
+
+from offnorm.base.errors import UnreadableError
+from offnorm.config.slides import SlideSettings
+from offnorm.runtime import masks
+from offnorm.slides import tissue
+from offnorm.slides.grid import Grid
+from offnorm.slides.reading import Slide
+
+if TYPE_CHECKING:
+    from offnorm.serving.model import Model
+
+BATCH = 16
+Arrays = dict[str, np.ndarray]
+
+
+class Status(enum.IntEnum):
+    GLASS = 0
+    SCORED = 1
+    BLURRED = 2
+    UNREADABLE = 3
+
+
+def score(
+    model: "Model", slide: Slide, grid: Grid, places: Sequence[tuple[int, int]], settings: SlideSettings
+) -> Arrays:
+    """For each place its status, score and p-value, and its map and layers at `settings.cells` a side."""
+    count, cells = len(places), (settings.cells, settings.cells)
+    found: Arrays = {
+        "places": np.array(places, np.int32).reshape(count, 2),
+        "status": np.full(count, Status.SCORED, np.uint8),
+        "score": np.zeros(count, np.float32),
+        "p_value": np.ones(count, np.float32),
+        "map": np.zeros((count, *cells), np.float32),
+    }
+    found |= {"error": np.zeros_like(found["map"])} if "error" in settings.layers else {}
+    found |= {"reconstruction": np.zeros((count, *cells, 3), np.uint8)} if "reconstruction" in settings.layers else {}
+
+    def run(batch: dict[int, np.ndarray]) -> None:
+        outputs, indices = model.run("pixels", np.stack(list(batch.values()))), list(batch)
+        found["score"][indices], found["p_value"][indices] = outputs["score"], outputs["p_value"]
+        found["map"][indices] = [masks.resize_map(values, cells) for values in outputs["anomaly_map"]]
+        if "error" in found:
+            found["error"][indices] = [masks.resize_map(values.mean(-1), cells) for values in outputs["error"]]
+        if "reconstruction" in found:
+            rebuilt = (outputs["reconstruction"].clip(0, 1) * np.full(3, 255)).astype(np.uint8)
+            found["reconstruction"][indices] = [np.asarray(Image.fromarray(pixels).resize(cells)) for pixels in rebuilt]
+
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:  # the next tiles are read while these are scored
+        running = []
+        for start in range(0, count, BATCH):
+            batch = {}
+            for index in range(start, min(start + BATCH, count)):
+                try:
+                    pixels = grid.read(slide, *places[index])
+                except UnreadableError:
+                    found["status"][index] = Status.UNREADABLE
+                    continue
+                if tissue.sharpness(pixels) < settings.sharpness:
+                    found["status"][index] = Status.BLURRED
+                else:
+                    batch[index] = pixels
+            if batch:
+                running.append(pool.submit(run, batch))
+        for future in running:
+            future.result()
+    return found
+
+
+@dataclasses.dataclass(frozen=True)
+class Mosaic:
+    """All tiles' results. They are kept by tile, so that glass takes no memory."""
+
+    grid: Grid
+    cells: int
+    tissue: np.ndarray  # as `tissue.find` gives it
+    tiles: Arrays
+    index: np.ndarray  # [rows, columns] of positions in `tiles`; -1 where nothing was scored
+
+    @classmethod
+    def of(cls, grid: Grid, cells: int, tissue_mask: np.ndarray, parts: Iterable[Arrays]) -> "Mosaic":
+        listed = list(parts)
+        tiles = {name: np.concatenate([part[name] for part in listed]) for name in listed[0]}
+        scored = np.flatnonzero(tiles["status"] == Status.SCORED)
+        index = np.full(grid.shape, -1, np.int32)
+        index[tuple(tiles["places"][scored].T)] = scored
+        return cls(grid, cells, tissue_mask, tiles, index)
+
+    @property
+    def cell(self) -> float:
+        """A cell's side in full-resolution pixels."""
+        return self.grid.pitch / self.cells
+
+    def count(self, status: Status) -> int:
+        return int(np.sum(self.tiles["status"] == status))
+
+    def stitch(
+        self, values: np.ndarray, window: tuple[slice, slice] = (slice(None), slice(None)), fill: float = 0
+    ) -> np.ndarray:
+        """`values` has [cells, cells, ...] or one value for each tile. The result covers a window of tiles."""
+        index = self.index[window]
+        values = values[:, None, None] if values.ndim == 1 else values
+        out = np.full((len(index), self.cells, index.shape[1], self.cells, *values.shape[3:]), fill, values.dtype)
+        rows, columns = np.nonzero(index >= 0)
+        out[rows, :, columns] = values[index[rows, columns]]
+        return out.reshape(len(index) * self.cells, -1, *values.shape[3:])
+
+    def tissue_cells(self) -> np.ndarray:
+        """[tiles, cells, cells]: which cells of each tile are tissue."""
+        rows, columns = self.tiles["places"].T
+        nearest = np.arange(self.cells) * tissue.CELLS // self.cells
+        by_tile = self.tissue.reshape(self.grid.shape[0], tissue.CELLS, -1, tissue.CELLS)[rows, :, columns]
+        return by_tile[:, nearest][:, :, nearest]

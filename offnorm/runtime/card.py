@@ -1,0 +1,67 @@
+"""What a SavedModel says about itself, in its `assets.extra` folder, and how to find a model."""
+
+from typing import ClassVar
+
+from ..base import files
+from ..base.errors import OffnormError
+from ..base.stored import Stored
+from .frame import Frame
+from .thresholds import Thresholds
+
+EXTRA = "assets.extra"
+GRAPH_FILE = "saved_model.pb"
+
+
+class Card(Stored):
+    FILE: ClassVar[str] = f"{EXTRA}/offnorm.json"
+
+    id: str
+    offnorm_version: str
+    kind: str
+    frame: Frame
+    thresholds: Thresholds
+    outputs: list[str]
+    properties: dict[str, list[float]] = {}  # of a sample of the training images, for the drift warning
+
+
+def is_model(folder: str) -> bool:
+    return files.exists(files.join(folder, GRAPH_FILE))
+
+
+def versions(serving_dir: str) -> list[int]:
+    """The complete models in a folder that TensorFlow Serving watches, oldest first."""
+    return sorted(
+        int(name) for name in files.names(serving_dir) if name.isdecimal() and is_model(files.join(serving_dir, name))
+    )
+
+
+def served(serving_dir: str) -> str | None:
+    found = versions(serving_dir)
+    return files.join(serving_dir, str(found[-1])) if found else None
+
+
+def served_id(serving_dir: str | None) -> str:
+    folder = served(serving_dir) if serving_dir else None
+    return Card.load(folder).id if folder else "none"
+
+
+def find(location: str) -> str:
+    """The SavedModel in a run folder, a serving folder or a TFX artifact, or the folder itself."""
+    root = files.absolute(location)
+    if not files.exists(root):
+        raise OffnormError(f"The model {location} does not exist. Name a run folder or a SavedModel folder.")
+    places = (
+        root,
+        files.join(root, "model"),
+        files.join(root, "Format-Serving"),
+        served(files.join(root, "serving")),
+        served(root),
+    )
+    folder = next((place for place in places if place and is_model(place)), None)
+    if folder is None:
+        raise OffnormError(
+            f"{location} holds no model. Name a folder that `offnorm train` has finished, or its model folder."
+        )
+    if not Card.is_in(folder):
+        raise OffnormError(f"{folder} was not made by offnorm, or has lost {Card.FILE}. Copy the whole model folder.")
+    return folder

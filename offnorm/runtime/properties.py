@@ -1,0 +1,49 @@
+"""The few numbers about an image that the data checks and the drift warning work with."""
+
+import numpy as np
+
+from .reading import Picture
+
+SIDE = 128
+# How each property is described when it is lower, and higher, than in training.
+WORDS = {
+    "height": ("shorter", "taller"),
+    "width": ("narrower", "wider"),
+    "channels": ("more often grey", "more often in colour"),
+    "brightness": ("darker", "brighter"),
+    "contrast": ("lower in contrast", "higher in contrast"),
+    "sharpness": ("more blurred", "sharper or noisier"),
+    "saturation": ("paler", "more colourful"),
+    "warmth": ("bluer", "redder"),
+    "tint": ("more magenta", "greener"),
+}
+
+
+def measure(picture: Picture) -> dict[str, float]:
+    pixels = picture.opaque()
+    step = max(1, min(picture.size) // SIDE)
+    # Few and whole-array calls, since each takes the GIL from DataPrep's other thread.
+    planes = pixels[::step, ::step].transpose(2, 0, 1).astype(np.float32, order="C").reshape(pixels.shape[2], -1)
+    red, green, blue = np.resize(planes.mean(1, np.float64), 3).tolist()
+    brightness, deviation = (red + green + blue) / 3, float(planes.mean(0).std())
+    floor = 1e-6 * picture.white
+    light = abs(brightness) + floor
+    # All but brightness are ratios, so that a dimmer lamp changes one property and not six.
+    return {
+        "height": float(picture.size[0]),
+        "width": float(picture.size[1]),
+        "channels": float(pixels.shape[2]),
+        "brightness": brightness / picture.white,
+        "contrast": deviation / light,
+        "sharpness": _edges(pixels, step) / (deviation + floor),
+        "saturation": float(np.ptp(planes, 0).mean()) / light,
+        "warmth": (red - blue) / light,
+        "tint": (green - (red + blue) / 2) / light,
+    }
+
+
+def _edges(pixels: np.ndarray, step: int) -> float:
+    """The root mean square of second differences at full resolution, along every `step`-th row and column."""
+    middle = pixels[..., pixels.shape[2] // 2]
+    lines = (middle[::step].astype(np.float32), middle[:, ::step].T.astype(np.float32))
+    return float(np.sqrt(sum(np.mean(np.diff(line, 2) ** 2) for line in lines if line.shape[1] > 2)))

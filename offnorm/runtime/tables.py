@@ -1,0 +1,3 @@
+"""The tables that scoring many images writes."""
+
+PREDICTIONS, REGIONS = "predictions.csv", "regions.csv"
