@@ -1,6 +1,5 @@
 """ReconstructionTrainer: the `reconstruction` split -> a reconstructor."""
 
-import importlib.util
 import json
 import tempfile
 from typing import Any
@@ -9,14 +8,12 @@ from tfx import types
 from tfx.dsl.components.base import base_component, executor_spec
 from tfx.types.standard_artifacts import Examples
 
-from offnorm.backbones import weights
 from offnorm.base import files, progress
 from offnorm.base.errors import OffnormError
 from offnorm.components import artifacts, base, data_checks
 from offnorm.config import Config
 from offnorm.config.parts import TrainerSettings
-from offnorm.data import listing
-from offnorm.reconstructors import training
+from offnorm.reconstructors import checkpoint_key, training
 
 
 class Spec(types.ComponentSpec):
@@ -53,10 +50,11 @@ class Executor(base.Executor):
                     f"The data checks failed. {finding} Remove such images, or set checks.on_anomaly to warn."
                 )
             progress.warn(finding)
-        code = task.parameters["code"] + task.parameters["fingerprint"]
+        # The `code` parameter is left out, so that an upgrade keeps the checkpoints.
+        fingerprint = task.parameters["fingerprint"]
         with tempfile.TemporaryDirectory() as scratch:
             checkpoints = task.parameters.get("checkpoints") or scratch
-            training.train(task.examples("examples"), settings, checkpoints, code, task.path("reconstructor"))
+            training.train(task.examples("examples"), settings, checkpoints, fingerprint, task.path("reconstructor"))
 
 
 class ReconstructionTrainer(base_component.BaseComponent):
@@ -78,26 +76,18 @@ class ReconstructionTrainer(base_component.BaseComponent):
         properties: types.BaseChannel | None = None,
         vertex_job: str | None = None,
     ) -> None:
-        root, chosen = config.pipeline.root, config.reconstructor
-        sources = listing.fingerprint_local([chosen.backbone.weights, _plugin_file(chosen.kind)])
+        settings = TrainerSettings.of(config)
+        checkpoints = config.pipeline.root and files.join(config.pipeline.root, "checkpoints")
         super().__init__(
             base.new_spec(
                 Spec,
-                TrainerSettings.of(config),
+                settings,
                 examples=examples,
                 anomalies=anomalies,
                 schema=schema,
                 properties=properties,
-                fingerprint=sources + weights.REVISIONS.get(chosen.backbone.name, ""),
-                checkpoints=root and files.join(root, "checkpoints"),
+                fingerprint=checkpoint_key.fingerprint(settings, checkpoints),
+                checkpoints=checkpoints,
                 vertex_job=vertex_job,
             )
         )
-
-
-def _plugin_file(kind: str) -> str | None:
-    try:
-        found = importlib.util.find_spec(kind.rpartition(":" if ":" in kind else ".")[0])
-    except (ImportError, ValueError):  # built in, or installed in the container alone
-        return None
-    return found.origin if found else None

@@ -1,6 +1,5 @@
 """ReconstructionTrainer's work: fix the frame, run the engine, and store the result."""
 
-import hashlib
 import math
 import tempfile
 from collections.abc import Callable
@@ -15,7 +14,7 @@ from offnorm.data import records, splitting
 from offnorm.engine import Callback, Position, graphs, logs, replicas
 from offnorm.engine.loop import Job, Trainer
 from offnorm.images import geometry, stain
-from offnorm.reconstructors import stored
+from offnorm.reconstructors import checkpoint_key, stored
 from offnorm.reconstructors.base import Context, Reconstructor
 from offnorm.reconstructors.training_data import TrainingData
 from offnorm.runtime.frame import TILING_PIXELS, Frame, Stain
@@ -65,7 +64,11 @@ def fit_frame(examples: records.Examples, settings: TrainerSettings, kind: type[
 
 
 def train(examples: records.Examples, settings: TrainerSettings, checkpoints: str, code: str, out: str) -> None:
-    """`checkpoints` outlives this execution, so that the same data, settings and `code` resume where they were."""
+    """Train a reconstructor, and store it in `out`.
+
+    `checkpoints` outlives this execution, so that the same data and settings resume where they were.
+    `code` is any further text on which the training depends, such as `checkpoint_key.fingerprint`.
+    """
     if settings.reconstructor.kind == "codebook":
         graphs.favour_many_images()
     strategy = replicas.create_strategy(settings.training)  # before any other op, as multi-worker training demands
@@ -74,8 +77,7 @@ def train(examples: records.Examples, settings: TrainerSettings, checkpoints: st
     context = Context(
         settings.reconstructor, frame, settings.seed, summary.counts[splitting.RECONSTRUCTION], tuple(summary.classes)
     )
-    identity = hashlib.sha256(f"{summary.digest}{settings.what_is_learned()}{code}".encode()).hexdigest()[:16]
-    folder = files.join(checkpoints, "-".join(filter(None, (identity, worker))))
+    folder = checkpoint_key.training_folder(checkpoints, summary.digest, settings, kind, code, worker)
     with strategy.scope():
         reconstructor = kind(context)
 

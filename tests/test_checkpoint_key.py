@@ -1,0 +1,116 @@
+"""Which trainings share a folder of checkpoints, and which do not."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import tensorflow as tf
+
+from offnorm.config.image import ImageSettings
+from offnorm.config.parts import TrainerSettings
+from offnorm.config.training import CheckpointSettings
+from offnorm.engine import Position, checkpoints
+from offnorm.pipeline import load_config
+from offnorm.reconstructors import checkpoint_key
+
+
+class SecondFormat:
+    training_format = 2
+
+
+class LaterImage(ImageSettings):
+    added: int = 0
+
+
+class LaterSettings(TrainerSettings):
+    image: LaterImage = LaterImage()
+
+
+def settings_of(*assignments, preset="gan"):
+    return TrainerSettings.of(load_config(preset, None, assignments))
+
+
+def name(root, settings, kind=object, data="data"):
+    """As ReconstructionTrainer finds it."""
+    code = checkpoint_key.fingerprint(settings, str(root))
+    return Path(checkpoint_key.training_folder(str(root), data, settings, kind, code)).name
+
+
+def write_checkpoint(run, weight, step=1):
+    module = tf.Module()
+    module.weight = tf.Variable(weight)
+    marker = checkpoints.Marker(
+        position=Position("4px", step, 0, step), ends_stage=False, ends_epoch=False, rollbacks=0
+    )
+    return checkpoints.save(f"{run}/checkpoints/training", marker, CheckpointSettings(), model=module)
+
+
+def test_the_key_is_stable(tmp_path):
+    """A new value here means that an upgrade throws away users' checkpoints."""
+    assert name(tmp_path, settings_of()) == "85cf41c5804b0cb9"
+
+
+def test_the_key_follows_only_what_is_learned(tmp_path):
+    usual = name(tmp_path, settings_of())
+    for unread in (
+        "reconstructor.codebook.size=99",
+        "reconstructor.decoder.steps=9",
+        "reconstructor.backbone.name=facebook/dinov2-base",
+        "training={xla: true, checkpoints: {keep: 9}}",
+    ):
+        assert name(tmp_path, settings_of(unread)) == usual, unread
+    changes = ("seed=1", "image.size=32", "reconstructor.gan.mask.share=0.1", "training.precision=bfloat16")
+    others = [name(tmp_path, settings_of(change)) for change in changes]
+    others += [name(tmp_path, settings_of(), data="other"), name(tmp_path, settings_of(), SecondFormat)]
+    assert len({usual, *others}) == 7
+
+
+def test_a_setting_of_a_later_release_counts_only_once_it_is_set(tmp_path, monkeypatch):
+    tree, usual = settings_of().model_dump(), name(tmp_path, settings_of())
+    monkeypatch.setattr(checkpoint_key, "TrainerSettings", LaterSettings)
+    bare = LaterSettings.model_validate(tree)
+    used = LaterSettings.model_validate(tree | {"image": tree["image"] | {"added": 1}})
+    assert name(tmp_path, bare) == usual != name(tmp_path, used)
+    (tmp_path / RELEASED[0][2]).mkdir()
+    assert name(tmp_path, used) != RELEASED[0][2] == name(tmp_path, bare)
+
+
+def test_a_warm_start_counts_by_its_weights(tmp_path):
+    def keys(source):
+        settings = settings_of(f"training.warm_start={source}")
+        library = checkpoint_key.training_folder(str(tmp_path / "new"), "data", settings, object, "")
+        return library, checkpoint_key.fingerprint(settings, None)
+
+    folder = write_checkpoint(tmp_path / "a", 1.0)
+    shutil.copytree(tmp_path / "a", tmp_path / "copy")
+    before = keys(tmp_path / "a")
+    assert keys(folder) == keys(tmp_path / "copy") == before
+    write_checkpoint(tmp_path / "a", 2.0)
+    assert not set(keys(tmp_path / "a")) & set(before)
+
+
+def test_a_warm_start_from_the_run_itself_still_resumes(tmp_path):
+    write_checkpoint(tmp_path, 1.0)
+    settings = settings_of(f"training.warm_start={tmp_path}")
+    before = name(tmp_path / "checkpoints", settings)
+    write_checkpoint(tmp_path, 2.0, step=2)
+    assert name(tmp_path / "checkpoints", settings) == before
+
+
+# The folders' names were computed by commit 8519ca2.
+RELEASED = [
+    ("gan", [], "0ad92c9312284594"),
+    ("berg", ["reconstructor.gan.critic={learning_rate: 1e-5, part_rates: {down: 1e-7}}"], "3d41c28a03769beb"),
+    ("gan-1024", ["training.precision=bfloat16"], "ddf7792b5ade41da"),
+    ("decoder", ["seed=3"], "84ae869b95d364c0"),
+]
+
+
+@pytest.mark.parametrize(("preset", "assignments", "folder"), RELEASED)
+def test_a_folder_of_the_first_release_is_found(preset, assignments, folder, tmp_path):
+    (tmp_path / folder).mkdir()
+    settings = settings_of(*assignments, preset=preset)
+    assert name(tmp_path, settings, SecondFormat) != folder
+    assert name(tmp_path, settings) == name(tmp_path, settings) == folder
+    (tmp_path / folder / checkpoint_key.ADOPTED_AS).write_text("the key of another warm start")
+    assert name(tmp_path, settings) != folder
