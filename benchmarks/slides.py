@@ -106,7 +106,7 @@ def time_slide(run: str, slide: str, out: str) -> None:
     tiles = np.random.default_rng(0).integers(256, size=(16, *model.card.frame.typical, 3), dtype=np.uint8)
     model.run("pixels", tiles)
     began = time.perf_counter()
-    (result,), _ = job.run(job.Request(run, out, SlideSettings()), [slide])
+    (result,), _ = job.run(job.SlideRequest(run, out, SlideSettings()), [slide])
     middle = time.perf_counter()
     for _ in range(8):
         model.run("pixels", tiles)

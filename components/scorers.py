@@ -58,7 +58,7 @@ class SlideSpec(types.ComponentSpec):
 
 class SlideExecutor(base.BeamExecutor):
     def run(self, task: base.Task) -> None:
-        request = job.Request(
+        request = job.SlideRequest(
             task.model(), task.path("outlines"), task.settings(SlideSettings), task.parameters.get("annotations")
         )
         results, failures = job.run(request, job.expand([task.parameters["slides"]]), task.beam_args)

@@ -59,7 +59,7 @@ def outline(folder, kind="annotation"):
 
 def scored(slides, paths, out, beam_args=(), annotated=None, **settings):
     return job.run(
-        job.Request(str(slides / "run"), str(out), SlideSettings(**QUIET | settings), annotated),
+        job.SlideRequest(str(slides / "run"), str(out), SlideSettings(**QUIET | settings), annotated),
         list(map(str, paths)),
         beam_args,
     )
@@ -250,7 +250,9 @@ def test_every_annotation_format_gives_the_same_shape(tmp_path):
 
 def test_a_layer_that_the_model_lacks_is_refused(run, slides, tmp_path):
     with pytest.raises(OffnormError, match=r"export\.outputs=\[error\]"):
-        job.run(job.Request(str(run), str(tmp_path), SlideSettings(layers=("error",))), [str(slides / "sick.tiff")])
+        job.run(
+            job.SlideRequest(str(run), str(tmp_path), SlideSettings(layers=("error",))), [str(slides / "sick.tiff")]
+        )
 
 
 def test_real_annotations_and_slides_open(shared):

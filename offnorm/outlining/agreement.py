@@ -9,7 +9,7 @@ import shapely
 from offnorm.base.stored import Stored
 from offnorm.config.slides import SlideSettings
 from offnorm.evaluation.metrics import Confusion
-from offnorm.outlining.density import Findings
+from offnorm.outlining.density import FlagDensity
 from offnorm.outlining.tiles import Mosaic, Status
 from offnorm.slides import shapes
 
@@ -28,13 +28,16 @@ class Point(pydantic.BaseModel):
     lesion_recall: float | None
 
 
-class Agreement(Stored, Point):
+class OutlineMetrics(Stored, Point):
     FILE: ClassVar[str] = "metrics.json"
 
     lesions: int
     polygon_confusion: Confusion  # in full-resolution pixels
     pixel_confusion: Confusion  # the flags before any smoothing, in heatmap pixels
     sweep: list[Point]
+
+
+Agreement = OutlineMetrics  # its name in release 0.1.0
 
 
 def area_confusion(predicted: shapely.Geometry, truth: shapely.Geometry, tissue: shapely.Geometry) -> Confusion:
@@ -48,7 +51,9 @@ def area_confusion(predicted: shapely.Geometry, truth: shapely.Geometry, tissue:
     )
 
 
-def measure(mosaic: Mosaic, findings: Findings, annotated: shapely.Geometry, settings: SlideSettings) -> Agreement:
+def measure(
+    mosaic: Mosaic, findings: FlagDensity, annotated: shapely.Geometry, settings: SlideSettings
+) -> OutlineMetrics:
     truth, lesions = shapes.union([annotated.intersection(findings.tissue)]), shapes.polygons_of(annotated)
 
     def at(density: float, margin: float) -> tuple[Point, Confusion]:
@@ -59,7 +64,7 @@ def measure(mosaic: Mosaic, findings: Findings, annotated: shapely.Geometry, set
         return Point(density=density, margin=margin, lesion_recall=found, **figures), confusion
 
     chosen, confusion = at(settings.density, settings.margin)
-    return Agreement(
+    return OutlineMetrics(
         **chosen.model_dump(),
         lesions=len(lesions),
         polygon_confusion=confusion,
@@ -68,7 +73,7 @@ def measure(mosaic: Mosaic, findings: Findings, annotated: shapely.Geometry, set
     )
 
 
-def _pixel_confusion(mosaic: Mosaic, findings: Findings, annotated: shapely.Geometry) -> Confusion:
+def _pixel_confusion(mosaic: Mosaic, findings: FlagDensity, annotated: shapely.Geometry) -> Confusion:
     shapely.prepare(annotated)
     counted = mosaic.tissue_cells() & (mosaic.tiles["status"] == Status.SCORED)[:, None, None]
     total = Confusion()

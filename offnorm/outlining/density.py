@@ -56,7 +56,7 @@ def tile_bandwidth(flags: np.ndarray, widest: float) -> float:
 
 
 @dataclasses.dataclass(frozen=True)
-class Findings:
+class FlagDensity:
     density: np.ndarray  # [tiles, cells, cells]
     flags: np.ndarray  # likewise
     tissue: shapely.Geometry
@@ -69,7 +69,10 @@ class Findings:
         )
 
 
-def find(mosaic: Mosaic, thresholds: Thresholds, settings: SlideSettings, levels: Sequence[float]) -> Findings:
+Findings = FlagDensity  # its name in release 0.1.0
+
+
+def find(mosaic: Mosaic, thresholds: Thresholds, settings: SlideSettings, levels: Sequence[float]) -> FlagDensity:
     """The higher of two densities counts: of flagged pixels for small finds, and of tiles for diffuse ones."""
     cells, tissue_cells = mosaic.cells, mosaic.tissue_cells()
     density, flags = np.zeros(tissue_cells.shape, np.float32), np.zeros(tissue_cells.shape, bool)
@@ -93,7 +96,7 @@ def find(mosaic: Mosaic, thresholds: Thresholds, settings: SlideSettings, levels
         for level, parts in traced.items():
             parts.append(shapes.trace(values, level, mosaic.cell, origin).simplify(mosaic.cell / 8))
     on_slide = shapely.union_all(tissue_parts).intersection(shapely.box(0, 0, mosaic.grid.width, mosaic.grid.height))
-    return Findings(
+    return FlagDensity(
         density, flags, shapes.union([on_slide]), {level: shapely.union_all(parts) for level, parts in traced.items()}
     )
 

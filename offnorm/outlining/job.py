@@ -22,11 +22,14 @@ NORMAL = "normal-slides"
 
 
 @dataclasses.dataclass(frozen=True)
-class Request:
+class SlideRequest:
     model: str
     out: str
     settings: SlideSettings
     annotations: str | None = None
+
+
+Request = SlideRequest  # its name in release 0.1.0
 
 
 def expand(paths: Sequence[str]) -> list[str]:
@@ -56,7 +59,9 @@ def folder_names(slides: Sequence[str]) -> list[str]:
     return names
 
 
-def run(request: Request, slides: Sequence[str], beam_args: Sequence[str] = ()) -> tuple[list[SlideResult], list[str]]:
+def run(
+    request: SlideRequest, slides: Sequence[str], beam_args: Sequence[str] = ()
+) -> tuple[list[SlideResult], list[str]]:
     """The finished slides' results, and a message for each that failed."""
     model = card.find(request.model)
     described = card.Card.load(model)
@@ -108,7 +113,7 @@ def run(request: Request, slides: Sequence[str], beam_args: Sequence[str] = ()) 
     return finished, failures
 
 
-def _check(request: Request, model: card.Card, slides: int) -> None:
+def _check(request: SlideRequest, model: card.Card, slides: int) -> None:
     settings = request.settings
     for layer in {"reconstruction", "error"} & set(settings.layers) - set(model.outputs):
         raise OffnormError(
@@ -129,7 +134,9 @@ def _check(request: Request, model: card.Card, slides: int) -> None:
         )
 
 
-def _tasks(request: Request, model: str, slides: Sequence[str], out: str, annotated: str | None) -> list[steps.Task]:
+def _tasks(
+    request: SlideRequest, model: str, slides: Sequence[str], out: str, annotated: str | None
+) -> list[steps.Task]:
     tasks, model_id = [], card.Card.load(model).id
     for slide, name in zip(slides, folder_names(slides), strict=True):
         own = annotations.for_slide(files.absolute(annotated), slide) if annotated else None

@@ -12,7 +12,7 @@ from offnorm.base import files
 from offnorm.base.stored import Stored
 from offnorm.config.slides import SlideSettings
 from offnorm.evaluation import charts, pages
-from offnorm.outlining.agreement import MARGINS, Agreement
+from offnorm.outlining.agreement import MARGINS, OutlineMetrics
 from offnorm.runtime import thresholds
 
 
@@ -57,7 +57,7 @@ class SlideResult(Stored):
 
 
 def write_report(result: SlideResult, folder: str) -> None:
-    agreement = Agreement.load(folder) if Agreement.is_in(folder) else None
+    agreement = OutlineMetrics.load(folder) if OutlineMetrics.is_in(folder) else None
     picture = Image.open(io.BytesIO(files.read(files.join(folder, "overlay.png"))))
     page = pages.render(
         "slide.html", result=result, overlay=picture, agreement=agreement, sweep=agreement and _sweep_chart(agreement)
@@ -65,7 +65,7 @@ def write_report(result: SlideResult, folder: str) -> None:
     files.write(files.join(folder, "report.html"), page)
 
 
-def _sweep_chart(agreement: Agreement) -> Figure:
+def _sweep_chart(agreement: OutlineMetrics) -> Figure:
     figure, axes = charts.panels(4, 4, 2.7)
     for panel, name in zip(axes, ("f1", "sensitivity", "specificity", "lesion_recall"), strict=True):
         for margin in MARGINS:

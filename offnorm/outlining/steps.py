@@ -125,7 +125,7 @@ def finish(task: Task, runs: int) -> None:
     files.remove(files.join(task.folder, PARTS))
 
 
-def _write_layers(task: Task, mosaic: Mosaic, findings: density.Findings, mpp: float | None) -> None:
+def _write_layers(task: Task, mosaic: Mosaic, findings: density.FlagDensity, mpp: float | None) -> None:
     shown = {"heatmap": (findings.density, "inferno")}
     if "flags" in task.settings.layers:
         shown["flags"] = (findings.flags.astype(np.float32), "inferno")

@@ -19,7 +19,7 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
     with outputs.claim(args.out, (*job.folder_names(slides), job.TABLE, job.NORMAL, LOG)):
         terminal.log_to(files.join(args.out, LOG))
         results, failures = job.run(
-            job.Request(model, files.absolute(args.out), settings, args.annotations), slides, args.beam_arg or ()
+            job.SlideRequest(model, files.absolute(args.out), settings, args.annotations), slides, args.beam_arg or ()
         )
     folders = dict(zip(slides, job.folder_names(slides), strict=True))
     for result in results:
