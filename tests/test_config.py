@@ -71,12 +71,31 @@ def test_a_bad_setting_is_named(assignment, said):
         ("- a", "key: value"),
         ("sed: 1", "Did you mean 'seed'"),
         ("seed: !!python/object/apply:os.getpid []", "tags"),
+        ("seed: !mine 1", "line 1: YAML tags"),
+        ("seed: !!map 1", "tags"),
+        ("seed: !!bool x", "tags"),
+        ("[a]: 1", "a key must be a word"),
+        ("seed: &own [*own]", "nested more than 32"),
+        pytest.param("seed: " + "[" * 40 + "]" * 40, "nested more than 32", id="deep"),
+        pytest.param("seed: " + "[" * 100_000, "nested more than 32", id="deeper"),
+        pytest.param("a." * 100 + "a: 1", "nested more than 32", id="dotted"),
+        pytest.param(f"a: &a {[0] * 200}\nb: [{'*a, ' * 200}]", "expands to over 20,000", id="aliases"),
     ],
 )
 def test_a_bad_file_is_named(content, said, tmp_path):
     (tmp_path / "c.yaml").write_text(content)
     with pytest.raises(OffnormError, match=f"c.yaml.*{said}"):
         load_config(file=tmp_path / "c.yaml")
+
+
+def test_anchors_share_settings_and_keys_stay_words(tmp_path):
+    (tmp_path / "c.yaml").write_text(
+        "reconstructor:\n  options: {no: 1}\n  gan:\n    generator: &net {beta1: 0.5, every: 2}\n"
+        "    critic: {<<: *net, every: 3}\n"
+    )
+    chosen = load_config(file=tmp_path / "c.yaml").reconstructor
+    assert (chosen.gan.critic.beta1, chosen.gan.critic.every, chosen.gan.generator.every) == (0.5, 3, 2)
+    assert chosen.options == {"no": 1}
 
 
 def test_the_rate_reaches_data_prep_only_where_it_can_enlarge_the_split():

@@ -38,16 +38,20 @@ Count = Annotated[Whole, Field(ge=1)]
 
 
 def plain_key(key: object) -> str:
+    """`False-Alarm Rate` as `false_alarm_rate`."""
     return re.sub(r"[-\s]+", "_", str(key).strip().lower())
 
 
 def choices(annotation: Any) -> list[Any]:
+    """The values of every `Literal` in a type."""
     if typing.get_origin(annotation) is typing.Literal:
         return list(typing.get_args(annotation))
     return [choice for inner in typing.get_args(annotation) for choice in choices(inner)]
 
 
 class Section(pydantic.BaseModel):
+    """A frozen group of settings. It refuses unknown keys, and takes keys and choices in any case."""
+
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True)
 
     @pydantic.model_validator(mode="before")
@@ -66,6 +70,7 @@ class Section(pydantic.BaseModel):
 
     @classmethod
     def dotted_keys(cls) -> list[str]:
+        """Every key in this section and below it, such as `gan.mask.share`."""
         keys = []
         for name, field in cls.model_fields.items():
             keys.append(name)

@@ -13,9 +13,11 @@ from offnorm.config.base import Section, plain_key
 Tree = dict[str, Any]
 S = TypeVar("S", bound=Section)
 MAX_VALUES = 20_000
+TOO_DEEP = f"it is nested more than {limits.NESTING} levels deep"
 
 
 def read_yaml(path: str) -> Tree:
+    """A config file as nested dicts, with its keys in plain form and dotted keys unfolded."""
     try:
         tree = _parse(text.read_text(path, limits.CONFIG_BYTES))
     except UnreadableError as error:
@@ -26,6 +28,7 @@ def read_yaml(path: str) -> Tree:
 
 
 def parse_assignment(assignment: str) -> Tree:
+    """`a.b=1` as {"a": {"b": 1}}. The value is YAML where it can be read so, and else text."""
     key, equals, value = assignment.partition("=")
     if not equals or not key.strip() or key.count(".") > limits.NESTING:
         raise OffnormError(f"--set {assignment}: write KEY=VALUE, as in --set threshold.false_alarm_rate=0.01.")
@@ -50,6 +53,7 @@ def merge(trees: Iterable[Tree]) -> Tree:
 
 
 def validate(section: type[S], tree: Tree, origin: str = "") -> S:
+    """The tree as a `section`, or an error that names the first bad setting, after the words in `origin`."""
     try:
         return section.model_validate(tree)
     except pydantic.ValidationError as error:
@@ -86,40 +90,79 @@ def _nest(key: str, value: Any) -> Tree:
     return value
 
 
+class _Loader(yaml.SafeLoader):
+    """The safe loader, with limits on size, keys as people type them, and a plain message for tags."""
+
+    depth = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        """PyYAML would take seconds to reach Python's own limit on recursion."""
+        if self.depth > limits.NESTING:
+            raise UnreadableError(TOO_DEEP)
+        self.depth += 1
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        _check_size(node)
+        return super().construct_document(node)
+
+    def construct_settings(self, node: yaml.Node) -> Tree:
+        """PyYAML would keep the last of two equal keys in silence, and would read the key `no` as false."""
+        if not isinstance(node, yaml.MappingNode):  # such as `!!map 1`
+            self.refuse_tag(node)
+        seen, trees = set(), []
+        for key_node, value_node in node.value:
+            if not isinstance(key_node, yaml.ScalarNode):
+                raise _at(key_node, "a key must be a word")
+            key = plain_key(key_node.value)
+            if key in seen:
+                raise _at(key_node, f"'{key}' is set twice")
+            if key.count(".") > limits.NESTING:
+                raise UnreadableError(TOO_DEEP)
+            seen.add(key)
+            value = self.construct_object(value_node, deep=True)
+            trees.append(value if key == "<<" and isinstance(value, dict) else _nest(key, value))
+        return merge(trees)
+
+    def refuse_tag(self, node: yaml.Node) -> None:
+        raise _at(node, "YAML tags are not allowed")
+
+
+_Loader.add_constructor(yaml.SafeLoader.DEFAULT_MAPPING_TAG, _Loader.construct_settings)
+_Loader.add_constructor(None, _Loader.refuse_tag)
+
+
+def _check_size(root: yaml.Node) -> None:
+    """An alias counts each time that it is used, since a few lines of them can stand for billions of values."""
+    level, total = [root], 1
+    for _depth in range(limits.NESTING + 1):
+        below: list[yaml.Node] = []
+        for node in level:
+            if isinstance(node, yaml.MappingNode):
+                below += [value for _key, value in node.value]
+            elif isinstance(node, yaml.SequenceNode):
+                below += node.value
+            if total + len(below) > MAX_VALUES:
+                raise UnreadableError(f"it expands to over {MAX_VALUES:,} values")
+        level, total = below, total + len(below)
+    if level:
+        raise UnreadableError(TOO_DEEP)
+
+
+def _at(node: yaml.Node, problem: str) -> UnreadableError:
+    return UnreadableError(f"line {node.start_mark.line + 1}: {problem}")
+
+
 def _parse(source: str) -> Any:
-    loader = yaml.SafeLoader("")
     try:
-        depth = 0
-        for event in yaml.parse(source, yaml.SafeLoader):  # events come without recursion
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > limits.NESTING:
-                raise UnreadableError(f"it is nested more than {limits.NESTING} levels deep")
-        root = yaml.compose(source, yaml.SafeLoader)
-        return None if root is None else _build(root, loader, 0, iter(range(MAX_VALUES)))
+        return yaml.load(source, _Loader)
+    except (KeyError, AttributeError) as error:  # how PyYAML fails on `!!bool x` and `!!timestamp x`
+        raise UnreadableError("YAML tags are not allowed") from error
     except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
+        line = f"line {mark.line + 1}: " if mark else ""
         problem = str(getattr(error, "problem", None) or error).splitlines()[0]
         remedy = "; indent with spaces, not tabs" if "\\t" in problem else ""
-        raise UnreadableError(f"{f'line {mark.line + 1}: ' if mark else ''}{problem}{remedy}") from error
-
-
-def _build(node: yaml.Node, loader: yaml.SafeLoader, depth: int, budget: Any) -> Any:
-    """Plain values only. Aliases are counted each time that they are used, and a repeated key is an error."""
-    if depth > limits.NESTING or next(budget, None) is None:
-        raise UnreadableError(f"it expands to over {MAX_VALUES:,} values or {limits.NESTING} levels")
-    if not node.tag.startswith("tag:yaml.org,2002:") or "python" in node.tag:
-        raise UnreadableError(f"line {node.start_mark.line + 1}: YAML tags are not allowed")
-    if isinstance(node, yaml.SequenceNode):
-        return [_build(item, loader, depth + 1, budget) for item in node.value]
-    if isinstance(node, yaml.ScalarNode):
-        return loader.construct_object(node)
-    seen, trees = set(), []
-    for key_node, value_node in node.value:
-        if not isinstance(key_node, yaml.ScalarNode):
-            raise UnreadableError(f"line {key_node.start_mark.line + 1}: a key must be a word")
-        key, value = plain_key(key_node.value), _build(value_node, loader, depth + 1, budget)
-        if key in seen:
-            raise UnreadableError(f"line {key_node.start_mark.line + 1}: '{key}' is set twice")
-        seen.add(key)
-        trees.append(value if key == "<<" and isinstance(value, dict) else _nest(key, value))
-    return merge(trees)
+        raise UnreadableError(f"{line}{problem}{remedy}") from error
