@@ -16,7 +16,7 @@ from offnorm.config.training import TrainingSettings
 from offnorm.engine import Callback, Step, feeding, replicas
 from offnorm.engine.loop import Trainer
 from offnorm.reconstructors.gan import layers, losses, masking
-from offnorm.reconstructors.gan.batch_norm import BatchNorm, Moments
+from offnorm.reconstructors.gan.batch_norm import BatchNorm, MomentSource
 from offnorm.reconstructors.gan.model import structural_difference
 from offnorm.reconstructors.gan.networks import Pass
 from tests import support
@@ -102,19 +102,19 @@ def test_conditional_batch_norm(shape, axis):
     flat = last.reshape(-1, 3)
     expected = ((last - flat.mean(0)) / flat.std(0)).T * (1 + classes)
     np.testing.assert_allclose(
-        np.moveaxis(norm(tf.constant(x), Moments.BATCH, classes), axis, -1).T, expected, atol=1e-4
+        np.moveaxis(norm(tf.constant(x), MomentSource.BATCH, classes), axis, -1).T, expected, atol=1e-4
     )
     for half in (x[:4], x[4:]):
-        norm(tf.constant(half), Moments.ACCUMULATE, classes[:4])
+        norm(tf.constant(half), MomentSource.ACCUMULATE, classes[:4])
     np.testing.assert_allclose(
-        np.moveaxis(norm(tf.constant(x), Moments.STORED, classes), axis, -1).T, expected, atol=1e-4
+        np.moveaxis(norm(tf.constant(x), MomentSource.STORED, classes), axis, -1).T, expected, atol=1e-4
     )
 
 
 def test_moving_moments_decay():
     norm = BatchNorm(1, BatchNormSettings(decay=0.5))
     for value in (0.0, 0.0, 0.0, 8.0):
-        norm(tf.fill([2, 1], value), Moments.MOVING)
+        norm(tf.fill([2, 1], value), MomentSource.MOVING)
     assert float(norm.mean[0]) == 4
 
 
@@ -217,5 +217,5 @@ def test_a_grey_berg_model_exports_every_output_and_ignores_its_batch(tmp_path):
     assert (shapes["reconstruction"], shapes["latent"], shapes["error"]) == ((8, 12, 1), (5,), (8, 12, 3))
     flags = first.anomaly_map > model.card.thresholds.pixel
     assert (first.extras["flagged_pixels"], first.extras["flagged_share"]) == (flags.sum(), pytest.approx(flags.mean()))
-    assert model.graph.signatures["samples"](tf.zeros([2, 5]))["samples"].shape == (2, 8, 8, 1)
+    assert model.graph.signatures["samples"](latent=tf.zeros([2, 5]))["samples"].shape == (2, 8, 8, 1)
     assert sorted(path.name for path in tmp_path.glob("checkpoints/*/exports/*")) == ["4px", "8px", "8px-fade"]

@@ -8,14 +8,21 @@ from offnorm.config.gan import BatchNormSettings
 from offnorm.engine import replicas
 
 
-class Moments(enum.Enum):
+class MomentSource(enum.Enum):
+    """Which mean and variance a batch is normalised with, and what becomes of the stored ones."""
+
     STORED = enum.auto()  # scoring: no image affects another
     BATCH = enum.auto()  # the batch's own
     MOVING = enum.auto()  # the batch's own, which also move the stored ones
     ACCUMULATE = enum.auto()  # the batch's own, of which the stored ones become the exact pool
 
 
+Moments = MomentSource  # its name in release 0.1
+
+
 class BatchNorm(tf.Module):
+    """Normalises along `axis`. A conditional one learns a scale and an offset for each of `classes`."""
+
     def __init__(self, channels: int, settings: BatchNormSettings, classes: int = 1, axis: int = -1) -> None:
         rows = classes if settings.conditional else 1
         self._axis, self._decay = axis, settings.decay
@@ -25,17 +32,18 @@ class BatchNorm(tf.Module):
         self.variance = tf.Variable(tf.ones(channels), trainable=False)
         self.batches = tf.Variable(0.0, trainable=False)
 
-    def __call__(self, x: tf.Tensor, moments: Moments, classes: tf.Tensor | None = None) -> tf.Tensor:
+    def __call__(self, x: tf.Tensor, moments: MomentSource, classes: tf.Tensor | None = None) -> tf.Tensor:
+        """[batch, ...] -> the same shape. `classes` is [batch], and only a conditional norm needs it."""
         axis = self._axis % x.shape.rank
         shape = [-1, *(x.shape[axis] if other == axis else 1 for other in range(1, x.shape.rank))]
         wide = tf.cast(x, tf.float32)
-        if moments is Moments.STORED:
+        if moments is MomentSource.STORED:
             mean, variance = self.mean, self.variance
         else:
             mean = _mean_over_replicas(wide, axis)
             variance = _mean_over_replicas(tf.square(wide - tf.reshape(mean, shape)), axis)
-            if moments is not Moments.BATCH:
-                self._store(mean, variance, 1 - self._decay if moments is Moments.MOVING else 0.0)
+            if moments is not MomentSource.BATCH:
+                self._store(mean, variance, 1 - self._decay if moments is MomentSource.MOVING else 0.0)
 
         def per_example(table: tf.Variable) -> tf.Tensor:
             return tf.reshape(table if table.shape[0] == 1 else tf.one_hot(classes, table.shape[0]) @ table, shape)
@@ -45,6 +53,7 @@ class BatchNorm(tf.Module):
         return tf.cast(y if self.offset is None else y + per_example(self.offset), x.dtype)
 
     def forget(self, when: tf.Tensor) -> None:
+        """If the scalar `when` is true, let the next batch replace the stored mean and variance."""
         replicas.assign(self.batches, tf.where(when, 0.0, self.batches))
 
     def _store(self, mean: tf.Tensor, variance: tf.Tensor, least_rate: float) -> None:

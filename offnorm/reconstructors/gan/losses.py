@@ -9,14 +9,15 @@ import tensorflow as tf
 from offnorm.config.gan import Distance, GanSettings
 from offnorm.engine import Loss, Step, Turn, replicas
 from offnorm.reconstructors.gan import layers, masking
-from offnorm.reconstructors.gan.batch_norm import BatchNorm, Moments
+from offnorm.reconstructors.gan.batch_norm import BatchNorm, MomentSource
 from offnorm.reconstructors.gan.networks import Nets, Pass
 
 Batch = tuple[tf.Tensor, tf.Tensor]  # images in [-1, 1], and their classes
-Terms = dict[str, tf.Tensor]
+Terms = dict[str, tf.Tensor]  # each [batch]
 
 
 def distances(name: str, weights: Distance, a: tf.Tensor, b: tf.Tensor) -> Terms:
+    """The L1 and L2 terms that have a weight, each [batch], between two tensors of [batch, ...]."""
     difference = tf.reshape(tf.cast(a, tf.float32) - tf.cast(b, tf.float32), [a.shape[0], -1])
     kinds = {"l1": (weights.l1, tf.abs), "l2": (weights.l2, tf.square)}
     return {
@@ -27,7 +28,10 @@ def distances(name: str, weights: Distance, a: tf.Tensor, b: tf.Tensor) -> Terms
 def gradient_penalty(
     critic: Callable[[tf.Tensor], tf.Tensor], real: tf.Tensor, fake: tf.Tensor, mix: tf.Tensor
 ) -> tf.Tensor:
-    """(‖∇D(u)‖ - 1)² for each example, where u lies between a real and a fake image."""
+    """(‖∇D(u)‖ - 1)² as [batch], where u is `mix` of the way from a real image to a fake one.
+
+    The images are [batch, side, side, channels], and `mix` is [batch, 1, 1, 1].
+    """
     between = tf.stop_gradient(layers.blend(fake, real, mix))
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(between)
@@ -54,18 +58,18 @@ def _once(compute: Callable[[Any], Any]) -> Any:
 class _Forward:
     """One batch's way through the networks. Each tensor is computed once, and only if a term needs it."""
 
-    def __init__(self, game: "Game", batch: Batch, step: Step, moments: Moments) -> None:
+    def __init__(self, game: "Game", batch: Batch, step: Step, moments: MomentSource) -> None:
         self._nets, self._settings, self._step = game.nets, game.settings, step
         images, classes = batch
-        # Odd stages fade. A stable one may run on its fade's graph, with the new block fully in.
-        alpha = tf.where(step.stage % 2 == 1, step.progress, 1.0) if game.fading else None
+        alpha = game.alpha(step)
         replicas.assign(game.nets.block, game.block)
         replicas.assign(game.nets.alpha, 1.0 if alpha is None else alpha)
         if alpha is not None:  # real images fade in as the fakes do, or the critic could tell them by their sharpness
             images = layers.blend(images, layers.upsample(layers.downsample(images)), alpha)
         self.real = tf.cast(images, step.dtype)
         self._main = Pass(game.block, alpha, moments, classes)
-        self._run = dataclasses.replace(self._main, moments=Moments.BATCH)  # stored moments follow real images alone
+        # For all but real images, which alone may move the stored moments.
+        self._run = dataclasses.replace(self._main, moments=MomentSource.BATCH)
 
     def _noise(self, deviation: float, *shape: int) -> tf.Tensor:
         return tf.cast(deviation * self._step.normal(*shape), self._step.dtype)
@@ -157,20 +161,26 @@ class Game:
     nets: Nets
     settings: GanSettings
     block: int
-    fading: bool
+    fade_stage: int | None = None  # the number of the stage in which the block fades in, if these turns play it
+
+    def alpha(self, step: Step) -> tf.Tensor | None:
+        """How far the block has faded in. The stage after a fade may share its graph, and then gets 1."""
+        return None if self.fade_stage is None else tf.where(step.stage == self.fade_stage, step.progress, 1.0)
 
     def turns(self) -> list[Turn]:
+        """The forward passes of one step, with the networks that learn from each."""
         settings, weights = self.settings, self.settings.losses
         makers = ("generator", "encoder") if settings.has_encoder else ("generator",)
         generator, critic = (makers, _Forward.generator_terms), (("critic",), _Forward.critic_terms)
         if not settings.use_critic:
-            return [self._turn(Moments.MOVING, generator)]
+            return [self._turn(MomentSource.MOVING, generator)]
         if settings.share_pass:
-            turns = [self._turn(Moments.MOVING, critic, generator)]
+            turns = [self._turn(MomentSource.MOVING, critic, generator)]
         else:
-            turns = [self._turn(Moments.BATCH, critic), self._turn(Moments.MOVING, generator)]
+            turns = [self._turn(MomentSource.BATCH, critic), self._turn(MomentSource.MOVING, generator)]
         if weights.gradient_penalty and weights.penalty_every > 1:
-            turns.append(self._turn(Moments.BATCH, (("critic",), _Forward.penalty_terms), every=weights.penalty_every))
+            penalty = (("critic",), _Forward.penalty_terms)
+            turns.append(self._turn(MomentSource.BATCH, penalty, every=weights.penalty_every))
         return turns
 
     def accumulate_moments(self, batch: Batch, step: Step) -> list[Loss]:
@@ -178,11 +188,11 @@ class Game:
         for module in self.nets.submodules:
             if isinstance(module, BatchNorm):
                 module.forget(step.progress == 0)
-        self.nets.autoencode(tf.cast(batch[0], step.dtype), Pass(self.block, None, Moments.ACCUMULATE, batch[1]))
+        self.nets.autoencode(tf.cast(batch[0], step.dtype), Pass(self.block, None, MomentSource.ACCUMULATE, batch[1]))
         return []
 
     def _turn(
-        self, moments: Moments, *players: tuple[tuple[str, ...], Callable[[_Forward], Terms]], every: int = 1
+        self, moments: MomentSource, *players: tuple[tuple[str, ...], Callable[[_Forward], Terms]], every: int = 1
     ) -> Turn:
         def losses(batch: Batch, step: Step) -> list[Loss]:
             forward = _Forward(self, batch, step, moments)

@@ -14,7 +14,7 @@ GRID = 32  # rectangles lie on a grid of at most this many cells a side
 
 
 def rectangles(cells: int, share: float) -> list[tuple[int, int]]:
-    """Sizes of halving area that add up to `share` of a grid."""
+    """(height, width) of rectangles of halving area that add up to `share` of a grid of side `cells`."""
     left = round(share * cells * cells)
     sizes: list[tuple[int, int]] = []
     while left > cells * cells / 400:
@@ -26,7 +26,10 @@ def rectangles(cells: int, share: float) -> list[tuple[int, int]]:
 
 
 def hide_rectangles(images: tf.Tensor, settings: MaskSettings, step: Step) -> tf.Tensor:
-    """Context masking. Each rectangle is placed among the spots that are still free, so none overlap."""
+    """Context masking of [batch, side, side, channels], with other rectangles for each image.
+
+    Each rectangle is placed among the spots that are still free, so none overlap.
+    """
     batch, side, _, channels = images.shape
     cells = min(side, GRID)
     zoom, axis = side // cells, tf.range(cells)
@@ -53,7 +56,10 @@ def hide_rectangles(images: tf.Tensor, settings: MaskSettings, step: Step) -> tf
 
 
 def inpaint(images: tf.Tensor, settings: MaskSettings, rebuild: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
-    """Tiled inpainting: every pixel of the result comes from the one copy in which it was hidden."""
+    """Tiled inpainting: every pixel of the result comes from the one copy in which it was hidden.
+
+    `images` and the result are [batch, side, side, channels]. `rebuild` gets [copies * batch, side, side, channels].
+    """
     _, side, _, channels = images.shape
     row, column = np.indices((side, side)) * min(settings.grid, side) // side
     # Each row of cells is shifted by about half the copies, which keeps one copy's cells apart.

@@ -21,18 +21,20 @@ WORTH_A_GRAPH = 200  # steps
 
 
 def structural_difference(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
-    """(1 - SSIM) / 2 at each pixel (Wang et al. 2004), for images in [-1, 1]."""
-    mean_a, mean_b, aa, bb, ab = tf.split(
-        blur(tf.concat([a + 1, b + 1, (a + 1) ** 2, (b + 1) ** 2, (a + 1) * (b + 1)], -1), 1.5), 5, -1
-    )
+    """Two of [batch, height, width, channels] in [-1, 1] -> (1 - SSIM) / 2 (Wang et al. 2004) in one channel."""
+    a, b = a + 1, b + 1
+    local_means = blur(tf.concat([a, b, a**2, b**2, a * b], -1), 1.5)
+    mean_a, mean_b, mean_aa, mean_bb, mean_ab = tf.split(local_means, 5, -1)
     squares, product = mean_a**2 + mean_b**2, mean_a * mean_b
-    similarity = (
-        (2 * product + 0.02**2) / (squares + 0.02**2) * (2 * (ab - product) + 0.06**2) / (aa + bb - squares + 0.06**2)
-    )
+    covariance, variances = mean_ab - product, mean_aa + mean_bb - squares
+    luminance = (2 * product + 0.02**2) / (squares + 0.02**2)
+    similarity = luminance * (2 * covariance + 0.06**2) / (variances + 0.06**2)
     return tf.reduce_mean(1 - similarity, -1, keepdims=True) / 2
 
 
 class Gan(Reconstructor):
+    """Rebuilds the pixels of a tile, in the GANomaly or the Berg form."""
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._settings = settings = context.settings.gan
@@ -58,34 +60,36 @@ class Gan(Reconstructor):
         return [Network(name, found, getattr(settings, name)) for name, found in present.items() if found]
 
     def stages(self, data: TrainingData) -> list[Stage]:
-        settings, stages = self._settings, []
-        for number in range(2 * self._blocks - 1):
-            block, fading = (number + 1) // 2, number % 2 == 1
-            shrink = functools.partial(self._at_block, block)
-            examples = functools.partial(data.cached, f"block-{block}", data.tiles.map(shrink))
-            review = Review(functools.partial(data.validation.map, shrink), functools.partial(self._review, block))
-            game = Game(self.nets, settings, block, fading)
-            stages.append(
-                Stage(
-                    name=f"{4 << block}px" + "-fade" * fading,
-                    data=examples,
-                    size=data.tile_count,
-                    batch_size=for_block(settings.batch_size, block),
-                    turns=game.turns(),
-                    epochs=for_block(settings.epochs, block),
-                    max_steps=for_block(settings.max_steps, block),
-                    review=None if fading else review,
-                )
-            )
-            if block and not fading and stages[-1].steps < WORTH_A_GRAPH:
-                stages[-1] = dataclasses.replace(stages[-1], turns=stages[-2].turns)
-        if settings.norm == "batch" and settings.batch_norm.moments == "accumulated":
-            stages.append(
-                Stage("moments", examples, data.tile_count, stages[-1].batch_size, [Turn((), game.accumulate_moments)])
-            )
+        """Block 0, then a fade and a stable stage for each further block."""
+        stages = [self._stage(data, 0)]
+        for block in range(1, self._blocks):
+            fade, stable = self._stage(data, block, fade_stage=len(stages)), self._stage(data, block)
+            if stable.steps < WORTH_A_GRAPH:
+                stable = dataclasses.replace(stable, turns=fade.turns)
+            stages += [fade, stable]
+        if self._settings.norm == "batch" and self._settings.batch_norm.moments == "accumulated":
+            last, game = stages[-1], Game(self.nets, self._settings, self._blocks - 1)
+            stages.append(Stage("moments", last.data, last.size, last.batch_size, [Turn((), game.accumulate_moments)]))
         return stages
 
+    def _stage(self, data: TrainingData, block: int, fade_stage: int | None = None) -> Stage:
+        """A block's stable stage or, given the number that it has in the run, its fade."""
+        settings, fading = self._settings, fade_stage is not None
+        shrink = functools.partial(self._at_block, block)
+        review = Review(functools.partial(data.validation.map, shrink), functools.partial(self._review, block))
+        return Stage(
+            name=f"{4 << block}px-fade" if fading else f"{4 << block}px",
+            data=functools.partial(data.cached, f"block-{block}", data.tiles.map(shrink)),
+            size=data.tile_count,
+            batch_size=for_block(settings.batch_size, block),
+            turns=Game(self.nets, settings, block, fade_stage).turns(),
+            epochs=for_block(settings.epochs, block),
+            max_steps=for_block(settings.max_steps, block),
+            review=None if fading else review,
+        )
+
     def reconstruct(self, tiles: tf.Tensor) -> Reconstruction:
+        """[batch, tile, tile, channels] in [0, 1] -> the error channels, at the side that the nets have grown to."""
         run = self._grown()
         images = layers.downsample(2 * tiles - 1, 1 << (self._blocks - 1 - run.block))
         rebuilt, latent = self._best_class(images, run)
@@ -104,6 +108,7 @@ class Gan(Reconstructor):
         )
 
     def generate(self, latents: tf.Tensor) -> tf.Tensor:
+        """[batch, latent] -> [batch, side, side, channels], about [0, 1]."""
         run = self._grown()
         classes = tf.zeros(tf.shape(latents)[:1], tf.int32)
         return (self.nets.up(latents, {}, Pass(run.block, run.alpha, classes=classes)) + 1) / 2

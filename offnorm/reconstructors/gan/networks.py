@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from offnorm.config.gan import GanSettings, for_block
 from offnorm.reconstructors.gan import layers
-from offnorm.reconstructors.gan.batch_norm import BatchNorm, Moments
+from offnorm.reconstructors.gan.batch_norm import BatchNorm, MomentSource
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,12 +17,14 @@ class Pass:
 
     block: int
     alpha: tf.Tensor | None = None
-    moments: Moments = Moments.STORED
+    moments: MomentSource = MomentSource.STORED
     classes: tf.Tensor | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Blueprint:
+    """What the nets are built from. Block b works on a side of 4 * 2**b pixels."""
+
     settings: GanSettings
     blocks: int
     channels: int
@@ -57,6 +59,8 @@ class _Unit(tf.Module):
 
 
 class DownNet(tf.Module):
+    """From images down to a latent or, as the critic, to one number."""
+
     def __init__(self, plan: Blueprint, critic: bool = False) -> None:
         # Batch norm would make the critic's gradient penalty mix examples.
         norm = "batch" if plan.settings.norm == "batch" and not critic else "none"
@@ -72,13 +76,19 @@ class DownNet(tf.Module):
         self.out = plan.layer(base, 1 if critic else plan.settings.latent)
 
     def __call__(self, images: tf.Tensor, run: Pass) -> tuple[tf.Tensor, dict[int, tf.Tensor]]:
-        """The output, and each block's features."""
+        """[batch, side, side, channels] in [-1, 1] -> [batch, latent or 1], and each block's features.
+
+        The features of block b are [batch, 4 * 2**b, 4 * 2**b, filters].
+        """
         x, features = self.trunk(images, run)
         features[0] = self.base(layers.minibatch_deviation(x, self._group) if self._group > 1 else x, run)
         return self.out(self.collapse(tf.reshape(features[0], [-1, 16 * x.shape[-1]]), run)), features
 
     def trunk(self, images: tf.Tensor, run: Pass) -> tuple[tf.Tensor, dict[int, tf.Tensor]]:
-        """All above the base, and so all that is free of minibatch statistics."""
+        """The input of the base, [batch, 4, 4, filters], and the features of the blocks above it.
+
+        None of these depends on the other images of the batch through the minibatch deviation.
+        """
         x = self.from_rgb[run.block](images, run)
         features = {}
         for block in range(run.block, 0, -1):
@@ -91,6 +101,8 @@ class DownNet(tf.Module):
 
 
 class UpNet(tf.Module):
+    """From a latent up to images."""
+
     def __init__(self, plan: Blueprint) -> None:
         norm, base = plan.settings.norm, plan.filters(0)
         self._skips = [plan.skips(block) for block in range(plan.blocks)]
@@ -105,6 +117,7 @@ class UpNet(tf.Module):
         self.to_rgb = [plan.layer(plan.filters(block), plan.channels, 1) for block in range(plan.blocks)]
 
     def __call__(self, latent: tf.Tensor, features: Mapping[int, tf.Tensor], run: Pass) -> tf.Tensor:
+        """[batch, latent], and a down net's features for the skips -> [batch, side, side, channels]."""
         x = self.expand(layers.pixel_norm(latent), run)
         x = tf.reshape(x, [-1, 4, 4, x.shape[-1] // 16])
         x = layers.pixel_norm(x) if self._pixel_norm else x
@@ -112,10 +125,9 @@ class UpNet(tf.Module):
         for block in range(1, run.block + 1):
             first, second = self.blocks[block - 1]
             below = x
-            x = second(
-                first.activate(first.layer.after_upsampling(x, features[block] if self._skips[block] else None), run),
-                run,
-            )
+            skip = features[block] if self._skips[block] else None
+            x = first.activate(first.layer.after_upsampling(x, skip), run)
+            x = second(x, run)
         images = self.to_rgb[run.block](x)
         if run.alpha is None:
             return images
@@ -136,6 +148,6 @@ class Nets(tf.Module):
         self.alpha = tf.Variable(1.0, trainable=False)
 
     def autoencode(self, images: tf.Tensor, run: Pass, noise: tf.Tensor | None = None) -> tuple[tf.Tensor, tf.Tensor]:
-        """The reconstruction and the latent."""
+        """[batch, side, side, channels] -> its reconstruction, and [batch, latent] before `noise` is added."""
         latent, features = (self.down or self.encoder)(images, run)  # type: ignore[misc]
         return self.up(latent if noise is None else latent + noise, features, run), latent
