@@ -1,3 +1,4 @@
+import ast
 import json
 import sys
 
@@ -17,6 +18,32 @@ PAGES = {
 }
 
 
+def components(pages, _):
+    assert "AUROC" in pages[-2] and "painted_hole" in pages[-1]
+
+
+def growing(pages, _):
+    assert "Loss curves by stage" in pages[-1]
+
+
+def slide(pages, _):
+    assert "new.tiff" in pages[0] and "data:image" in pages[0]
+
+
+def compiling(_, result):
+    waits_for = ast.literal_eval(result)
+    assert waits_for["DataPrep"] == [] and waits_for["Pusher"] == ["Evaluator", "Exporter"]
+
+
+def own_pipeline(_, result):
+    (good_score, _), (hole_score, hole_is_flagged) = ast.literal_eval(result)
+    assert hole_is_flagged and hole_score > good_score
+
+
+# Each gets the pages that were drawn, and the last cell's result as text.
+CHECKS = dict(zip(PAGES, (components, growing, slide, compiling, own_pipeline), strict=True))
+
+
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
 def test_the_notebook_runs(path, tmp_path, monkeypatch):
     kernel = tmp_path / "kernels/here"
@@ -31,5 +58,6 @@ def test_the_notebook_runs(path, tmp_path, monkeypatch):
     shown = [
         output.get("data", {}).get("text/html", "") for cell in notebook.cells for output in cell.get("outputs", [])
     ]
-    assert sum("<iframe" in html for html in shown) >= PAGES[path.stem]
-    assert notebook.cells[-1].outputs
+    pages = [html for html in shown if "<iframe" in html]
+    assert len(pages) == PAGES[path.stem]
+    CHECKS[path.stem](pages, notebook.cells[-1].outputs[-1].get("data", {}).get("text/plain"))
