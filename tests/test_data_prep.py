@@ -79,6 +79,14 @@ def test_identical_images_get_a_message(tmp_path):
         prepare(tmp_path / "data", tmp_path)
 
 
+def test_blank_images_of_different_sizes_do_not_train(tmp_path):
+    (tmp_path / "data").mkdir()
+    for index in range(30):
+        (tmp_path / "data" / f"{index}.png").write_bytes(encoded(np.zeros((8, 8 + index), np.uint8)))
+    with pytest.raises(OffnormError, match="30 of the 30 normal images are blank"):
+        prepare(tmp_path / "data", tmp_path)
+
+
 def test_caps_apply_before_decoding(tmp_path, monkeypatch):
     write_images(tmp_path / "data", [f"{index}.png" for index in range(100)])
     opened, read = [], reading.read

@@ -1,4 +1,5 @@
 import io
+import struct
 
 import imagecodecs
 import numpy as np
@@ -7,7 +8,8 @@ import tensorflow as tf
 import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
+from scipy import ndimage
 
 from offnorm.base.errors import UnreadableError
 from offnorm.images import decoding, geometry, stain
@@ -86,6 +88,140 @@ def test_exif_rotation(kind, orientation):
     assert upright.shape[0] == (30 if orientation > 4 else 20)
     np.testing.assert_allclose(seen(data), upright / 255, atol=1e-7)
     assert reading.decode(data).size == upright.shape[:2]
+    if kind != "TIFF":  # and with no reader in front
+        np.testing.assert_allclose(graph_decode(data), upright / 255, atol=1e-7)
+
+
+XMP = {
+    "attribute": '<rdf:Description tiff:Orientation="{}"/>',
+    "element": "<rdf:Description><tiff:Orientation>{}</tiff:Orientation></rdf:Description>",
+}
+
+
+@pytest.mark.parametrize("form", XMP)
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+@pytest.mark.parametrize(("in_exif", "quarter_turns"), [(None, 1), (1, 0), (6, 3)])
+def test_xmp_rotation_counts_where_exif_has_none(kind, form, in_exif, quarter_turns):
+    exif, chunks, xmp = Image.Exif(), PngImagePlugin.PngInfo(), XMP[form].format(8)
+    exif.update({271: "maker"} | ({274: in_exif} if in_exif else {}))
+    chunks.add_itxt("XML:com.adobe.xmp", xmp)
+    data = encoded(COLOUR, kind, exif=exif, xmp=xmp.encode(), pnginfo=chunks)
+    expected = np.rot90(Image.open(io.BytesIO(encoded(COLOUR, kind))), quarter_turns) / 255
+    np.testing.assert_allclose(graph_decode(data), expected, atol=1e-7)
+    np.testing.assert_allclose(seen(data), expected, atol=1e-7)
+
+
+def bmp(pixels, bits, masks=(), palette=b"", top_down=False):
+    """A BMP with a version 4 header, of rows that are packed already."""
+    rows = b"".join(row.tobytes().ljust(-(-row.nbytes // 4) * 4, b"\0") for row in pixels[:: 1 if top_down else -1])
+    header = struct.pack("<IiiHHII16x", 108, 30, -20 if top_down else 20, 1, bits, 3 if masks else 0, len(rows))
+    header = (header + struct.pack(f"<{len(masks)}I", *masks)).ljust(108, b"\0") + palette
+    return b"BM" + struct.pack("<III", 14 + len(header) + len(rows), 0, 14 + len(header)) + header + rows
+
+
+def packed(*fields):
+    """Sixteen-bit pixels from the top bits of COLOUR, and the colours that those stand for."""
+    kept = [COLOUR[..., channel].astype(int) >> (8 - bits) for channel, (bits, _) in enumerate(fields)]
+    words = sum(part << shift for part, (_, shift) in zip(kept, fields, strict=True)).astype("<u2")
+    return words, np.dstack([part * 255 // (2**bits - 1) for part, (bits, _) in zip(kept, fields, strict=True)])
+
+
+BGRA, NIBBLES, PALETTE = (0xFF0000, 0xFF00, 0xFF, 0xFF000000), GREY >> 4, noise(3, 1, 16, 4)
+FIVES, SIX_GREEN = packed((5, 10), (5, 5), (5, 0)), packed((5, 11), (6, 5), (5, 0))
+BMPS = {
+    "1-bit": (encoded(GREY > 99, "BMP"), np.dstack([GREY > 99] * 3) * 255),
+    "4-bit": (bmp(NIBBLES[:, ::2] << 4 | NIBBLES[:, 1::2], 4, palette=PALETTE.tobytes()), PALETTE[NIBBLES][..., 2::-1]),
+    "16-bit": (bmp(FIVES[0], 16), FIVES[1]),
+    "16-bit fields": (bmp(SIX_GREEN[0], 16, (0xF800, 0x7E0, 0x1F)), SIX_GREEN[1]),
+    "top down": (bmp(COLOUR[..., ::-1], 24, top_down=True), COLOUR),
+    "32-bit": (bmp(np.dstack([COLOUR[..., ::-1], GREY]), 32), COLOUR),
+    "alpha 0 everywhere": (bmp(np.dstack([COLOUR[..., ::-1], GREY * 0]), 32, BGRA), COLOUR),
+    "alpha first": (
+        bmp(np.dstack([GREY * 0 + 255, COLOUR[..., ::-1]]), 32, (255 << 24, 255 << 16, 255 << 8, 255)),
+        COLOUR,
+    ),
+    "real alpha": (
+        bmp(np.dstack([COLOUR[..., ::-1], (GREY > 99) * np.uint8(255)]), 32, BGRA),
+        np.where(GREY[..., None] > 99, COLOUR, 255),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BMPS)
+def test_a_bmp_of_any_depth_is_the_same_served_and_read(name):
+    data, expected = BMPS[name]
+    np.testing.assert_allclose(graph_decode(data), expected / 255, atol=1e-6)
+    np.testing.assert_allclose(seen(data), expected / 255, atol=1e-6)
+
+
+PLANES = COLOUR.transpose(2, 0, 1)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"ome": True, "metadata": {"axes": "CYX"}},
+        {"ome": True, "metadata": {"axes": "CYX"}, "tile": (16, 16), "compression": "zlib"},
+        {"imagej": True, "metadata": {"axes": "CYX"}},
+        {"planarconfig": "separate"},
+    ],
+)
+@pytest.mark.parametrize("scale", [np.uint8(1), np.uint16(257)])
+def test_a_tiff_whose_colours_are_planes_or_pages_keeps_them(options, scale):
+    picture = reading.decode(tiff(PLANES * scale, photometric="minisblack", **options))
+    np.testing.assert_array_equal(picture.pixels, COLOUR * scale)
+    assert not picture.note
+
+
+def test_a_tiff_with_more_than_one_picture_says_what_was_read():
+    def read(pixels, **options):
+        return reading.decode(tiff(pixels, photometric="minisblack", **options))
+
+    stack = read(np.stack([PLANES, PLANES[::-1]], 1), ome=True, metadata={"axes": "CZYX"})
+    np.testing.assert_array_equal(stack.pixels, COLOUR)
+    assert "first of its 2 images" in stack.note
+    for options in ({"ome": True, "metadata": {"axes": "CYX"}}, {"planarconfig": "separate"}):
+        assert "first of its 6 channels" in read(np.vstack([PLANES, PLANES]), **options).note
+
+
+@pytest.mark.parametrize(
+    ("levels", "white"),
+    [
+        (Levels(), 255),
+        (Levels(white_16=4095), 4095),
+        (Levels(sixteen_bit=True), 65535),
+        (Levels(float_range=(0, 9)), 9),
+    ],
+)
+def test_the_scale_of_floats_comes_from_the_training_set(levels, white):
+    for peak in (255, 256):
+        data = reading.from_array(np.array([[100.0, peak]])).encoded()
+        np.testing.assert_allclose(decoding.decode(tf.constant(data), levels)[0, 0], 100 / white, rtol=1e-6)
+
+
+def test_values_on_another_scale_than_in_training_get_a_note():
+    twelve, sixteen = (reading.from_array(np.uint16([[0, peak]])) for peak in (4000, 60000))
+    assert "4,000, but the model takes 65,535 as white" in twelve.scale_note(Levels())
+    assert "60,000, but the model takes 4,095 as white" in sixteen.scale_note(Levels(white_16=4095))
+    assert "takes 255 as white" in reading.from_array(np.float32([[4000]])).scale_note(Levels())
+    assert "from 0 to 1" in reading.from_array(GREY / 255).scale_note(Levels())
+    assert not twelve.scale_note(Levels(white_16=4095)) and not twelve.scale_note(Levels(sixteen_bit=True))
+    assert not sixteen.scale_note(Levels()) and not reading.from_array(GREY).scale_note(Levels())
+
+
+def test_a_huge_image_in_strips_is_the_image_as_a_whole(monkeypatch):
+    frame = Frame(tile=28, stride=14, flexible=True, area=28**2, typical=(1, 1))
+    source = noise(4, 101, 90, 4)
+    whole = reading.decode(encoded(source))
+    digest, expected = whole.digest(), geometry.load(tf.constant(whole.encoded()), frame)
+    monkeypatch.setattr(geometry, "HUGE_PIXELS", 5000)
+    for module in ("images.geometry", "runtime.picture"):
+        monkeypatch.setattr(f"offnorm.{module}.STRIP_PIXELS", 1000)
+    in_strips = reading.decode(encoded(source))
+    np.testing.assert_array_equal(in_strips.pixels, source)
+    assert in_strips.digest() == digest
+    assert geometry.decode(tf.constant(whole.encoded()), frame).shape == (28, 28, 3)
+    np.testing.assert_allclose(geometry.load(tf.constant(whole.encoded()), frame), expected, atol=1e-6)
 
 
 def test_sixteen_bit_levels_stay_apart():
@@ -132,6 +268,36 @@ def test_masks_as_people_save_them():
     assert (masks.fit(truth.repeat(2, 0).repeat(2, 1), (60, 80)) == truth).all()
     with pytest.raises(UnreadableError, match="80 x 60 and its image 60 x 60"):
         masks.fit(truth, (60, 60))
+
+
+@pytest.mark.parametrize("step", [1, 12])
+def test_every_class_of_a_mask_is_defect(step):
+    mask = np.zeros((8, 160), np.uint8)
+    for number in range(20):
+        mask[2:6, 8 * number : 8 * number + 4] = (number + 1) * step
+    assert masks.binarise(reading.decode(encoded(mask))).sum() == 320
+
+
+def test_a_soft_edge_is_cut_half_way():
+    soft = ndimage.gaussian_filter((np.hypot(*(np.indices((60, 80)) - 30)) < 12) * 255.0, 2).round().astype(np.uint8)
+    np.testing.assert_array_equal(masks.binarise(reading.decode(encoded(soft))), soft > 127)
+
+
+@pytest.mark.parametrize(
+    ("palette", "background"),
+    [
+        ([68, 1, 84, 253, 231, 37], 0),
+        ([68, 1, 84, 0, 0, 0], 0),
+        ([0, 0, 0, 128, 0, 0], 0),
+        ([255, 255, 255, 0, 0, 0], 1),
+        ([255, 0, 0, 0, 0, 0], 1),
+    ],
+)
+def test_the_background_of_a_palette_mask(palette, background):
+    truth = GREY > 200
+    image = Image.frombytes("P", truth.shape[::-1], np.uint8(truth ^ background).tobytes())
+    image.putpalette(palette)
+    np.testing.assert_array_equal(masks.binarise(reading.decode(encoded(image))), truth)
 
 
 @given(st.integers(4, 30), st.integers(4, 30), st.integers(1, 4), st.sampled_from([1, 3]))

@@ -2,15 +2,14 @@
 
 import collections
 import dataclasses
-import hashlib
 import statistics
 from collections.abc import Iterable, Mapping
 
-from offnorm.base import text
+from offnorm.base import digests, text
 from offnorm.data import splitting
 from offnorm.data.records import Summary
 from offnorm.data.staging import Route, Row
-from offnorm.runtime.frame import Levels
+from offnorm.runtime.frame import UNIT_RANGE_PEAK, Levels
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,22 +26,23 @@ class Plan:
 
 
 def decide(all_rows: Iterable[Row], plan: Plan) -> tuple[list[Route], Summary]:
+    """Where each usable row goes, and what was found. There are no routes if the summary has a `failure`."""
     rows = sorted(all_rows, key=lambda row: (row.entry.name, row.unit, row.position))
     summary = Summary(mpp=plan.mpp, skipped=[(_name(row), text.printable(row.problem)) for row in rows if row.problem])
     kept = _distinct([row for row in rows if not row.problem], plan.taken, summary)
     _remark(kept, summary)
-    summary.failure = _failure(len(rows), len(kept), summary, plan)
+    summary.failure = _failure(len(rows), kept, summary, plan)
     if summary.failure or not kept:
         return [], summary
     places: dict[str, dict[int, tuple[str, int]]] = collections.defaultdict(dict)
-    digest = hashlib.sha256()
+    described = []
     for split, members in sorted(_split(kept, plan, summary).items()):
         summary.counts[split] = len(members)
         blocks = {key: number for number, key in enumerate(sorted({key for key, _ in members}))}
         for key, row in members:
             places[row.unit][row.position] = (split, blocks[key])
-            digest.update(f"{split}{row.digest}{row.entry.anomalous}{blocks[key]}".encode())
-    summary.digest = digest.hexdigest()[:24]
+            described.append(f"{split}{row.digest}{row.entry.anomalous}{blocks[key]}")
+    summary.digest = digests.key_of(*described, length=24)
     _describe(kept, summary)
     return [Route(unit, positions) for unit, positions in places.items()], summary
 
@@ -71,62 +71,94 @@ def _remark(kept: list[Row], summary: Summary) -> None:
         summary.warnings.append(f"Left out {text.count(len(pairs), 'duplicate')}: {text.some(pairs, 5)}.")
     if notes := [text.printable(f"{row.entry.name}: {row.note}") for row in kept if row.note]:
         summary.warnings.append(f"{text.some(notes, 5)}.")
+    if blank := [_name(row) for row in kept if row.flat_colour]:
+        summary.warnings.append(
+            f"Found {text.count(len(blank), 'blank image')}, of one flat colour: {text.some(blank)}."
+        )
 
 
-def _failure(listed: int, kept: int, summary: Summary, plan: Plan) -> str:
+def _failure(listed: int, kept: list[Row], summary: Summary, plan: Plan) -> str:
     if len(summary.skipped) > plan.max_unreadable * listed:
         reasons = text.some([f"{name} ({reason})" for name, reason in summary.skipped])
         return (
             f"{len(summary.skipped):,} of {listed:,} files are unreadable: {reasons}. Replace or remove them, "
             f"or raise data.max_unreadable (now {plan.max_unreadable:.0%})."
         )
-    if kept < plan.least:
+    if len(kept) < plan.least:
         copies = f" ({len(summary.duplicates):,} more are identical copies)" if summary.duplicates else ""
         return (
-            f"The data has {text.count(kept, 'usable normal image')}{copies}, and training needs at least "
+            f"The data has {text.count(len(kept), 'usable normal image')}{copies}, and training needs at least "
             f"{plan.least} different ones. Add more."
+        )
+    # Blank images of one colour become the same image when they are resized.
+    if len({row.flat_colour or row.digest for row in kept}) < plan.least:
+        blank = [_name(row) for row in kept if row.flat_colour]
+        return (
+            f"{len(blank):,} of the {len(kept):,} normal images are blank ({text.some(blank)}), and training needs at "
+            f"least {plan.least} that show something different. Check the camera or the export that made them."
         )
     return ""
 
 
 def _split(rows: list[Row], plan: Plan, summary: Summary) -> dict[str, list[tuple[str, Row]]]:
-    quotas = plan.quotas
-    if plan.rest == splitting.EVAL and (not quotas or any(row.entry.role == "validation" for row in rows)):
-        # The user has drawn the line between the two, or there is none to draw.
-        keys = [row.digest for row in rows]
-        splits = {
-            row.digest: quotas[0].split if quotas and row.entry.role == "validation" else plan.rest for row in rows
-        }
-    elif plan.rest == splitting.EVAL:
-        keys, splits = [f"{row.entry.anomalous}{row.entry.group or row.digest}" for row in rows], {}
-        for label in ("True", "False"):
-            splits |= splitting.assign(collections.Counter(k for k in keys if k.startswith(label)), quotas, plan.rest)
-    else:
-        keys = [row.entry.group or row.digest for row in rows]
-        quotas = [q for q in quotas if q.split != splitting.HOLDOUT or q.share * len(rows) >= 3 or q.share >= 0.2]
-        if len(set(keys)) < len(quotas) + 2:
-            summary.warnings.append(
-                f"There are too few groups or slides ({len(set(keys))}) to split by, so images are split one by one. "
-                f"New groups may then raise more false alarms than chosen; add groups to reach {len(quotas) + 2}."
-            )
-            keys = [row.digest for row in rows]
-        splits = splitting.assign(collections.Counter(keys), quotas, plan.rest)
+    """The rows of each split, up to its cap, each with the key of its block."""
+    keys, splits = _assign_test(rows, plan) if plan.rest == splitting.EVAL else _assign_training(rows, plan, summary)
     members = collections.defaultdict(list)
     for key, row in sorted(zip(keys, rows, strict=True), key=lambda pair: pair[1].digest):
         members[splits[key]].append((key, row))
-    most = {quota.split: quota.most for quota in quotas}
-    return {split: found[: most.get(split, plan.most_rest)] for split, found in members.items()}
+    caps = {quota.split: quota.most for quota in plan.quotas}
+    return {split: found[: caps.get(split, plan.most_rest)] for split, found in members.items()}
+
+
+def _assign_test(rows: list[Row], plan: Plan) -> tuple[list[str], dict[str, str]]:
+    """Each row's block, and each block's split: `eval`, or `labelled` if there is a quota for that."""
+    if not plan.quotas or any(row.entry.role == "validation" for row in rows):
+        # The user has drawn the line between the two, or there is none to draw.
+        for_validation = plan.quotas[0].split if plan.quotas else plan.rest
+        splits = {row.digest: for_validation if row.entry.role == "validation" else plan.rest for row in rows}
+        return [row.digest for row in rows], splits
+    keys, splits = [f"{row.entry.anomalous}{row.entry.group or row.digest}" for row in rows], {}
+    for label in ("True", "False"):  # one by one, so that both splits get images of both
+        sizes = collections.Counter(key for key in keys if key.startswith(label))
+        splits |= splitting.assign(sizes, plan.quotas, plan.rest)
+    return keys, splits
+
+
+def _assign_training(rows: list[Row], plan: Plan, summary: Summary) -> tuple[list[str], dict[str, str]]:
+    """Each row's block (its group, or else the image itself), and each block's split."""
+
+    def is_too_small_a_holdout(quota: splitting.Quota) -> bool:
+        return quota.split == splitting.HOLDOUT and quota.share * len(rows) < 3 and quota.share < 0.2
+
+    quotas = [quota for quota in plan.quotas if not is_too_small_a_holdout(quota)]
+    keys = [row.entry.group or row.digest for row in rows]
+    blocks, needed = len(set(keys)), len(quotas) + 2
+    if blocks < needed:
+        summary.warnings.append(
+            f"There are too few groups or slides ({blocks}) to split by, so images are split one by one. "
+            f"New groups may then raise more false alarms than chosen; add groups to reach {needed}."
+        )
+        keys = [row.digest for row in rows]
+    return keys, splitting.assign(collections.Counter(keys), quotas, plan.rest)
 
 
 def _describe(rows: list[Row], summary: Summary) -> None:
-    summary.typical = (statistics.median_low(r.size[0] for r in rows), statistics.median_low(r.size[1] for r in rows))
+    heights, widths = zip(*(row.size for row in rows), strict=True)
+    summary.typical = (statistics.median_low(heights), statistics.median_low(widths))
     summary.uniform = len({row.size for row in rows}) == 1
     summary.grey = all(row.grey for row in rows)
     summary.classes = sorted({text.printable(row.entry.image_class) for row in rows} - {""})
-    if deep := [row.span[1] for row in rows if row.dtype == "uint16"]:
-        summary.levels = Levels(white_16=Levels.white_for(max(deep)))
+    summary.levels = _levels(rows)
+
+
+def _levels(rows: list[Row]) -> Levels:
+    """The one scale for 16-bit files and the one for floats, which the model then keeps."""
+    levels = Levels()
+    if peaks := [row.span[1] for row in rows if row.dtype == "uint16"]:
+        levels.white_16, levels.sixteen_bit = Levels.white_for(max(peaks)), True
     if spans := [row.span for row in rows if row.dtype == "float32"]:
         low, high = min(span[0] for span in spans), max(span[1] for span in spans)
-        if low >= 0 and low <= high / 2 and high <= 65535:  # one of the usual ranges
-            low, high = 0.0, 1.0 if high <= 2 else Levels.white_for(high)
-        summary.levels = Levels(white_16=summary.levels.white_16, float_range=(low, max(high, low + 1e-6)))
+        if 0 <= low <= high / 2 and high <= 65535:  # one of the usual ranges
+            low, high = 0.0, 1.0 if high <= UNIT_RANGE_PEAK else Levels.white_for(high)
+        levels.float_range = (low, max(high, low + 1e-6))
+    return levels

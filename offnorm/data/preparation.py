@@ -15,10 +15,13 @@ from offnorm.data.records import Examples
 from offnorm.runtime.entries import Entry, Listing
 
 SPARE = 1.2  # listed beyond the caps, to make up for unreadable and repeated files
+Work = tuple[sources.Unit, DataSettings]
 
 
 @dataclasses.dataclass(frozen=True)
 class Outputs:
+    """What one DataPrep writes: the splits, and the same records without their pixels."""
+
     examples: Examples
     properties: Examples
 
@@ -31,6 +34,7 @@ def holdout_share(found: Listing, settings: SplitSettings) -> float:
 
 
 def prepare_training(found: Listing, settings: PrepSettings, out: Outputs, beam_args: Sequence[str] = ()) -> None:
+    """The splits of the normal training images."""
     split, data = settings.split, settings.data
     quotas = [
         # Without a seed, so that models of different seeds are judged on the same images.
@@ -102,7 +106,7 @@ def _sample(entries: list[Entry], most: int) -> list[Entry]:
 
 
 def _run(
-    work: list[tuple[sources.Unit, DataSettings]],
+    work: list[Work],
     wanted: Callable[[Entry], bool],
     most: int,
     plan: planning.Plan,
@@ -114,10 +118,12 @@ def _run(
     per_slide = max(sources.UNIT_IMAGES, most // max(1, len(work)))
 
     def divide(item: Any) -> list[Any]:
-        return [(part, item[1]) for part in sources.divide(item[0], item[1], per_slide)]
+        unit, settings = item
+        return [(part, settings) for part in sources.divide(unit, settings, per_slide)]
 
     def stage(item: Any) -> tuple[str, list[staging.Row]]:
-        return "all", staging.stage(item[0], item[1], wanted, most, staged)
+        unit, settings = item
+        return "all", staging.stage(unit, settings, wanted, most, staged)
 
     def decide(batches: Iterable[list[staging.Row]]) -> list[staging.Route]:
         routes, summary = planning.decide((row for rows in batches for row in rows), plan)

@@ -2,13 +2,16 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterator
+
+import numpy as np
 
 from offnorm.base import files
 from offnorm.base.errors import UnreadableError
 from offnorm.config.data import DataSettings
 from offnorm.data import foreign_records
-from offnorm.runtime import reading
+from offnorm.runtime import masks, reading
 from offnorm.runtime.entries import Entry, SourceKind
 
 UNIT_IMAGES = 128
@@ -16,6 +19,8 @@ UNIT_IMAGES = 128
 
 @dataclasses.dataclass(frozen=True)
 class Unit:
+    """One worker's share: some images, one file of records, or some tiles of one slide."""
+
     name: str
     source: SourceKind
     entries: tuple[Entry, ...]
@@ -29,10 +34,11 @@ class Sample:
 
     entry: Entry
     picture: Callable[[], reading.Picture]
-    mask: Callable[[], reading.Picture] | None = None
+    mask: Callable[[], np.ndarray] | None = None  # gives booleans, [height, width]
 
 
 def units_of(source: SourceKind, entries: list[Entry], prefix: str = "") -> list[Unit]:
+    """The entries in units, whose names are `prefix` and a number."""
     size = UNIT_IMAGES if source == "images" else 1
     return [
         Unit(f"{prefix}{at // size:06d}", source, tuple(entries[at : at + size])) for at in range(0, len(entries), size)
@@ -50,19 +56,20 @@ def divide(unit: Unit, settings: DataSettings, most_tiles: int) -> list[Unit]:
     except UnreadableError as error:
         return [dataclasses.replace(unit, problem=str(error))]
     # Every unit samples the whole slide, so that the first records of a split are a fair sample of it.
-    parts = -(-len(tiles) // UNIT_IMAGES)
+    parts = math.ceil(len(tiles) / UNIT_IMAGES)
     return [
         dataclasses.replace(unit, name=f"{at:06d}-{unit.name}", tiles=tuple(tiles[at::parts])) for at in range(parts)
     ]
 
 
 def samples(unit: Unit, settings: DataSettings) -> Iterator[Sample]:
+    """The unit's images, in order. Raises UnreadableError if its one file cannot be used at all."""
     first = unit.entries[0]
     if unit.problem:
         raise UnreadableError(unit.problem)
     if unit.source == "images":
         for entry in unit.entries:
-            mask = functools.partial(reading.read, entry.mask) if entry.mask and files.exists(entry.mask) else None
+            mask = functools.partial(masks.read, entry.mask) if entry.mask and files.exists(entry.mask) else None
             yield Sample(entry, functools.partial(reading.read, entry.path), mask)
     elif unit.source == "records":
         for index, values in enumerate(foreign_records.read_values(first.path)):
@@ -70,7 +77,7 @@ def samples(unit: Unit, settings: DataSettings) -> Iterator[Sample]:
             yield Sample(
                 foreign_records.entry_of(values, first, index, settings.records),
                 functools.partial(foreign_records.picture_of, values, settings.records),
-                functools.partial(reading.decode, encoded) if encoded and isinstance(encoded, bytes) else None,
+                functools.partial(_mask_in, encoded) if encoded and isinstance(encoded, bytes) else None,
             )
     else:
         from offnorm.data import training_tiles
@@ -86,6 +93,10 @@ def samples(unit: Unit, settings: DataSettings) -> Iterator[Sample]:
                     continue
                 if pixels is not None:
                     yield Sample(entry, functools.partial(reading.from_array, pixels))
+
+
+def _mask_in(data: bytes) -> np.ndarray:
+    return masks.binarise(reading.decode(data))
 
 
 def _fail(error: UnreadableError) -> reading.Picture:

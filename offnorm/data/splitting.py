@@ -1,8 +1,9 @@
 """Disjoint splits by a stable hash, which keep each group on one side."""
 
 import dataclasses
-import hashlib
 from collections.abc import Mapping
+
+from offnorm.base import digests
 
 MIN_IMAGES = 5
 RECONSTRUCTION = "reconstruction"
@@ -15,6 +16,8 @@ LABELLED = "labelled"
 
 @dataclasses.dataclass(frozen=True)
 class Quota:
+    """A split that takes a `share` of the images, but no more than `most`. The `seed` decides which."""
+
     split: str
     share: float
     most: int
@@ -22,7 +25,8 @@ class Quota:
 
 
 def stable_order(key: str, seed: int) -> bytes:
-    return hashlib.sha256(f"{seed}:{key}".encode(errors="replace")).digest()
+    """A sort key that shuffles, and is the same on every machine."""
+    return bytes.fromhex(digests.key_of(f"{seed}:{key}", length=64))
 
 
 def assign(sizes: Mapping[str, int], quotas: list[Quota], rest: str) -> dict[str, str]:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +29,8 @@ class Row:
     size: tuple[int, int] = (0, 0)
     grey: bool = False
     dtype: str = "uint8"
-    span: tuple[float, float] = (0.0, 0.0)
+    span: tuple[float, float] = (0.0, 0.0)  # of its values, but for the outermost
+    flat_colour: tuple[float, ...] | None = None  # set if the image is blank
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,10 +44,12 @@ class Route:
 def stage(
     unit: sources.Unit, settings: DataSettings, wanted: Callable[[Entry], bool], most: int, folder: str
 ) -> list[Row]:
+    """Writes up to `most` of the unit's `wanted` images to one file in `folder`. An unreadable one gets a row too."""
     rows, position = [], 0
     with records.writer(files.join(folder, unit.name)) as writer:
         try:
-            for sample in itertools.islice((s for s in sources.samples(unit, settings) if wanted(s.entry)), most):
+            chosen = (sample for sample in sources.samples(unit, settings) if wanted(sample.entry))
+            for sample in itertools.islice(chosen, most):
                 try:
                     row, values = _describe(sample, Row(unit.name, position, sample.entry))
                 except UnreadableError as error:
@@ -74,7 +78,7 @@ def _describe(sample: sources.Sample, row: Row) -> tuple[Row, dict[str, records.
     }
     if sample.mask:
         try:
-            values[records.MASK] = masks.encode(masks.fit(masks.binarise(sample.mask()), picture.size))
+            values[records.MASK] = masks.encode(masks.fit(sample.mask(), picture.size))
         except UnreadableError as error:
             note = f"pixel metrics leave it out, because of its mask {entry.mask}: {error}"
     described = dataclasses.replace(
@@ -85,6 +89,7 @@ def _describe(sample: sources.Sample, row: Row) -> tuple[Row, dict[str, records.
         grey=measured["channels"] == 1,
         dtype=picture.pixels.dtype.name,
         span=_span(picture),
+        flat_colour=picture.flat_colour(),
     )
     return described, values
 
@@ -97,22 +102,22 @@ def _span(picture: reading.Picture) -> tuple[float, float]:
 
 
 def route(plan: Route, folder: str, examples: records.Examples, described: records.Examples) -> None:
+    """Copies a unit's staged records to their splits: whole to `examples`, and without pixels to `described`."""
+    splits = {split for split, _ in plan.places.values()}
     with contextlib.ExitStack() as stack:
-        writers = {
-            split: [
-                stack.enter_context(
-                    records.writer(files.join(out.split_folder(split), f"data_tfrecord-{plan.unit}.gz"))
-                )
-                for out in (examples, described)
-            ]
-            for split in {split for split, _ in plan.places.values()}
-        }
+
+        def writer(out: records.Examples, split: str) -> Any:
+            path = files.join(out.split_folder(split), f"data_tfrecord-{plan.unit}.gz")
+            return stack.enter_context(records.writer(path))
+
+        whole = {split: writer(examples, split) for split in splits}
+        without_pixels = {split: writer(described, split) for split in splits}
         for position, example in enumerate(records.read_examples(files.join(folder, plan.unit))):
             if position in plan.places:
                 split, block = plan.places[position]
                 features = example.features.feature
                 features["block"].int64_list.value.append(block)
-                writers[split][0].write(example.SerializeToString())
+                whole[split].write(example.SerializeToString())
                 for key in set(features) - {"path", "digest", *properties.WORDS}:
                     del features[key]
-                writers[split][1].write(example.SerializeToString())
+                without_pixels[split].write(example.SerializeToString())

@@ -1,42 +1,50 @@
 """Decoding inside the graph, so that the exported model needs nothing but a file's bytes."""
 
+from collections.abc import Callable
+
 import tensorflow as tf
 
-from offnorm.runtime.frame import Levels
-from offnorm.runtime.reading import ORIENTATION_TAG
+from offnorm.images import bmp, headers
+from offnorm.runtime.frame import UNIT_RANGE_PEAK, Levels
+from offnorm.runtime.orientation import TURNS, Turn
 
+# Given the samples as stored, and the function that makes RGB of any rows of them, returns the RGB image.
+Converter = Callable[[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]], tf.Tensor]
 
-def decode(data: tf.Tensor, levels: Levels) -> tf.Tensor:
-    """JPEG, PNG, BMP or float32 NPY -> upright RGB [height, width, 3], with black at 0 and white at 1."""
-
-    def png() -> tf.Tensor:
-        return tf.cond(
-            _number(data, 24, 1) == 16,
-            lambda: to_rgb(tf.io.decode_png(data, dtype=tf.uint16), levels.white_16, 65535.0),
-            lambda: to_rgb(tf.io.decode_png(data)),
-        )
-
-    def jpeg() -> tf.Tensor:
-        # The accurate transform gives the very pixels that other libraries see.
-        pixels = tf.io.decode_jpeg(data, channels=3, dct_method="INTEGER_ACCURATE")
-        return to_rgb(_upright(pixels, _jpeg_orientation(data)))
-
-    def unknown() -> tf.Tensor:
-        with tf.control_dependencies([tf.Assert(tf.strings.length(data) < 0, [_UNKNOWN])]):
-            return tf.identity(tf.zeros([1, 1, 3]))
-
-    kind = tf.argmax([*(tf.strings.substr(data, 0, 2) == magic for magic in _MAGIC), True], output_type=tf.int32)
-    image = tf.switch_case(kind, [jpeg, png, lambda: _bmp(data), lambda: _npy(data, levels), unknown])
-    return tf.ensure_shape(image, [None, None, 3])
-
-
-_MAGIC = (b"\xff\xd8", b"\x89P", b"BM", b"\x93N")
+_JPEG, _PNG, _BMP, _NPY = b"\xff\xd8", b"\x89P", b"BM", b"\x93N"
+_PNG_SIZE_AT, _PNG_BITS_AT = 16, 24
 _UNKNOWN = "image_bytes takes JPEG, PNG or BMP. Save other formats as PNG, or use the `pixels` signature."
 
 
+def _all_at_once(pixels: tf.Tensor, as_rgb: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
+    return as_rgb(pixels)
+
+
+def decode(data: tf.Tensor, levels: Levels, convert: Converter = _all_at_once) -> tf.Tensor:
+    """JPEG, PNG, BMP or float32 NPY -> upright RGB [height, width, 3], with black at 0 and white at 1."""
+    is_format = headers.part(data, 0, 2) == [_JPEG, _PNG, _BMP, _NPY]
+    is_jpeg, is_png, _, is_npy = tf.unstack(is_format)
+    data = headers.require(tf.reduce_any(is_format, 0), _UNKNOWN, data)
+    orientation = tf.cond(is_jpeg | is_png, lambda: headers.orientation(data, is_jpeg), lambda: 0)
+
+    def eight_bit() -> tf.Tensor:
+        decoders = [lambda: _jpeg(data), lambda: _png(data, tf.uint8), lambda: bmp.decode(data)]
+        pixels = tf.switch_case(tf.argmax(is_format, output_type=tf.int32), decoders)
+        return convert(_upright(pixels, orientation), to_rgb)
+
+    def sixteen_bit() -> tf.Tensor:
+        pixels = _upright(_png(data, tf.uint16), orientation)
+        return convert(pixels, lambda rows: to_rgb(rows, levels.white_16, 65535.0))
+
+    is_sixteen_bit = is_png & (headers.part(data, _PNG_BITS_AT, 1) == bytes([16]))
+    depth = tf.where(is_npy, 2, tf.cast(is_sixteen_bit, tf.int32))
+    image = tf.switch_case(depth, [eight_bit, sixteen_bit, lambda: _npy(data, levels)])
+    return tf.ensure_shape(image, [None, None, 3])
+
+
 def to_rgb(pixels: tf.Tensor, white: float | tf.Tensor = 255.0, opaque: float = 255.0) -> tf.Tensor:
-    """One to four channels -> RGB, laid over white where there is alpha."""
-    channels = tf.shape(pixels)[2]
+    """[height, width, 1 to 4] -> float32 [height, width, 3], laid over white where there is alpha."""
+    height, width, channels = tf.unstack(tf.shape(pixels), 3)
     values = tf.cast(pixels, tf.float32)
 
     def with_alpha() -> tf.Tensor:
@@ -44,70 +52,41 @@ def to_rgb(pixels: tf.Tensor, white: float | tf.Tensor = 255.0, opaque: float = 
         return values[..., :-1] / white * alpha + (1 - alpha)
 
     image = tf.cond(channels % 2 == 0, with_alpha, lambda: values / white)
-    image = tf.cond(channels < 3, lambda: tf.concat([image] * 3, 2), lambda: image)
-    return tf.ensure_shape(image, [None, None, 3])
+    return tf.broadcast_to(image, [height, width, 3])
 
 
-def _number(data: tf.Tensor, at: int | tf.Tensor, size: int, little: bool | tf.Tensor = False) -> tf.Tensor:
-    """An unsigned integer of `size` bytes; zero past the end."""
-    raw = tf.strings.substr(data, tf.clip_by_value(at, 0, tf.strings.length(data)), size)
-    digits = tf.cast(tf.io.decode_raw(raw, tf.uint8, fixed_length=size), tf.int32)
-    places = tf.constant([256**place for place in range(size)])
-    return tf.reduce_sum(digits * tf.where(little, places, places[::-1]))
+def _jpeg(data: tf.Tensor) -> tf.Tensor:
+    size = tf.io.extract_jpeg_shape(data)[:2]
+    # The accurate transform gives the very pixels that other libraries see.
+    return tf.io.decode_jpeg(headers.within_limit(data, size), channels=3, dct_method="INTEGER_ACCURATE")
 
 
-def _jpeg_orientation(data: tf.Tensor) -> tf.Tensor:
-    """The EXIF orientation, which TensorFlow's decoder ignores."""
-
-    def is_exif(at: tf.Tensor) -> tf.Tensor:
-        return (_number(data, at, 2) == 0xFFE1) & (_number(data, at + 4, 4) == int.from_bytes(b"Exif", "big"))
-
-    def is_other_header(at: tf.Tensor) -> tf.Tensor:
-        return (_number(data, at, 1) == 0xFF) & (_number(data, at + 1, 1) != 0xDA) & ~is_exif(at)
-
-    (segment,) = tf.while_loop(is_other_header, lambda at: (at + 2 + _number(data, at + 2, 2),), (tf.constant(2),))
-    tiff = segment + 10
-    little = _number(data, tiff, 1) == ord("I")
-    directory = tiff + _number(data, tiff + 4, 4, little)
-    end = directory + 2 + 12 * tf.where(is_exif(segment), _number(data, directory, 2, little), 0)
-    (entry,) = tf.while_loop(
-        lambda at: (at < end) & (_number(data, at, 2, little) != ORIENTATION_TAG),
-        lambda at: (at + 12,),
-        (directory + 2,),
-    )
-    return tf.where(entry < end, _number(data, entry + 8, 2, little), 1)
+def _png(data: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    sides = tf.io.decode_raw(headers.part(data, _PNG_SIZE_AT, 8), tf.int32, little_endian=False)
+    return tf.io.decode_png(headers.within_limit(data, sides), dtype=dtype)
 
 
 def _upright(pixels: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
-    def among(*values: int) -> tf.Tensor:
-        return tf.reduce_any(orientation == values)
+    """`runtime.orientation.upright`, inside the graph."""
 
-    turned = tf.cond(among(5, 6, 7, 8), lambda: tf.transpose(pixels, [1, 0, 2]), lambda: pixels)
-    flipped = tf.cond(among(3, 4, 7, 8), lambda: tf.reverse(turned, [0]), lambda: turned)
-    return tf.cond(among(2, 3, 6, 7), lambda: tf.reverse(flipped, [1]), lambda: flipped)
+    def turned() -> tf.Tensor:
+        turn = Turn(*tf.unstack(tf.constant([TURNS[value] for value in sorted(TURNS)])[orientation - min(TURNS)]))
+        transposed = tf.transpose(pixels, tf.where(turn.transpose, [1, 0, 2], [0, 1, 2]))
+        return tf.reverse(transposed, tf.where([turn.reverse_rows, turn.reverse_columns])[:, 0])
 
-
-def _bmp(data: tf.Tensor) -> tf.Tensor:
-    pixels = tf.io.decode_bmp(data)
-
-    def from_palette() -> tf.Tensor:  # TensorFlow returns the indices as if they were grey levels
-        table = tf.strings.substr(data, 14 + _number(data, 14, 4, True), 1024)
-        palette = tf.reshape(tf.io.decode_raw(table, tf.uint8, fixed_length=1024), [256, 4])[:, 2::-1]
-        return tf.gather(palette, tf.cast(pixels[..., 0], tf.int32))
-
-    return to_rgb(tf.cond(tf.shape(pixels)[2] == 1, from_palette, lambda: pixels[..., :3]))
+    needs_turn = tf.reduce_any(orientation == sorted(TURNS), 0)
+    return tf.ensure_shape(tf.cond(needs_turn, turned, lambda: pixels), [None, None, None])
 
 
 def _npy(data: tf.Tensor, levels: Levels) -> tf.Tensor:
-    length = _number(data, 8, 2, True)
-    pattern = r"(?s).*'<f4', 'fortran_order': False, 'shape': \((\d+), (\d+), (\d+)\).*"
-    sides = tf.strings.regex_replace(tf.strings.substr(data, 10, length), pattern, r"\1 \2 \3")
+    header_bytes = tf.reduce_sum(headers.octets(data, 8, 2) * [1, 256], 0)
+    pattern = r"(?s).*'<f4', 'fortran_order': False, 'shape': \(([1-9]\d*), ([1-9]\d*), ([1-4])\).*"
+    sides = tf.strings.regex_replace(headers.part(data, 10, header_bytes), pattern, r"\1 \2 \3")
     shape = tf.ensure_shape(tf.strings.to_number(tf.strings.split(sides), tf.int32), [3])
-    values = tf.reshape(tf.io.decode_raw(tf.strings.substr(data, 10 + length, -1), tf.float32), shape)
+    values = tf.reshape(tf.io.decode_raw(headers.part(data, 10 + header_bytes), tf.float32), shape)
+    values = headers.require(tf.reduce_all(tf.math.is_finite(values)), "The image holds NaN or infinity.", values)
     if levels.float_range:
         low, high = levels.float_range
         return to_rgb(values - low, high - low, high - low)
-    # The model has seen no floats, so they stand for one of the integer ranges or for 0 to 1.
-    peak = tf.reduce_max(values)
-    white = tf.where(peak <= 2, 1.0, tf.where(peak <= 255, 255.0, levels.white_16))
+    white = tf.where(tf.reduce_max(values) <= UNIT_RANGE_PEAK, 1.0, levels.integer_white)
     return to_rgb(values, white, white)

@@ -1,15 +1,20 @@
 """Resizing, tiling and stitching inside the graph. Training, calibration and serving all call these."""
 
+import functools
+from collections.abc import Callable
+
 import tensorflow as tf
 
 from offnorm.images import decoding, stain
 from offnorm.runtime.frame import OVERLAP, Frame
 
 LONGEST_TILES = 16  # bounds the work that a sliver of an image can ask for
+HUGE_PIXELS = 64_000_000  # above this, an image is never held as floats at its full size
+STRIP_PIXELS = 2_000_000
 
 
 def working_size(size: tf.Tensor, frame: Frame) -> tf.Tensor:
-    """The image's own shape at the frame's area, in whole strides."""
+    """[height, width] -> the same shape at the frame's area, in whole strides."""
     sides = tf.cast(size, tf.float32)
     least = 2 * frame.stride if frame.flexible else frame.tile
     scale = tf.maximum(tf.sqrt(frame.area / tf.reduce_prod(sides)), least / tf.reduce_min(sides))
@@ -18,21 +23,54 @@ def working_size(size: tf.Tensor, frame: Frame) -> tf.Tensor:
 
 
 def fit(image: tf.Tensor, frame: Frame) -> tf.Tensor:
-    """Decoded RGB -> the reconstructor's scale, stain and channels."""
-    return recolour(tf.image.resize(image, working_size(tf.shape(image)[:2], frame), "bicubic", antialias=True), frame)
+    """Decoded RGB [height, width, 3] -> [working height, working width, channels], in the frame's stain."""
+    return recolour(resize(image, working_size(tf.shape(image)[:2], frame)), frame)
+
+
+def resize(image: tf.Tensor, size: tf.Tensor | list[int]) -> tf.Tensor:
+    """[height, width, channels] -> [size, channels], with the one filter that every model is trained with."""
+    return tf.image.resize(image, size, "bicubic", antialias=True)
 
 
 def recolour(image: tf.Tensor, frame: Frame) -> tf.Tensor:
+    """[height, width, 3] -> [height, width, the frame's channels], in the frame's stain."""
     if frame.stain:
         image = stain.normalise(image, frame.stain)
     return tf.reduce_mean(image, -1, keepdims=True) if frame.channels == 1 else image
 
 
+def decode(data: tf.Tensor, frame: Frame) -> tf.Tensor:
+    """A file's bytes -> RGB [height, width, 3] for `fit`. A huge image comes at its working size already."""
+    return decoding.decode(data, frame.levels, functools.partial(_convert, frame=frame))
+
+
+def _convert(pixels: tf.Tensor, as_rgb: Callable[[tf.Tensor], tf.Tensor], frame: Frame) -> tf.Tensor:
+    """Floats take four times the memory of bytes, so a huge image is converted and narrowed strip by strip."""
+    height, width, _ = tf.unstack(tf.shape(pixels), 3)
+
+    def in_strips() -> tf.Tensor:
+        target = working_size(tf.stack([height, width]), frame)
+        strip_rows = tf.maximum(1, STRIP_PIXELS // width)
+        count = -(-height // strip_rows)
+
+        def add_strip(index: tf.Tensor, strips: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+            strip = as_rgb(pixels[index * strip_rows : (index + 1) * strip_rows])
+            return index + 1, strips.write(index, resize(strip, [tf.shape(strip)[0], target[1]]))
+
+        empty = tf.TensorArray(tf.float32, count, infer_shape=False, element_shape=[None, None, 3])
+        _, strips = tf.while_loop(lambda index, _: index < count, add_strip, (0, empty), parallel_iterations=1)
+        return resize(strips.concat(), target)
+
+    return tf.cond(height * width > HUGE_PIXELS, in_strips, lambda: as_rgb(pixels))
+
+
 def load(data: tf.Tensor, frame: Frame) -> tf.Tensor:
-    return fit(decoding.decode(data, frame.levels), frame)
+    """A file's bytes -> [working height, working width, channels]."""
+    return fit(decode(data, frame), frame)
 
 
 def tile_size(size: tf.Tensor, frame: Frame) -> tf.Tensor:
+    """The [height, width] of the tiles of an image of this working size: the whole image, if it is small enough."""
     if not frame.flexible:
         return tf.constant([frame.tile, frame.tile])
     return tf.where(tf.reduce_prod(size) <= 2 * frame.tile**2, size, tf.minimum(size, frame.tile))
@@ -61,6 +99,7 @@ def cut(image: tf.Tensor, corners: tf.Tensor, tile: tf.Tensor) -> tf.Tensor:
 
 
 def tiles_of(image: tf.Tensor, frame: Frame) -> tf.Tensor:
+    """[working height, working width, channels] -> [tiles, tile height, tile width, channels]"""
     size = tf.shape(image)[:2]
     tile = tile_size(size, frame)
     tiles = cut(image, corners(size, tile, frame.stride), tile)
@@ -70,14 +109,18 @@ def tiles_of(image: tf.Tensor, frame: Frame) -> tf.Tensor:
 
 def stitch(tiles: tf.Tensor, corners: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
     """Blend tiles into [size, channels]. A tile counts least at its rim, where it lacks context."""
-    shape = tf.shape(tiles)
+    count, height, width, channels = tf.unstack(tf.shape(tiles), 4)
+
+    def tent(length: tf.Tensor) -> tf.Tensor:
+        steps = tf.range(1, length + 1)
+        return tf.cast(tf.minimum(steps, steps[::-1]), tf.float32)
 
     def blend() -> tf.Tensor:
-        down, across = tf.range(shape[1]), tf.range(shape[2])
-        tents = [tf.cast(tf.minimum(steps + 1, steps[::-1] + 1), tf.float32) for steps in (down, across)]
-        weight = tf.broadcast_to((tents[0][:, None] * tents[1])[..., None], [shape[0], shape[1], shape[2], 1])
-        places = (corners[:, 0, None, None] + down[:, None]) * size[1] + corners[:, 1, None, None] + across
-        sums = tf.math.unsorted_segment_sum(tf.concat([tiles * weight, weight], -1), places, size[0] * size[1])
-        return tf.reshape(sums[:, :-1] / sums[:, -1:], [size[0], size[1], shape[3]])
+        weight = tf.broadcast_to((tent(height)[:, None] * tent(width))[..., None], [count, height, width, 1])
+        rows = corners[:, 0, None, None] + tf.range(height)[:, None]
+        columns = corners[:, 1, None, None] + tf.range(width)
+        weighted = tf.concat([tiles * weight, weight], -1)
+        sums = tf.math.unsorted_segment_sum(weighted, rows * size[1] + columns, size[0] * size[1])
+        return tf.reshape(sums[:, :-1] / sums[:, -1:], [size[0], size[1], channels])
 
-    return tf.ensure_shape(tf.cond(shape[0] == 1, lambda: tiles[0], blend), [None, None, tiles.shape[-1]])
+    return tf.ensure_shape(tf.cond(count == 1, lambda: tiles[0], blend), [None, None, tiles.shape[-1]])

@@ -17,6 +17,7 @@ def _density(image: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
 
 def measure(image: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """RGB [height, width, 3] -> the mean [3] and deviation [3] of its tissue."""
     values, tissue = _density(image)
     return _moments(values, tissue)
 
@@ -27,6 +28,7 @@ def _moments(values: tf.Tensor, tissue: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor
 
 
 def normalise(image: tf.Tensor, target: Stain) -> tf.Tensor:
+    """RGB [height, width, 3] with its tissue in the target's stain, and its glass as it was."""
     values, tissue = _density(image)
     mean, deviation = _moments(values, tissue)
     gain = tf.clip_by_value(target.deviation / deviation, 1 / 3, 3.0)  # or a flat tile's noise would become texture

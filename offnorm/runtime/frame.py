@@ -7,16 +7,24 @@ import pydantic
 TILING_PIXELS = 2_000_000
 OVERLAP = 0.25
 MAP_SIDE = 256
+UNIT_RANGE_PEAK = 2.0  # floats that stay below this run from 0 to 1, with some overshoot
 
 
 class Levels(pydantic.BaseModel):
     """Which values are black and white in files of more than eight bits."""
 
     white_16: float = 65535.0
-    float_range: tuple[float, float] | None = None
+    float_range: tuple[float, float] | None = None  # set if training saw floats
+    sixteen_bit: bool = False  # whether training saw 16-bit files; release 0.1 did not record it
+
+    @property
+    def integer_white(self) -> float:
+        """White in the training images. A model that has seen no floats reads them on this scale."""
+        return self.white_16 if self.sixteen_bit or self.white_16 != 65535 else 255.0
 
     @staticmethod
     def white_for(peak: float) -> float:
+        """The largest value of the fewest usual bits that hold `peak`."""
         return next((2.0**bits - 1 for bits in (8, 10, 12, 14) if peak < 2**bits), 65535.0)
 
 
@@ -28,6 +36,8 @@ class Stain(pydantic.BaseModel):
 
 
 class Frame(pydantic.BaseModel):
+    """The sizes, channels and scale at which a model sees images."""
+
     tile: int  # the side of the square that the reconstructor is made for
     stride: int  # working sizes are multiples of this, and each stride² pixels have one error cell
     flexible: bool  # whether the reconstructor takes other shapes of about that area too
@@ -40,6 +50,7 @@ class Frame(pydantic.BaseModel):
 
     @property
     def tiled(self) -> bool:
+        """Whether images are scored in overlapping tiles."""
         return self.area > self.tile**2
 
     @property

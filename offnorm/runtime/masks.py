@@ -4,21 +4,64 @@ import imagecodecs
 import numpy as np
 from PIL import Image
 
+from ..base import files
 from ..base.errors import OffnormError, UnreadableError
-from .reading import Picture, encode_png, read
+from . import discovery, reading
+from .picture import Picture, encode_png
 
-MOST_CLASSES = 16
+FEW_LEVELS = 16  # a soft edge has more
+FAINTEST_PAINT = 64  # a mask whose values all lie below this holds class numbers
+
+
+def read(path: str) -> np.ndarray:
+    """Booleans, [height, width], from a file or from a folder that has one file for each defect."""
+    if not files.is_folder(path):
+        return binarise(reading.read(path))
+    parts = (binarise(reading.read(file)) for file in files.walk(path) if discovery.is_image(file))
+    union = next(parts, None)
+    if union is None:
+        raise UnreadableError("the folder holds no images")
+    for part in parts:
+        union = union | fit(part, (union.shape[0], union.shape[1]))
+    return union
+
+
+def is_empty(path: str) -> bool:
+    """Whether a mask marks nothing. A missing or unreadable one may have marked something."""
+    try:
+        return not read(path).any()
+    except UnreadableError:
+        return False
 
 
 def binarise(picture: Picture) -> np.ndarray:
+    """Booleans, [height, width], that are true on the defect."""
     pixels = picture.pixels
     values = pixels[..., : 1 if pixels.shape[2] < 3 else 3].max(-1)
     if pixels.shape[2] in (2, 4) and np.ptp(pixels[..., -1]) > 0:
         values = pixels[..., -1]  # painted on a transparent layer
-    levels = np.unique(values)
+    elif picture.indices is not None and _index_zero_is_background(picture.indices, pixels[..., :3]):
+        return picture.indices > 0
     # Lossy coding and soft edges leave faint values that are no part of the defect.
-    soft = picture.lossy or len(levels) > MOST_CLASSES
-    return values > (levels[-1] / 2 if soft else 0)
+    soft = picture.lossy or _has_soft_edges(values)
+    return values > (values.max() / 2 if soft else 0)
+
+
+def _index_zero_is_background(indices: np.ndarray, colours: np.ndarray) -> bool:
+    """Labelling tools give the background index 0 and any colour. Programs that shrink files reorder the palette."""
+    is_grey = (colours == colours[..., :1]).all()
+    black_pixels = np.count_nonzero(~colours.any(-1))
+    return not is_grey and np.count_nonzero(indices == 0) > black_pixels
+
+
+def _has_soft_edges(values: np.ndarray) -> bool:
+    """Classes fill areas, whereas the levels of a soft edge lie in thin lines."""
+    levels = np.unique(values)
+    if len(levels) <= FEW_LEVELS or (values.dtype.kind == "u" and levels[-1] < FAINTEST_PAINT):
+        return False
+    corner = values[:-1, :-1]
+    in_flat_square = (corner == values[1:, :-1]) & (corner == values[:-1, 1:]) & (corner == values[1:, 1:])
+    return len(np.unique(corner[in_flat_square])) < 0.9 * len(levels)
 
 
 def fit(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
@@ -33,22 +76,26 @@ def fit(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 
 
 def resize(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Booleans at another height and width."""
     if mask.shape == size:
         return mask
     return np.asarray(Image.fromarray(mask * np.uint8(255)).resize(size[::-1], Image.Resampling.BILINEAR)) > 127
 
 
 def resize_map(values: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """A map, [height, width], as float32 at another height and width."""
     return np.asarray(Image.fromarray(values.astype(np.float32)).resize(size[::-1], Image.Resampling.BILINEAR))
 
 
 def encode(mask: np.ndarray) -> bytes:
+    """Booleans, [height, width], as the PNG that records hold."""
     return encode_png(mask * np.uint8(255))
 
 
 def read_roi(path: str) -> np.ndarray:
+    """The mask that `image.roi` names."""
     try:
-        roi = binarise(read(path))
+        roi = read(path)
     except UnreadableError as error:
         raise OffnormError(f"image.roi: cannot use {path}: {error}. Name a mask image.") from error
     if not roi.any():
@@ -57,4 +104,5 @@ def read_roi(path: str) -> np.ndarray:
 
 
 def decode(data: bytes) -> np.ndarray:
+    """Undoes `encode`."""
     return np.asarray(imagecodecs.png_decode(data)) > 0

@@ -20,6 +20,7 @@ WORDS = {
 
 
 def measure(picture: Picture) -> dict[str, float]:
+    """A number for each of `WORDS`, from about `SIDE` pixels along the shorter side."""
     pixels = picture.opaque()
     step = max(1, min(picture.size) // SIDE)
     # Few and whole-array calls, since each takes the GIL from DataPrep's other thread.

@@ -3,6 +3,7 @@
 import itertools
 import uuid
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -18,52 +19,69 @@ from offnorm.images import decoding, geometry
 from offnorm.reconstructors.stored import Trained
 from offnorm.runtime import properties, reading
 from offnorm.runtime.card import EXTRA, Card
-from offnorm.runtime.thresholds import Thresholds, p_value
+from offnorm.runtime.thresholds import Thresholds
+from offnorm.serving import verdicts
+from offnorm.serving.verdicts import Named
 
 DRIFT_IMAGES = 256
+# Each optional output, and what the reconstructor calls it.
 _SOURCES = {"reconstruction": "image", "latent": "latent", "error": "errors"}
+_IMAGE_BYTES = tf.TensorSpec([None], tf.string, "image_bytes")
+_PIXELS = tf.TensorSpec([None, None, None, None], tf.uint8, "pixels")
+
+
+def _traced(function: Callable[..., Any], spec: tf.TensorSpec) -> Any:
+    return tf.function(function, autograph=False).get_concrete_function(spec)
 
 
 class Detector:
-    """The thresholds are variables, so that a model can be recalibrated without its parts."""
+    """Builds the SavedModel's functions. The thresholds are variables, so that recalibration needs no other part."""
 
     def __init__(
         self, trained: Trained, distribution: Distribution, thresholds: Thresholds, outputs: Sequence[str]
     ) -> None:
         available = trained.graph.reconstruct.structured_outputs
         for name in outputs:
-            if _SOURCES.get(name, "errors") not in available or (
-                name == "samples" and not trained.description.latent_size
-            ):
+            offered = (
+                trained.description.latent_size if name == "samples" else _SOURCES.get(name, "errors") in available
+            )
+            if not offered:
                 raise OffnormError(f"export.outputs: this reconstructor gives no {name}. Remove it from the list.")
         self._trained, self._distribution, self._outputs = trained, distribution, outputs
-        self.variables = {
-            "image_threshold": tf.Variable(thresholds.image, trainable=False),
-            "pixel_threshold": tf.Variable(thresholds.pixel, trainable=False),
-            "calibration_scores": tf.Variable(thresholds.scores, trainable=False, shape=[None]),
-        }
+        self.image_threshold = tf.Variable(thresholds.image, trainable=False)
+        self.pixel_threshold = tf.Variable(thresholds.pixel, trainable=False)
+        self.calibration_scores = tf.Variable(thresholds.scores, trainable=False, shape=[None])
+
+    @property
+    def variables(self) -> dict[str, tf.Variable]:
+        """By the names that they have in the SavedModel."""
+        return {name: getattr(self, name) for name in ("image_threshold", "pixel_threshold", "calibration_scores")}
 
     def signatures(self) -> dict[str, object]:
-        levels, description = self._trained.frame.levels, self._trained.description
-        image = tf.function(self._one, autograph=False).get_concrete_function(tf.TensorSpec([None, None, 3]))
+        """The concrete functions that a server offers, by name."""
+        decode = _traced(lambda data: geometry.decode(data, self._trained.frame), tf.TensorSpec([], tf.string))
+        score_image = _traced(self._score_image, tf.TensorSpec([None, None, 3]))
+        score_files = _traced(
+            lambda batch: graphs.for_each(lambda data: score_image(decode(data)), batch), _IMAGE_BYTES
+        )
+        score_any_files = _traced(lambda batch: _past_bad_files(score_files, decode, batch), _IMAGE_BYTES)
 
-        def signature(decode: Callable[[tf.Tensor], tf.Tensor], spec: tf.TensorSpec) -> object:
-            def run(batch: tf.Tensor) -> scoring.Named:
-                return self.verdicts(graphs.for_each(lambda one: image(decode(one)), batch))
+        def without_map(batch: tf.Tensor) -> Named:
+            outputs = self.verdicts(score_any_files(batch))
+            return {name: value for name, value in outputs.items() if value.shape.rank == 1}
 
-            return tf.function(run, autograph=False).get_concrete_function(spec)
+        def from_pixels(batch: tf.Tensor) -> Named:
+            return self.verdicts(graphs.for_each(lambda pixels: score_image(decoding.to_rgb(pixels)), batch))
 
         found = {
-            "serving_default": signature(
-                lambda data: decoding.decode(data, levels), tf.TensorSpec([None], tf.string, "image_bytes")
-            ),
-            "pixels": signature(decoding.to_rgb, tf.TensorSpec([None, None, None, None], tf.uint8, "pixels")),
+            "serving_default": _traced(lambda batch: self.verdicts(score_any_files(batch)), _IMAGE_BYTES),
+            "scores": _traced(without_map, _IMAGE_BYTES),
+            "strict": _traced(lambda batch: self.verdicts(score_files(batch)), _IMAGE_BYTES),
+            "pixels": _traced(from_pixels, _PIXELS),
         }
         if "samples" in self._outputs:
-            generate = tf.function(lambda latent: {"samples": self._trained.graph.generate(latent)}, autograph=False)
-            found["samples"] = generate.get_concrete_function(
-                tf.TensorSpec([None, description.latent_size], name="latent")
-            )
+            latents = tf.TensorSpec([None, self._trained.description.latent_size], name="latent")
+            found["samples"] = _traced(lambda latent: {"samples": self._trained.graph.generate(latent)}, latents)
         return found
 
     def fixed_size(self) -> object:
@@ -71,30 +89,23 @@ class Detector:
         frame = self._trained.frame
         size = scoring.typical_size(frame) if frame.flexible and not frame.tiled else (frame.tile, frame.tile)
 
-        def run(image: tf.Tensor) -> scoring.Named:
+        def run(image: tf.Tensor) -> Named:
             judged = scoring.score_tile(self._trained, self._distribution, geometry.recolour(image[0], frame))
-            return self.verdicts({name: value[None] for name, value in judged.items()})
+            return self.verdicts({name: judged[name][None] for name in ("score", "anomaly_map")})
 
-        return tf.function(run, autograph=False).get_concrete_function(tf.TensorSpec([1, *size, 3], name="image"))
+        return _traced(run, tf.TensorSpec([1, *size, 3], name="image"))
 
-    def verdicts(self, found: scoring.Named) -> scoring.Named:
-        known, score = self.variables["calibration_scores"], found["score"]
-        as_large = tf.reduce_sum(tf.cast(known[None] >= score[:, None], tf.float32), 1)
-        result = found | {
-            "p_value": p_value(as_large, tf.cast(tf.size(known), tf.float32)),
-            "is_anomaly": ~(score <= self.variables["image_threshold"]),  # so that NaN never passes as normal
-        }
-        if "pixel_flags" in self._outputs:
-            flags = found["anomaly_map"] > self.variables["pixel_threshold"]
-            count = tf.math.count_nonzero(flags, [1, 2])
-            share = tf.cast(count, tf.float32) / float(np.prod(self._trained.frame.map_size))
-            result |= {"pixel_flags": flags, "flagged_pixels": count, "flagged_share": share}
-        return result
+    def verdicts(self, found: Named) -> Named:
+        """Adds p-values and flags to `score` [batch] and `anomaly_map` [batch, height, width]."""
+        return verdicts.decide(found, self, "pixel_flags" in self._outputs)
 
-    def _one(self, image: tf.Tensor) -> scoring.Named:
+    def _score_image(self, image: tf.Tensor) -> Named:
+        """RGB [height, width, 3] -> its score, its map and the optional outputs, each of one size for all images."""
         frame = self._trained.frame
         found = scoring.score(self._trained, self._distribution, image)
-        result = {name: found[name] for name in ("score", "anomaly_map")}
+        # A maximum or a top share can pass over NaN, and leave a score that looks sound.
+        sound = verdicts.all_numbers(found["errors"][None])[0]
+        result = {"score": tf.where(sound, found["score"], np.nan), "anomaly_map": found["anomaly_map"]}
         size = scoring.typical_size(frame)
         sizes = {"reconstruction": size, "error": [side // frame.stride for side in size]}
         for name in _SOURCES.keys() & set(self._outputs):
@@ -103,16 +114,35 @@ class Detector:
         return result
 
 
+def _past_bad_files(score_files: Any, decode: Any, batch: tf.Tensor) -> Named:
+    """Like `score_files`, but a file that cannot be decoded gets NaN where it would fail the whole batch."""
+    positions = tf.range(tf.size(batch))
+
+    @tf.autograph.experimental.do_not_convert
+    def mark(position: tf.Tensor, data: tf.Tensor) -> tf.Tensor:
+        return (positions == position) & (tf.size(decode(data)) > 0)
+
+    # A dataset is the only place where a graph can catch an error.
+    marks = tf.data.Dataset.from_tensor_slices((positions, batch)).map(mark, graphs.IMAGES_AT_ONCE).ignore_errors()
+    either = tf.autograph.experimental.do_not_convert(lambda marked, new: marked | new)
+    readable = marks.reduce(tf.zeros_like(positions, tf.bool), either)
+    stand_in = reading.encode_png(np.zeros((1, 1), np.uint8))
+    found = score_files(tf.where(readable, batch, stand_in))
+    return {name: verdicts.void_unless(readable, values) for name, values in found.items()}
+
+
 def export(
     reconstructor: str, distribution: str, thresholds: str, examples: records.Examples, outputs: Sequence[str], out: str
 ) -> Card:
+    """Joins the parts in the first three folders into the SavedModel `out`. `examples` holds DataPrep's properties."""
     trained, chosen = Trained(reconstructor), Thresholds.load(thresholds)
     detector = Detector(trained, Distribution.load(distribution), chosen, outputs)
-    signatures = detector.signatures()
-    graphs.save(out, signatures | {"fixed_size": detector.fixed_size()}, signatures, **detector.variables)
+    signatures, model_id = detector.signatures(), uuid.uuid4().hex
+    functions = signatures | {"fixed_size": detector.fixed_size()}
+    graphs.save(out, functions, signatures, model_id=tf.Variable(model_id, trainable=False), **detector.variables)
     sample = list(itertools.islice(examples.values(splitting.RECONSTRUCTION), 0, DRIFT_IMAGES))
     card = Card(
-        id=uuid.uuid4().hex,
+        id=model_id,
         offnorm_version=offnorm.__version__,
         kind=trained.description.kind,
         frame=trained.frame,
@@ -122,6 +152,26 @@ def export(
     )
     write_extras(card, out)
     return card
+
+
+def save_as_new_model(graph: Any, card: Card, out: str) -> Card:
+    """Gives a loaded graph the card's thresholds, and saves both under a new id. Returns the card with that id."""
+    card = card.model_copy(update={"id": uuid.uuid4().hex})
+    graph.image_threshold.assign(card.thresholds.image)
+    graph.pixel_threshold.assign(card.thresholds.pixel)
+    graph.calibration_scores.assign(card.thresholds.scores)
+    signatures = dict(graph.signatures)
+    if not hasattr(graph, "model_id"):  # from release 0.1
+        signatures["serving_default"] = _mended(graph, "serving_default", _IMAGE_BYTES)
+        signatures["pixels"] = _mended(graph, "pixels", _PIXELS)
+    graph.model_id = tf.Variable(card.id, trainable=False)
+    tf.saved_model.save(graph, out, signatures)
+    write_extras(card, out)
+    return card
+
+
+def _mended(graph: Any, signature: str, spec: tf.TensorSpec) -> Any:
+    return _traced(lambda batch: verdicts.decide_again(graph.signatures[signature](batch), graph), spec)
 
 
 def write_extras(card: Card, folder: str) -> None:

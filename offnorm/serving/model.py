@@ -10,20 +10,25 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import tensorflow as tf
 
-from offnorm.base.errors import UnreadableError
+from offnorm.base.errors import OffnormError, UnreadableError
 from offnorm.engine import graphs
 from offnorm.runtime import card, properties, reading
+from offnorm.runtime.frame import Levels
 from offnorm.runtime.regions import Region, find_regions
+from offnorm.serving import verdicts
 
 BATCH = 16
 BATCH_PIXELS = 40_000_000
 Source = str | os.PathLike[str] | bytes | np.ndarray
-Outputs = dict[str, np.ndarray]
+Arrays = dict[str, np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
 class Prediction:
-    """One image's result. If it could not be read, only `path` and `error` are set."""
+    """One image's result. If it could not be read, only `path` and `error` are set.
+
+    If its score is not a number, it has an `error` and no map, and `is_anomaly` is true.
+    """
 
     path: str | None = None
     score: float | None = None
@@ -32,17 +37,33 @@ class Prediction:
     anomaly_map: np.ndarray | None = None  # covers the whole image, whatever its own size
     regions: Sequence[Region] = ()
     size: tuple[int, int] | None = None  # the image's height and width
-    extras: Outputs = dataclasses.field(default_factory=dict)  # what `export.outputs` added
+    extras: Arrays = dataclasses.field(default_factory=dict)  # what `export.outputs` added
     properties: dict[str, float] = dataclasses.field(default_factory=dict)
     note: str = ""
     error: str | None = None
 
 
 class Model:
+    """A SavedModel and its card. `location` is a run folder, a serving folder or the SavedModel's own."""
+
     def __init__(self, location: str) -> None:
         self.folder = card.find(location)
         self.card = card.Card.load(self.folder)
         self.graph = graphs.load(self.folder)
+        if not self._card_fits():
+            raise OffnormError(
+                f"{self.folder} holds another model's {card.Card.FILE}. Copy the whole model folder again."
+            )
+        # The reader has checked each file, so the graph need not. Release 0.1's default signature does not either.
+        self._signature = "strict" if "strict" in self.graph.signatures else "serving_default"
+
+    def _card_fits(self) -> bool:
+        graph, thresholds = self.graph, self.card.thresholds
+        if hasattr(graph, "model_id"):
+            return bool(graph.model_id.numpy().decode() == self.card.id)
+        # A graph from release 0.1 has no id, but its calibration is as good as one.
+        in_graph = np.hstack([graph.image_threshold, graph.pixel_threshold, graph.calibration_scores])
+        return np.array_equal(in_graph, np.array([thresholds.image, thresholds.pixel, *thresholds.scores], np.float32))
 
     def predict(self, images: Source | Iterable[Source]) -> list[Prediction]:
         """Score paths, files' bytes, or arrays of [height, width] or [height, width, channels], in order."""
@@ -54,20 +75,24 @@ class Model:
         # Two batches at a time keep the cores busy while one of them waits for its last image.
         with concurrent.futures.ThreadPoolExecutor(2) as pool:
             waiting: collections.deque[concurrent.futures.Future[list[Prediction]]] = collections.deque()
-            for batch in _batches(map(_prepare, images)):
+            for batch in _batches(_prepare(image, self.card.frame.levels) for image in images):
                 waiting.append(pool.submit(self._score, batch))
                 if len(waiting) > 1:
                     yield from waiting.popleft().result()
             for future in waiting:
                 yield from future.result()
 
-    def run(self, signature: str, batch: Sequence[bytes] | np.ndarray) -> Outputs:
-        return {name: value.numpy() for name, value in self.graph.signatures[signature](tf.constant(batch)).items()}
+    def run(self, signature: str, batch: Sequence[bytes] | np.ndarray) -> Arrays:
+        """The outputs of one of the SavedModel's signatures, each [batch, ...]."""
+        outputs = self.graph.signatures[signature](tf.constant(batch))
+        if "anomaly_map" in outputs and not all(np.isfinite(outputs[name]).all() for name in ("score", "anomaly_map")):
+            outputs = verdicts.decide_again(outputs, self.graph)
+        return {name: value.numpy() for name, value in outputs.items()}
 
     def _score(self, batch: list[tuple[Prediction, bytes]]) -> list[Prediction]:
         readable = [data for found, data in batch if not found.error]
         try:
-            outputs = self.run("serving_default", readable) if readable else {}
+            outputs = self.run(self._signature, readable) if readable else {}
         except tf.errors.InvalidArgumentError:  # a file that Pillow forgave and TensorFlow does not
             if len(batch) > 1:
                 return [self._score([item])[0] for item in batch]
@@ -75,22 +100,21 @@ class Model:
         rows = itertools.count()
         return [found if found.error else self._complete(found, outputs, next(rows)) for found, _ in batch]
 
-    def _complete(self, found: Prediction, outputs: Outputs, row: int) -> Prediction:
+    def _complete(self, found: Prediction, outputs: Arrays, row: int) -> Prediction:
         own = {name: values[row] for name, values in outputs.items()}
-        anomaly_map = own.pop("anomaly_map")
-        assert found.size is not None
-        return dataclasses.replace(
-            found,
-            score=float(own.pop("score")),
-            p_value=float(own.pop("p_value")),
-            is_anomaly=bool(own.pop("is_anomaly")),
-            anomaly_map=anomaly_map,
-            regions=find_regions(anomaly_map, self.card.thresholds.pixel, found.size),
-            extras=own,
+        score, anomaly_map = float(own.pop("score")), own.pop("anomaly_map")
+        found = dataclasses.replace(
+            found, score=score, p_value=float(own.pop("p_value")), is_anomaly=bool(own.pop("is_anomaly"))
         )
+        if not np.isfinite(score):
+            return dataclasses.replace(found, error="its score is not a number; check the range of its values")
+        assert found.size is not None
+        regions = find_regions(anomaly_map, self.card.thresholds.pixel, found.size)
+        return dataclasses.replace(found, anomaly_map=anomaly_map, regions=regions, extras=own)
 
 
-def _prepare(source: Source) -> tuple[Prediction, bytes]:
+def _prepare(source: Source, levels: Levels) -> tuple[Prediction, bytes]:
+    """What is known of an image before it is scored, and the bytes to score."""
     path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
     try:
         if path is not None:
@@ -99,9 +123,8 @@ def _prepare(source: Source) -> tuple[Prediction, bytes]:
             picture = reading.decode(source) if isinstance(source, bytes) else reading.from_array(np.asarray(source))
     except UnreadableError as error:
         return Prediction(path, error=str(error)), b""
-    return Prediction(
-        path, size=picture.size, properties=properties.measure(picture), note=picture.note
-    ), picture.encoded()
+    note = "; ".join(filter(None, [picture.note, picture.scale_note(levels)]))
+    return Prediction(path, size=picture.size, properties=properties.measure(picture), note=note), picture.encoded()
 
 
 def _batches(items: Iterable[tuple[Prediction, bytes]]) -> Iterator[list[tuple[Prediction, bytes]]]:

@@ -1,9 +1,6 @@
 """New thresholds for a trained model, from new normal images."""
 
-import uuid
 from collections.abc import Sequence
-
-import tensorflow as tf
 
 from offnorm.base import progress, text
 from offnorm.base.errors import OffnormError
@@ -31,13 +28,8 @@ def recalibrate(model: Model, paths: Sequence[str], settings: ThresholdSettings,
         raise OffnormError(
             f"Recalibration needs {MIN_IMAGES} different normal images, and found {len(observed.normal)}. Add more."
         )
-    chosen, graph = thresholds.choose(settings, observed), model.graph
-    graph.image_threshold.assign(chosen.image)
-    graph.pixel_threshold.assign(chosen.pixel)
-    graph.calibration_scores.assign(chosen.scores)
-    tf.saved_model.save(graph, out, graph.signatures)
+    chosen = thresholds.choose(settings, observed)
     reference = {name: [image[name] for image in properties[: export.DRIFT_IMAGES]] for name in WORDS}
-    export.write_extras(
-        model.card.model_copy(update={"id": uuid.uuid4().hex, "thresholds": chosen, "properties": reference}), out
-    )
+    card = model.card.model_copy(update={"thresholds": chosen, "properties": reference})
+    export.save_as_new_model(model.graph, card, out)
     return chosen
