@@ -8,9 +8,9 @@ import pytest
 
 from tests.support import ROOT
 
-# How many pages each notebook must draw.
+# How many of our pages each notebook draws.
 PAGES = {
-    "1-components": 9,
+    "1-components": 7,
     "2-growing-a-gan": 2,
     "3-a-slide": 1,
     "4-compiling-for-vertex": 0,
@@ -58,6 +58,6 @@ def test_the_notebook_runs(path, tmp_path, monkeypatch):
     shown = [
         output.get("data", {}).get("text/html", "") for cell in notebook.cells for output in cell.get("outputs", [])
     ]
-    pages = [html for html in shown if "<iframe" in html]
+    pages = [html for html in shown if html.startswith("<iframe srcdoc=")]  # TFDV draws frames of its own
     assert len(pages) == PAGES[path.stem]
     CHECKS[path.stem](pages, notebook.cells[-1].outputs[-1].get("data", {}).get("text/plain"))
