@@ -11,6 +11,14 @@ from typing import NoReturn
 import offnorm
 from offnorm.pipeline.terminal import Terminal
 
+GO_ON = "Run the same command to go on from the work that was saved."
+AFTER_INTERRUPTION = {
+    **dict.fromkeys(("demo", "train", "predict", "evaluate", "slide"), GO_ON),
+    "prune": "Run the same command to delete the rest.",
+    "submit": "The run may have been submitted already, so look for it before you submit again.",
+}
+START_AGAIN = "Run the same command to start again."
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -18,6 +26,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parser() -> argparse.ArgumentParser:
+    """Every command and its options."""
     root = _Parser(prog="offnorm", description=offnorm.__doc__)
     root.add_argument("--version", action="version", version=f"offnorm {offnorm.__version__}")
     commands = root.add_subparsers(dest="command", metavar="COMMAND", required=True)
@@ -106,20 +115,31 @@ def parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
     args = parser().parse_args(argv)
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     gc.set_threshold(100_000)  # imports and tracing make objects by the million, and free almost none
-    signal.signal(signal.SIGTERM, _terminate)
+    received = _stop_on_signals()
     with Terminal() as terminal:
         try:
             return int(importlib.import_module(f"offnorm.pipeline.commands.{args.command}").run(args, terminal))
-        except KeyboardInterrupt as stop:
-            terminal.fail("Interrupted. Nothing finished is lost; run the same command to go on.")
-            return 128 + (signal.SIGTERM if stop.args == (signal.SIGTERM,) else signal.SIGINT)
-        except Exception as error:
-            terminal.explain(error)
-            return 1
+        except (KeyboardInterrupt, Exception) as error:
+            if not received and not isinstance(error, KeyboardInterrupt):
+                terminal.explain(error)
+                return 1
+            terminal.fail(f"Interrupted. {AFTER_INTERRUPTION.get(args.command, START_AGAIN)}")
+            return 128 + (received[0] if received else signal.SIGINT)
 
 
-def _terminate(number: int, _: object) -> None:
-    raise KeyboardInterrupt(number)
+def _stop_on_signals() -> list[int]:
+    """Returns a list that collects the signals, since Beam wraps a KeyboardInterrupt in errors of its own."""
+    received: list[int] = []
+
+    def stop(number: int, _: object) -> None:
+        received.append(number)
+        raise KeyboardInterrupt(number)
+
+    signal.signal(signal.SIGTERM, stop)
+    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:  # as it is for a job in the background
+        signal.signal(signal.SIGINT, stop)
+    return received

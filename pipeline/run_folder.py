@@ -26,12 +26,14 @@ class RunState(Stored):
 
 
 def require(run: str) -> None:
+    """Refuse a folder that `offnorm train` did not write, or that a newer offnorm did."""
     if not RunState.is_in(run):
         raise OffnormError(f"{run} is not a run folder. Name the --out of `offnorm train`.")
     RunState.load(run)
 
 
 def publish(run: str, config: Config, evaluation: str, served: str | None) -> None:
+    """Put a finished run's report, settings and, if it was blessed, its model at the top of the run folder."""
     for name in RESULTS:
         files.copy(os.path.join(evaluation, name), os.path.join(run, name))
     files.write(
@@ -43,7 +45,7 @@ def publish(run: str, config: Config, evaluation: str, served: str | None) -> No
 
 
 def install_model(source: str, target: str) -> None:
-    """Between the two renames, `card.find` falls back on the serving folder."""
+    """Copy `source` over `target`. Between the two renames, `card.find` falls back on the serving folder."""
     folder = os.path.dirname(target)
     new, old = os.path.join(folder, ".model-new"), os.path.join(folder, ".model-old")
     files.remove(new)

@@ -41,6 +41,7 @@ class Terminal(logging.Handler):
         self._early.close()
 
     def log_to(self, path: str) -> None:
+        """From now on keep what the frameworks print in `path`, with what they have printed so far."""
         if files.is_remote(path):
             return
         self._flush_all()
@@ -63,6 +64,7 @@ class Terminal(logging.Handler):
         self._write(message, error=True)
 
     def explain(self, error: BaseException) -> None:
+        """Show one line that names the cause and the remedy. The traceback goes to the log."""
         details = "".join(traceback.format_exception(error))
         with contextlib.suppress(OSError):
             os.write(2, details.encode(errors="replace"))

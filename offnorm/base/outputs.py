@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterable, Iterator
 
 import filelock
@@ -14,6 +15,7 @@ OUTPUT_MARK = ".offnorm"
 # In a folder that also holds the user's files, which must not be passed over when data is listed.
 SHARED_MARK = f"{OUTPUT_MARK}-shared"
 LOCK = f"{OUTPUT_MARK}-lock"
+PARTIAL = re.compile(r"\.partial-[0-9a-f]+")  # how `files.writing` names a file until it is whole
 
 
 def _claimed(folder: str) -> set[str]:
@@ -24,6 +26,7 @@ def _claimed(folder: str) -> set[str]:
 
 
 def check(folder: str, names: Iterable[str]) -> None:
+    """Refuse a folder in which one of `names` exists and is not ours."""
     if files.exists(folder) and not files.is_folder(folder):
         raise OffnormError(f"--out {folder} is a file. Name a folder.")
     claimed = _claimed(folder)
@@ -35,29 +38,43 @@ def check(folder: str, names: Iterable[str]) -> None:
 
 @contextlib.contextmanager
 def claim(folder: str, names: Iterable[str]) -> Iterator[None]:
-    """Reserve `names` in `folder`, which is made if need be."""
+    """Reserve `names` in `folder`, which is made if need be, and delete what a killed command left half written."""
     names = list(names)
     check(folder, names)
+    with _lock(folder):
+        claimed = _claimed(folder)
+        ours = claimed.union(names)
+        _remove_partials(folder, ours)
+        if ours != claimed:
+            shared = any(name not in ours and not name.startswith(".") for name in files.names(folder))
+            mark = files.join(folder, SHARED_MARK if shared else OUTPUT_MARK)
+            files.write(mark, "".join(f"{name}\n" for name in sorted(ours)))
+        yield
+
+
+def _lock(folder: str) -> contextlib.AbstractContextManager[object]:
+    """A bucket has no locks."""
     try:
         files.make_folder(folder)
-        lock = (
-            None
-            if files.is_remote(folder)
-            else filelock.FileLock(os.path.abspath(files.join(folder, LOCK))).acquire(timeout=0)
-        )
+        if files.is_remote(folder):
+            return contextlib.nullcontext()
+        return filelock.FileLock(os.path.abspath(files.join(folder, LOCK))).acquire(timeout=0)
     except filelock.Timeout as error:
         raise OffnormError(
             f"Another offnorm is already running in {folder}. Wait for it, or name another --out."
         ) from error
     except OSError as error:
         raise OffnormError(f"Cannot write to --out {folder} ({error.strerror}). Name another folder.") from error
-    with lock or contextlib.nullcontext():
-        claimed = _claimed(folder)
-        if not claimed.issuperset(names):
-            ours = claimed.union(names)
-            shared = any(name not in ours and not name.startswith(".") for name in files.names(folder))
-            files.write(
-                files.join(folder, SHARED_MARK if shared else OUTPUT_MARK),
-                "".join(f"{name}\n" for name in sorted(ours)),
-            )
-        yield
+
+
+def _remove_partials(folder: str, ours: set[str] | None = None) -> None:
+    """In `folder`, and below those of its folders that are ours: the named ones, or all if `ours` is None."""
+    for name in files.names(folder):
+        path = files.join(folder, name)
+        if PARTIAL.fullmatch(name):
+            files.remove(path)
+            continue
+        # Maps and overlays come by the million, and a bucket would be asked of each whether it is a folder.
+        may_hold_some = name in ours if ours is not None else not name.endswith((".npy", ".png"))
+        if may_hold_some and not os.path.islink(path):
+            _remove_partials(path)

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from offnorm.base import files, progress
+from offnorm.base import files, progress, text
 from offnorm.config.scoring import EvaluationSettings
 from offnorm.data import records, splitting
-from offnorm.evaluation import gallery, report
+from offnorm.evaluation import gallery, report, saved_scores
 from offnorm.evaluation.metrics import Confusion, Curve, PixelHistogram, Ranking, rate_interval
 from offnorm.evaluation.results import Metrics, objections
-from offnorm.runtime import card, masks
+from offnorm.runtime import card, masks, tables
 from offnorm.serving.model import Model, Prediction
 
 GRID = (256, 256)  # maps and masks are compared at this size, as is usual, unless the model works in tiles
@@ -21,6 +21,8 @@ GRID = (256, 256)  # maps and masks are compared at this size, as is usual, unle
 
 @dataclasses.dataclass
 class Evaluation:
+    """The figures, and what the report needs beside them. `labels` (bool) and `scores` are [images]."""
+
     metrics: Metrics
     labels: np.ndarray
     scores: np.ndarray
@@ -29,54 +31,87 @@ class Evaluation:
     normal_properties: list[dict[str, float]]
 
 
-def _scored(model: Model, examples: records.Examples) -> Iterator[tuple[gallery.Case, Prediction]]:
-    cases = (gallery.Case.of(values) for values in examples.values(splitting.EVAL))
-    kept, fed = itertools.tee(cases)
+def _cases(examples: records.Examples) -> Iterator[gallery.Case]:
+    return (gallery.Case.of(values) for values in examples.values(splitting.EVAL))
+
+
+def _scored(model: Model, examples: records.Examples, saved: str | None) -> Iterator[tuple[gallery.Case, Prediction]]:
     total = examples.count(splitting.EVAL)
-    for done, (case, prediction) in enumerate(zip(kept, model.stream(case.image for case in fed), strict=True), 1):
-        progress.advance("scoring", done, total)
-        if prediction.error:
+    if saved:
+        what, cases = "measuring", _cases(examples)
+        predictions = saved_scores.stream(model, lambda: (case.image for case in _cases(examples)), total, saved)
+    else:
+        what = "scoring"
+        cases, fed = itertools.tee(_cases(examples))
+        predictions = model.stream(case.image for case in fed)
+    for done, pair in enumerate(zip(cases, predictions, strict=True), 1):
+        progress.advance(what, done, total)
+        yield pair
+
+
+class _Tally:
+    """What the figures need of each image. The maps are only counted, so that memory stays small."""
+
+    def __init__(self, model_card: card.Card) -> None:
+        self._pixel_threshold = model_card.thresholds.pixel
+        self._grid = model_card.frame.map_size if model_card.frame.tiled else GRID
+        self.labels: list[bool] = []
+        self.scores: list[float] = []
+        self.flags: list[bool] = []
+        self.flags_by_kind: dict[str, list[bool]] = collections.defaultdict(list)
+        self.normal_properties: list[dict[str, float]] = []
+        self.pixels, self.pixel_confusion = PixelHistogram(), Confusion()
+        self.gallery = gallery.Gallery()
+        self.unscored: list[str] = []
+
+    def add(self, case: gallery.Case, prediction: Prediction) -> None:
+        score, anomaly_map, flagged = prediction.score, prediction.anomaly_map, bool(prediction.is_anomaly)
+        if score is None:
             progress.warn(f"Skipped {case.path}: {prediction.error}.")
-        else:
-            yield case, prediction
-
-
-def measure(model: Model, examples: records.Examples) -> Evaluation:
-    thresholds, frame = model.card.thresholds, model.card.frame
-    grid = frame.map_size if frame.tiled else GRID
-    pixels, pixel_confusion, shown = PixelHistogram(), Confusion(), gallery.Gallery()
-    rows, normal_properties, by_kind = [], [], collections.defaultdict(list)
-    for case, prediction in _scored(model, examples):
-        assert prediction.anomaly_map is not None
-        rows.append((case.anomalous, prediction.score, prediction.is_anomaly))
-        shown.offer(case, prediction)
+            return
+        if not np.isfinite(score) or anomaly_map is None or np.isnan(anomaly_map).any():
+            self.unscored.append(case.path)
+            return
+        self.labels.append(case.anomalous)
+        self.scores.append(score)
+        self.flags.append(flagged)
+        self.gallery.offer(case, prediction)
         if case.anomalous:
-            by_kind[case.kind].append(bool(prediction.is_anomaly))
+            self.flags_by_kind[case.kind].append(flagged)
         else:
-            normal_properties.append(prediction.properties)
+            self.normal_properties.append(prediction.properties)
         if case.mask or not case.anomalous:
-            mask = masks.resize(masks.decode(case.mask), grid) if case.anomalous else np.zeros(grid, bool)
-            values = masks.resize_map(prediction.anomaly_map, grid)
-            pixels.add(values, mask)
-            pixel_confusion += Confusion.of(mask, values > thresholds.pixel)
-    table = np.array(rows, float).reshape(-1, 3)
-    labels, scores, flags = table[:, 0] > 0, table[:, 1], table[:, 2] > 0
-    confusion = Confusion.of(labels, flags)
+            mask = masks.resize(masks.decode(case.mask), self._grid) if case.anomalous else np.zeros(self._grid, bool)
+            values = masks.resize_map(anomaly_map, self._grid)
+            self.pixels.add(values, mask)
+            self.pixel_confusion += Confusion.of(mask, values > self._pixel_threshold)
+
+
+def measure(model: Model, examples: records.Examples, saved: str | None = None) -> Evaluation:
+    """Score the `eval` split and compute its figures. In the folder `saved`, scores outlive an interruption."""
+    tally = _Tally(model.card)
+    for case, prediction in _scored(model, examples, saved):
+        tally.add(case, prediction)
+    if tally.unscored:
+        progress.warn(f"No figure counts {text.some(tally.unscored)}: {tables.NOT_A_NUMBER}.")
+    labels, scores = np.array(tally.labels, bool), np.array(tally.scores, float)
+    confusion = Confusion.of(labels, np.array(tally.flags, bool))
     metrics = Metrics(
         model_id=model.card.id,
         data_digest=examples.summary.digest,
         normal_images=int(np.sum(~labels)),
         anomalous_images=int(labels.sum()),
+        unscored_images=len(tally.unscored),
         f1=confusion.f1,
-        pixel_f1=pixel_confusion.f1,
+        pixel_f1=tally.pixel_confusion.f1,
         recall=confusion.recall,
-        recall_by_kind={kind: float(np.mean(found)) for kind, found in sorted(by_kind.items())},
+        recall_by_kind={kind: float(np.mean(flags)) for kind, flags in sorted(tally.flags_by_kind.items())},
         false_alarm_rate=confusion.false_alarm_rate,
         confusion=confusion,
-        image_threshold=thresholds.image,
-        pixel_threshold=thresholds.pixel,
+        image_threshold=model.card.thresholds.image,
+        pixel_threshold=model.card.thresholds.pixel,
     )
-    curves = {}
+    curves, pixels = {}, tally.pixels
     if metrics.normal_images:
         metrics.false_alarm_interval = rate_interval(int(confusion.false_positives), metrics.normal_images)
     if metrics.normal_images and metrics.anomalous_images:
@@ -89,7 +124,7 @@ def measure(model: Model, examples: records.Examples) -> Evaluation:
         metrics.pixel_auroc, metrics.pixel_ap, metrics.aupro = ranking.auroc, ranking.average_precision, pixels.aupro
         curves["pixel_roc"] = Curve.thinned(ranking.fpr, ranking.recall)
         curves["region_overlap"] = Curve.thinned(overlap.fpr, overlap.recall)
-    return Evaluation(metrics, labels, scores, curves, shown, normal_properties)
+    return Evaluation(metrics, labels, scores, curves, tally.gallery, tally.normal_properties)
 
 
 def _served_auroc(serving_dir: str, examples: records.Examples, own: Metrics) -> float | None:
@@ -110,8 +145,10 @@ def evaluate(
     serving_dir: str,
     background: report.Background,
     out: str,
+    saved: str | None = None,
 ) -> Metrics:
-    evaluation = measure(model, examples)
+    """Measure the model, judge it by `limits` and the served model, and write its report and metrics to `out`."""
+    evaluation = measure(model, examples, saved)
     metrics = evaluation.metrics
     if limits.max_auroc_drop is not None:
         metrics.served_image_auroc = _served_auroc(serving_dir, examples, metrics)
@@ -121,6 +158,7 @@ def evaluate(
     page = report.render(
         model.card, metrics, evaluation.labels, evaluation.scores, evaluation.curves, evaluation.gallery, background
     )
+    files.remove(files.join(out, Metrics.FILE))  # an earlier model's must never lie beside this report
     files.write(files.join(out, report.FILE), page)
     metrics.save(out)
     return metrics

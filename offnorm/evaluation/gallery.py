@@ -17,6 +17,8 @@ MISSES, ALARMS, FOUND, NORMAL = "Worst misses", "Worst false alarms", "Found", "
 
 @dataclasses.dataclass(frozen=True)
 class Case:
+    """A test image and its truth. `image` and `mask` are files' bytes, and `mask` may be empty."""
+
     path: str
     image: bytes
     mask: bytes
@@ -31,10 +33,13 @@ class Case:
 
 @dataclasses.dataclass(frozen=True)
 class Exhibit:
+    """A test image with what the model made of it."""
+
     case: Case
     prediction: Prediction
 
     def pictures(self, threshold: float) -> tuple[Image.Image, Image.Image]:
+        """The image alone, and with its heatmap, its outlines at the pixel threshold and its mask."""
         assert self.prediction.anomaly_map is not None
         plain = reading.decode(self.case.image).preview(SIDE)
         truth = masks.decode(self.case.mask) if self.case.mask else None
@@ -42,18 +47,24 @@ class Exhibit:
 
 
 class Gallery:
+    """Up to SHOWN exhibits under each title."""
+
     def __init__(self) -> None:
         self.sections: dict[str, list[Exhibit]] = {title: [] for title in (MISSES, ALARMS, FOUND, NORMAL)}
 
     def offer(self, case: Case, prediction: Prediction) -> None:
-        flagged = bool(prediction.is_anomaly)
-        title = (FOUND if flagged else MISSES) if case.anomalous else (ALARMS if flagged else NORMAL)
-        ranked = sorted(
-            [*self.sections[title], Exhibit(case, prediction)],
-            key=lambda e: e.prediction.score or 0,
-            reverse=title != MISSES,
-        )
-        if title == FOUND:  # the best of each kind before the second best of any
-            kinds = [exhibit.case.kind for exhibit in ranked]
-            ranked = [ranked[at] for at in sorted(range(len(ranked)), key=lambda at: kinds[:at].count(kinds[at]))]
-        self.sections[title] = ranked[:SHOWN]
+        """Keep the image if it is among the most telling of its section."""
+        if case.anomalous:
+            title = FOUND if prediction.is_anomaly else MISSES
+        else:
+            title = ALARMS if prediction.is_anomaly else NORMAL
+        exhibits = [*self.sections[title], Exhibit(case, prediction)]
+        exhibits.sort(key=lambda exhibit: exhibit.prediction.score or 0, reverse=title != MISSES)
+        self.sections[title] = (_each_kind_in_turn(exhibits) if title == FOUND else exhibits)[:SHOWN]
+
+
+def _each_kind_in_turn(exhibits: list[Exhibit]) -> list[Exhibit]:
+    """The best of each kind before the second best of any."""
+    kinds = [exhibit.case.kind for exhibit in exhibits]
+    rank_in_kind = [kinds[:place].count(kind) for place, kind in enumerate(kinds)]
+    return [exhibits[place] for place in sorted(range(len(exhibits)), key=rank_in_kind.__getitem__)]

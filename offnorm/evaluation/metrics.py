@@ -1,5 +1,7 @@
 """Detection metrics. All figures are shares from 0 to 1."""
 
+from typing import Any
+
 import numpy as np
 import pydantic
 from scipy import ndimage, stats
@@ -9,6 +11,8 @@ CURVE_POINTS = 200
 
 
 class Curve(pydantic.BaseModel):
+    """A line for a chart."""
+
     x: list[float]
     y: list[float]
 
@@ -21,25 +25,46 @@ class Curve(pydantic.BaseModel):
 
 
 class Ranking:
-    """Positives and negatives at each distinct value, from the highest down."""
+    """How well values tell positives from negatives.
+
+    Both arguments are [values]: the count at each distinct value, from the highest down. `recall` and `fpr` are
+    [values + 1] and start at 0, and `precision` is [values].
+    """
 
     def __init__(self, positives: np.ndarray, negatives: np.ndarray) -> None:
+        self._positives, self._negatives = positives, negatives
         self.recall = np.append(0, np.cumsum(positives)) / positives.sum()
         self.fpr = np.append(0, np.cumsum(negatives)) / negatives.sum()
         self.precision = np.cumsum(positives) / np.maximum(np.cumsum(positives + negatives), 1)
 
     @classmethod
     def of(cls, labels: np.ndarray, scores: np.ndarray) -> "Ranking":
-        values, index = np.unique(-scores, return_inverse=True)
-        return cls(*(np.bincount(index[side], minlength=len(values)) for side in (labels, ~labels)))
+        """From bool [images], true for the positives, and their scores."""
+        values, ranks = np.unique(-scores, return_inverse=True)
+        positives = np.bincount(ranks[labels], minlength=len(values))
+        negatives = np.bincount(ranks[~labels], minlength=len(values))
+        return cls(positives, negatives)
 
     @property
     def auroc(self) -> float:
-        return float(np.sum(np.diff(self.fpr) * (self.recall[1:] + self.recall[:-1]) / 2))
+        from sklearn import metrics  # slow to import, and most readers of this module only load figures
+
+        return float(metrics.roc_auc_score(**self._weighted_samples()))
 
     @property
     def average_precision(self) -> float:
-        return float(np.sum(np.diff(self.recall) * self.precision))
+        from sklearn import metrics
+
+        return float(metrics.average_precision_score(**self._weighted_samples()))
+
+    def _weighted_samples(self) -> dict[str, Any]:
+        """One positive and one negative sample at each value, weighted by their counts."""
+        descending = -np.arange(len(self._positives))
+        return {
+            "y_true": np.repeat([True, False], len(descending)),
+            "y_score": np.tile(descending, 2),
+            "sample_weight": np.concatenate([self._positives, self._negatives]),
+        }
 
 
 class PixelHistogram:
@@ -55,12 +80,16 @@ class PixelHistogram:
         self.regions = 0
 
     def add(self, anomaly_map: np.ndarray, mask: np.ndarray) -> None:
+        """One image's map and its bool mask of defects, both [height, width]."""
         bits = np.ascontiguousarray(anomaly_map, np.float32).view(np.uint32)
-        descending = np.where(bits >> 31, bits, ~bits & 0x7FFFFFFF) >> (32 - self.BITS)
+        # As whole numbers, a float's bits grow with its size. Flipping the positive ones puts the highest first.
+        is_negative = bits >> 31
+        descending = np.where(is_negative, bits, ~bits & 0x7FFFFFFF) >> (32 - self.BITS)
         labels, count = ndimage.label(mask, np.ones((3, 3)))
+        region_areas = np.bincount(labels.ravel())
         np.add.at(self.normal, descending[~mask], 1.0)
         np.add.at(self.defect, descending[mask], 1.0)
-        np.add.at(self.overlap, descending[mask], 1 / np.bincount(labels.ravel())[labels[mask]])
+        np.add.at(self.overlap, descending[mask], 1 / region_areas[labels[mask]])
         self.regions += count
 
     def ranking(self, by_region: bool = False) -> Ranking:
@@ -70,11 +99,14 @@ class PixelHistogram:
 
     @property
     def aupro(self) -> float:
+        """The mean per-region overlap over false-positive rates up to MAX_FPR."""
         overlap = self.ranking(by_region=True)
         return float(np.interp(np.linspace(0, MAX_FPR, 3001), overlap.fpr, overlap.recall).mean())
 
 
 class Confusion(pydantic.BaseModel):
+    """Counts or areas. A ratio of them is None where it would divide by zero."""
+
     true_positives: float = 0
     false_positives: float = 0
     false_negatives: float = 0
@@ -82,6 +114,7 @@ class Confusion(pydantic.BaseModel):
 
     @classmethod
     def of(cls, truth: np.ndarray, flagged: np.ndarray) -> "Confusion":
+        """From two bool arrays of one shape."""
         return cls(
             true_positives=int(np.sum(truth & flagged)),
             false_positives=int(np.sum(~truth & flagged)),

@@ -1,21 +1,49 @@
 """What an evaluation finds, as stored in `metrics.json`, and whether that earns a blessing."""
 
-from typing import ClassVar
+from typing import Any, ClassVar, Literal
 
+import pydantic
+
+from offnorm.base import migrations, text
+from offnorm.base.errors import OffnormError
 from offnorm.base.stored import Stored
 from offnorm.config.scoring import EvaluationSettings
 from offnorm.evaluation.metrics import Confusion
 
+KINDS = {"images": "a model's metrics on test images", "outlines": "a slide's agreement with its annotations"}
 
-class Metrics(Stored):
-    """A figure is null where the data cannot give it."""
+
+def _add_kind(document: migrations.Document) -> migrations.Document:
+    """Version 1 did not say its kind. Only a slide's metrics have a sweep."""
+    return document | {"kind": "outlines" if "sweep" in document else "images"}
+
+
+class MetricsFile(Stored):
+    """The base of the two documents that are called `metrics.json`. Each gives `kind` its own default."""
 
     FILE: ClassVar[str] = "metrics.json"
+    MIGRATIONS: ClassVar[tuple[migrations.Migration, ...]] = (_add_kind,)
 
+    kind: str
+
+    @pydantic.field_validator("kind", mode="before")
+    @classmethod
+    def _refuse_the_other_kind(cls, kind: Any, info: pydantic.ValidationInfo) -> Any:
+        own = cls.model_fields["kind"].default
+        if info.context and kind != own and kind in KINDS:
+            raise OffnormError(f"{info.context['path']} holds {KINDS[kind]}, not {KINDS[own]}. Name another folder.")
+        return kind
+
+
+class Metrics(MetricsFile):
+    """A model's figures on test images. A figure is null where the data cannot give it."""
+
+    kind: Literal["images"] = "images"
     model_id: str = ""
     data_digest: str = ""
     normal_images: int = 0
     anomalous_images: int = 0
+    unscored_images: int = 0  # those whose score is not a number; they are in no figure
     image_auroc: float | None = None
     image_ap: float | None = None
     pixel_auroc: float | None = None
@@ -35,6 +63,7 @@ class Metrics(Stored):
     objections: list[str] = []
 
     def figures(self) -> dict[str, float]:
+        """The main figures that could be measured, under their names in reports."""
         named = {
             "image AUROC": self.image_auroc,
             "image AP": self.image_ap,
@@ -48,8 +77,10 @@ class Metrics(Stored):
         return {name: value for name, value in named.items() if value is not None}
 
     def describe(self) -> str:
+        """The main figures in a sentence."""
         if not self.figures():
-            return "There were no test images, so nothing was measured."
+            reason = "No test image got a score" if self.unscored_images else "There were no test images"
+            return f"{reason}, so nothing was measured."
         figures = ", ".join(f"{name} {value:.1%}" for name, value in self.figures().items())
         return f"On {self.normal_images:,} normal and {self.anomalous_images:,} anomalous images: {figures}."
 
@@ -57,13 +88,16 @@ class Metrics(Stored):
 def objections(metrics: Metrics, limits: EvaluationSettings) -> list[str]:
     """Why the model is not blessed. A limit that the data cannot check is an objection too."""
     found = []
+    if metrics.unscored_images:
+        found.append(f"The score of {text.count(metrics.unscored_images, 'test image')} is not a number.")
     for setting, limit in limits:
         if limit is None or setting == "max_auroc_drop":
             continue
-        value = getattr(metrics, setting[4:])
+        side, _, figure = setting.partition("_")  # as in min_recall
+        value = getattr(metrics, figure)
         if value is None:
             found.append(f"evaluation.{setting} is set, but the test data cannot measure it.")
-        elif value < limit if setting.startswith("min") else value > limit:
+        elif (side == "min" and value < limit) or (side == "max" and value > limit):
             found.append(f"evaluation.{setting} is {limit:.1%}, and the model has {value:.1%}.")
     own, served, drop = metrics.image_auroc, metrics.served_image_auroc, limits.max_auroc_drop
     if own is not None and served is not None and drop is not None and own < served - drop:

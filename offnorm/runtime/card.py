@@ -1,8 +1,10 @@
 """What a SavedModel says about itself, in its `assets.extra` folder, and how to find a model."""
 
+import functools
+import posixpath
 from typing import ClassVar
 
-from ..base import files
+from ..base import files, progress
 from ..base.errors import OffnormError
 from ..base.stored import Stored
 from .frame import Frame
@@ -13,6 +15,8 @@ GRAPH_FILE = "saved_model.pb"
 
 
 class Card(Stored):
+    """All that is needed to use a model's outputs. `id` is new for every export and recalibration."""
+
     FILE: ClassVar[str] = f"{EXTRA}/offnorm.json"
 
     id: str
@@ -25,6 +29,7 @@ class Card(Stored):
 
 
 def is_model(folder: str) -> bool:
+    """Whether the folder holds a complete SavedModel."""
     return files.exists(files.join(folder, GRAPH_FILE))
 
 
@@ -36,11 +41,13 @@ def versions(serving_dir: str) -> list[int]:
 
 
 def served(serving_dir: str) -> str | None:
+    """The folder of the newest complete version."""
     found = versions(serving_dir)
     return files.join(serving_dir, str(found[-1])) if found else None
 
 
 def served_id(serving_dir: str | None) -> str:
+    """The id of the newest complete version, or "none"."""
     folder = served(serving_dir) if serving_dir else None
     return Card.load(folder).id if folder else "none"
 
@@ -64,4 +71,36 @@ def find(location: str) -> str:
         )
     if not Card.is_in(folder):
         raise OffnormError(f"{folder} was not made by offnorm, or has lost {Card.FILE}. Copy the whole model folder.")
-    return folder
+    if posixpath.basename(folder) != "model":
+        return folder
+    return _checked_against_serving(folder, named=folder == root)
+
+
+def _checked_against_serving(folder: str, named: bool) -> str:
+    """A run's `model` is copied after its version is served, so a kill between the two leaves it behind.
+
+    The served version is then used, unless the user `named` this very folder.
+    """
+    serving_dir = files.join(posixpath.dirname(folder), "serving")
+    newest = served(serving_dir)
+    if newest is None or _id_in(newest) in (None, _id_in(folder)):
+        return folder
+    older_ids = [_id_in(files.join(serving_dir, str(version))) for version in versions(serving_dir)[:-1]]
+    chosen = newest if _id_in(folder) in older_ids and not named else folder
+    _warn_once(
+        f"{folder} is not the served model, {newest}. Using {chosen}. "
+        "If `offnorm train` was interrupted, run it again to bring the two together."
+    )
+    return chosen
+
+
+def _id_in(folder: str) -> str | None:
+    try:
+        return Card.load(folder).id
+    except OffnormError:  # a damaged version must not keep a sound one from being used
+        return None
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    progress.warn(message)

@@ -20,7 +20,7 @@ class Region:
 
 
 def find_regions(anomaly_map: np.ndarray, threshold: float, size: tuple[int, int]) -> list[Region]:
-    """The highest peak first."""
+    """The regions of a map [height, width] that covers an image of `size` (height, width), the highest peak first."""
     labels, _ = ndimage.label(anomaly_map > threshold, np.ones((3, 3)))
     down, across = np.divide(size, anomaly_map.shape)
     regions = []
@@ -28,7 +28,6 @@ def find_regions(anomaly_map: np.ndarray, threshold: float, size: tuple[int, int
         values = anomaly_map[rows, columns][labels[rows, columns] == label]
         x, y = int(columns.start * across), int(rows.start * down)
         right, bottom = min(size[1], math.ceil(columns.stop * across)), min(size[0], math.ceil(rows.stop * down))
-        regions.append(
-            Region(x, y, right - x, bottom - y, max(1, round(len(values) * down * across)), float(values.max()))
-        )
+        area = max(1, round(len(values) * down * across))
+        regions.append(Region(x, y, right - x, bottom - y, area, float(values.max())))
     return sorted(regions, key=lambda region: -region.peak)

@@ -1,3 +1,94 @@
-"""The tables that scoring many images writes."""
+"""The tables that scoring many images writes: `predictions.csv` and `regions.csv`."""
+
+import contextlib
+import dataclasses
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..base import files, text
+from .regions import Region
 
 PREDICTIONS, REGIONS = "predictions.csv", "regions.csv"
+PREDICTION_COLUMNS = ("path", "score", "p_value", "is_anomaly", "map", "error")
+REGION_COLUMNS = ("path", "x", "y", "width", "height", "area", "peak")
+NOT_A_NUMBER = "its score is not a number"
+
+
+@dataclasses.dataclass(frozen=True)
+class Scored:
+    """One image's rows in both tables, and what the warnings after a batch need to know of it."""
+
+    row: list[Any]  # under PREDICTION_COLUMNS
+    regions: list[list[Any]]  # under REGION_COLUMNS
+    properties: dict[str, float]
+    note: str
+
+    @classmethod
+    def of(
+        cls,
+        path: str,
+        score: float,
+        p_value: float,
+        is_anomaly: bool,
+        regions: Sequence[Region] = (),
+        map_file: str = "",
+        properties: dict[str, float] | None = None,
+        note: str = "",
+    ) -> "Scored":
+        """An image's result. `map_file` is relative to the table. A score that is NaN gives no verdict."""
+        if np.isnan(score):
+            return cls.failed(path, NOT_A_NUMBER)
+        shown = _shown(path)
+        row = [shown, score, p_value, str(is_anomaly).lower(), map_file, ""]
+        region_rows = [[shown, *dataclasses.astuple(region)] for region in regions]
+        return cls(row, region_rows, properties or {}, f"{shown}: {note}" if note else "")
+
+    @classmethod
+    def failed(cls, path: str, reason: str) -> "Scored":
+        """An image that has no score, and so no verdict."""
+        return cls([_shown(path), "", "", "", "", reason], [], {}, "")
+
+    @property
+    def path(self) -> str:
+        return str(self.row[PREDICTION_COLUMNS.index("path")])
+
+    @property
+    def is_flagged(self) -> bool:
+        return bool(self.row[PREDICTION_COLUMNS.index("is_anomaly")] == "true")
+
+    @property
+    def error(self) -> str:
+        return str(self.row[PREDICTION_COLUMNS.index("error")])
+
+
+def _shown(path: str) -> str:
+    """`./` keeps a spreadsheet from reading the path as a formula, and keeps it a path."""
+    return text.printable(re.sub(r"^(?=[=+\-@\t\r])", "./", path))
+
+
+def remove(folder: str) -> None:
+    """Delete an earlier batch's tables. Several workers may do so at once."""
+    for name in (PREDICTIONS, REGIONS):
+        with contextlib.suppress(FileNotFoundError):
+            files.remove(files.join(folder, name))
+
+
+@contextlib.contextmanager
+def writing(folder: str) -> Iterator[Callable[[Scored], None]]:
+    """Yields a function that adds an image. The tables appear at the end, and never beside another batch's."""
+    with (
+        files.writing(files.join(folder, PREDICTIONS)) as predictions,
+        files.writing(files.join(folder, REGIONS)) as regions,
+    ):
+
+        def add(scored: Scored) -> None:
+            predictions.write(text.csv_text([scored.row]).encode())
+            regions.write(text.csv_text(scored.regions).encode())
+
+        predictions.write(text.csv_text([PREDICTION_COLUMNS]).encode())
+        regions.write(text.csv_text([REGION_COLUMNS]).encode())
+        yield add
+        remove(folder)

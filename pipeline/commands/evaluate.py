@@ -2,11 +2,9 @@
 
 import argparse
 import dataclasses
-import tempfile
 
 from offnorm.base import files, outputs, progress
 from offnorm.base.errors import OffnormError
-from offnorm.config.parts import PrepSettings
 from offnorm.data import listing
 from offnorm.pipeline.commands.train import NOT_BLESSED
 from offnorm.pipeline.run_folder import LOG, RESULTS, RunState
@@ -16,6 +14,7 @@ from offnorm.runtime import card
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:
+    """Measure a model. The exit status is 3 if it misses a limit."""
     config, folder = load_config(assignments=args.set), card.find(args.model)
     require_sections(args.set, "evaluate", ("data", "evaluation", "split"))
     if RunState.is_in(args.out):
@@ -25,24 +24,15 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
         found = dataclasses.replace(found, entries=[dataclasses.replace(entry, role="test") for entry in found.entries])
     if found.source == "slides":
         raise OffnormError(f"{args.data} holds slides. Judge those with `offnorm slide --annotations`.")
-    with outputs.claim(args.out, (*RESULTS, LOG)), tempfile.TemporaryDirectory(prefix="offnorm-") as scratch:
+    with outputs.claim(args.out, (*RESULTS, LOG)):
         terminal.log_to(files.join(args.out, LOG))
         progress.say(f"Found {dataclasses.replace(found, entries=found.testing()).describe()}.")
         for warning in found.warnings:
             progress.warn(warning)
-        from offnorm.data import preparation, records
-        from offnorm.evaluation import evaluator, report
-        from offnorm.serving.model import Model
+        from offnorm.evaluation import report
+        from offnorm.jobs import evaluating
 
-        prepared = preparation.Outputs(
-            records.Examples(f"{scratch}/examples"), records.Examples(f"{scratch}/properties")
-        )
-        preparation.prepare_eval(found, PrepSettings(data=config.data, split=config.split), None, prepared)
-        if not prepared.examples.summary.counts:
-            raise OffnormError(f"{args.data} has no readable test images. Name a folder with good and bad ones.")
-        metrics = evaluator.evaluate(
-            Model(folder), prepared.examples, config.evaluation, "", report.Background(), args.out
-        )
+        metrics = evaluating.evaluate(folder, args.data, found, config, args.out)
     progress.say(metrics.describe())
     progress.say(f"Report: {files.join(args.out, report.FILE)}")
     if not metrics.blessed:

@@ -1,0 +1,45 @@
+"""`offnorm evaluate`'s work: prepare the test images, then measure, going on from what an interrupted run saved."""
+
+import offnorm
+from offnorm.base import digests, files, progress
+from offnorm.base.errors import OffnormError
+from offnorm.config import Config
+from offnorm.config.parts import PrepSettings
+from offnorm.data import listing, preparation, records
+from offnorm.evaluation import evaluator, report
+from offnorm.evaluation.results import Metrics
+from offnorm.runtime.entries import Listing
+from offnorm.serving.model import Model
+
+WORK = ".evaluating"  # in the output folder, until the report is written
+
+
+def evaluate(model: str, data: str, found: Listing, config: Config, out: str) -> Metrics:
+    """Writes `metrics.json` and `report.html` to `out`. `found` is the listing of `data`."""
+    work = files.join(files.absolute(out), WORK)
+    examples = _prepared(found, PrepSettings(data=config.data, split=config.split), files.join(work, "data"))
+    if not examples.summary.counts:
+        files.remove(work)
+        raise OffnormError(f"{data} has no readable test images. Name a folder with good and bad ones.")
+    metrics = evaluator.evaluate(
+        Model(model), examples, config.evaluation, "", report.Background(), out, files.join(work, "scores")
+    )
+    files.remove(work)
+    return metrics
+
+
+def _prepared(found: Listing, settings: PrepSettings, folder: str) -> records.Examples:
+    key = digests.key_of(listing.eval_fingerprint(found), settings.model_dump_json(), offnorm.__version__)
+    finished = files.join(folder, f"finished-{key}")
+    examples = records.Examples(files.join(folder, "examples"))
+    if files.exists(finished):
+        for warning in examples.summary.warnings:
+            progress.warn(warning)
+        return examples
+    for mark in (name for name in files.names(folder) if name.startswith("finished-")):
+        files.remove(files.join(folder, mark))  # first, so that it never vouches for a half-deleted folder
+    files.remove(folder)
+    properties = records.Examples(files.join(folder, "properties"))
+    preparation.prepare_eval(found, settings, None, preparation.Outputs(examples, properties))
+    files.write(finished, key)
+    return examples
