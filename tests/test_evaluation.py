@@ -1,24 +1,28 @@
+import json
+
 import numpy as np
 import pytest
 from PIL import Image, ImageFilter
 from scipy import ndimage
 from sklearn import metrics as reference
 
+from offnorm import OffnormError
 from offnorm.config.scoring import EvaluationSettings
 from offnorm.evaluation import drift
 from offnorm.evaluation.metrics import Confusion, PixelHistogram, Ranking, rate_interval
 from offnorm.evaluation.results import Metrics, objections
+from offnorm.outlining.agreement import OutlineMetrics
 from offnorm.runtime import properties, reading
 
 
-def test_image_metrics_agree_with_scikit_learn_under_ties():
+def test_image_metrics_agree_with_their_definitions_under_ties():
     random = np.random.default_rng(0)
     labels = random.random(300) < 0.3
     scores = np.round(random.normal(labels, 1))
-    assert Ranking.of(labels, scores).auroc == pytest.approx(reference.roc_auc_score(labels, scores))
-    assert Ranking.of(labels, scores).average_precision == pytest.approx(
-        reference.average_precision_score(labels, scores)
-    )
+    pairs = scores[labels, None] - scores[~labels]
+    assert Ranking.of(labels, scores).auroc == pytest.approx(np.mean(pairs > 0) + np.mean(pairs == 0) / 2)
+    precisions = [labels[scores >= score].mean() for score in scores[labels]]
+    assert Ranking.of(labels, scores).average_precision == pytest.approx(np.mean(precisions))
     assert Confusion.of(labels, scores > 0).f1 == pytest.approx(reference.f1_score(labels, scores > 0))
     assert rate_interval(0, 20) == pytest.approx((0, 1 - 0.025 ** (1 / 20)))
 
@@ -38,6 +42,23 @@ def test_pixel_metrics_agree_with_their_definitions():
     cuts = np.quantile(maps[~masks], 1 - np.linspace(0, 0.3, 500))
     overlap = [ndimage.mean(maps > cut, labels, range(1, count + 1)).mean() for cut in cuts]
     assert pixels.aupro == pytest.approx(np.mean(overlap), abs=2e-3)
+
+
+def test_each_metrics_file_gets_its_kind_and_refuses_the_others(tmp_path):
+    point = {"density": 0.5, "margin": 0, "sensitivity": 1, "specificity": 1, "f1": 0.75, "lesion_recall": 1}
+    outlines = point | {"lesions": 1, "polygon_confusion": {}, "pixel_confusion": {}, "sweep": [point]}
+    folder, path = str(tmp_path), tmp_path / "metrics.json"
+    for own, other, kind, old in (
+        (Metrics, OutlineMetrics, "images", {"f1": 0.75}),
+        (OutlineMetrics, Metrics, "outlines", outlines),
+    ):
+        path.write_text(json.dumps(old | {"format_version": 1}))
+        for _ in ("as released", "as saved today"):
+            with pytest.raises(OffnormError, match=r"metrics\.json holds a .*, not a "):
+                other.load(folder)
+            own.load(folder).save(folder)
+        saved = json.loads(path.read_text())
+        assert (saved["kind"], saved["format_version"], saved["f1"]) == (kind, 2, 0.75)
 
 
 def test_objections():

@@ -14,12 +14,14 @@ from scipy import ndimage
 from offnorm import OffnormError
 from offnorm.base.errors import UnreadableError
 from offnorm.config.slides import SlideSettings
+from offnorm.data.synthetic import write_set
 from offnorm.outlining import agreement, density, job
+from offnorm.outlining.results import SlideResult
 from offnorm.outlining.tiles import Mosaic, Status
 from offnorm.serving.model import Model
 from offnorm.slides import annotations, reading, shapes, synthetic, tissue
 from offnorm.slides.grid import Grid
-from tests import support
+from tests import slide_files, support
 
 LESION = shapely.box(192, 256, 352, 416)
 SETTINGS = [
@@ -130,6 +132,62 @@ def test_slides_are_resampled_to_the_models_scale(slides, tmp_path):
         assert outline(tmp_path / "out" / name).bounds == pytest.approx(2 * np.array(LESION.bounds), abs=20)
 
 
+def test_outlines_on_a_slide_with_bounds_lie_where_qupath_shows_the_tissue(slides, tmp_path):
+    slide_files.write_leica(tmp_path / "leica.scn", diseased(), (300, 700), (1200, 1600))
+    annotated = str(slides / "sick.geojson")
+    (result,), _ = scored(slides, [tmp_path / "leica.scn"], tmp_path, annotated=annotated, hook="user_code:dark_blob")
+    folder = tmp_path / "leica"
+    assert outline(folder).symmetric_difference(LESION).area < 0.15 * LESION.area
+    assert outline(folder, "detection").bounds == pytest.approx(LESION.bounds, abs=8)
+    assert agreement.OutlineMetrics.load(str(folder)).f1 > 0.9
+    assert result.origin == (300, 700) and Image.open(folder / "overlay.png").size == (640, 640)
+    assert "counted unclassified (1)" in (folder / "report.html").read_text()
+
+
+def test_a_feature_model_outlines_what_differs_in_texture_alone(run, tmp_path):
+    write_set(str(tmp_path / "new"), train=36, test=0, side=96, seed=7)
+    tiles = np.stack([np.asarray(Image.open(path)) for path in sorted((tmp_path / "new/train/good").iterdir())])
+    pixels = tiles.reshape(6, 6, 96, 96, 3).swapaxes(1, 2).reshape(576, 576, 3)
+    block = pixels[96:288, 288:480]
+    block[:] = np.random.default_rng(0).permutation(block.reshape(-1, 3)).reshape(block.shape)  # the same colours
+    Image.fromarray(pixels).save(tmp_path / "mosaic.png")
+    truth = shapely.box(288, 96, 480, 288)
+
+    def outlined(**settings):
+        job.run(job.SlideRequest(str(run), str(tmp_path), SlideSettings(**settings)), [str(tmp_path / "mosaic.png")])
+        return outline(tmp_path / "mosaic")
+
+    assert outlined().intersection(truth).area > 0.9 * truth.area
+    ranked = sorted(support.rows(tmp_path / "mosaic/tiles.csv"), key=lambda row: -float(row["score"]))
+    assert {(int(row["x"]), int(row["y"])) for row in ranked[:4]} == {(288, 96), (384, 96), (288, 192), (384, 192)}
+    # Some normal tiles are flagged as a whole by chance, so the outline's place is judged by the maps alone.
+    assert outlined(tile_rate=0).symmetric_difference(truth).area < 0.2 * truth.area
+
+
+def test_a_tile_whose_score_is_no_number_is_not_normal(slides, tmp_path, monkeypatch):
+    run = Model.run
+
+    def first_is_nan(self, signature, batch):
+        outputs = {name: values.copy() for name, values in run(self, signature, batch).items()}
+        outputs["score"][0] = np.nan
+        return outputs
+
+    monkeypatch.setattr(Model, "run", first_is_nan)
+    (result,), (failure,) = scored(slides, [slides / "normal/0.tiff"], tmp_path)
+    rows = [row for row in support.rows(tmp_path / "0/tiles.csv") if row["error"] == "not a number"]
+    assert len(rows) == result.nan_tiles > 0 and {row["is_anomaly"] for row in rows} == {""}
+    assert "not a number" in failure and "not a number" in support.rows(tmp_path / "slides.csv")[0]["error"]
+    result.calibrate([result.score + 1] * 30, 0.05)
+    assert result.is_anomaly is None
+
+
+def test_a_result_opens_whatever_becomes_of_the_settings(tmp_path):
+    stored = {"key": "k", "slide": "a.svs", "model_id": "m", "mpp": None, "tile_pixels": 32}
+    (tmp_path / "slide.json").write_text(json.dumps(stored | {"settings": {"density": 7, "since_renamed": 1}}))
+    assert SlideResult.load(str(tmp_path)).settings.density == 7
+    assert type(SlideResult.load(str(tmp_path)).settings).model_fields.keys() >= SlideSettings.model_fields.keys()
+
+
 def test_a_damaged_tile_is_reported_and_the_rest_is_scored(slides, tmp_path):
     path = shutil.copy(slides / "sick.tiff", tmp_path)
     with tifffile.TiffFile(path) as tiff:
@@ -154,8 +212,9 @@ def test_a_killed_job_redoes_no_finished_slide(slides, tmp_path, monkeypatch):
         return run(self, signature, batch)
 
     monkeypatch.setattr(Model, "run", counted)
-    with pytest.raises(BaseException, match=r"^$|KeyboardInterrupt"):
+    with pytest.raises(KeyboardInterrupt):
         scored(slides, paths, tmp_path)
+    assert SlideResult.is_in(str(tmp_path / "0")) and not SlideResult.is_in(str(tmp_path / "sick"))
     batches.clear()
     results, _ = scored(slides, paths, tmp_path)
     assert sum(batches) == results[1].tiles and "needs 3 normal slides" in results[1].verdict

@@ -1,12 +1,27 @@
 """Settings for taking training tiles from slides, and for outlining slides."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from offnorm.config.base import Count, Number, Positive, Rate, Section, Share, Weight
 
+
+def _class_names(value: Any) -> Any:
+    """Takes `Tumor, Stroma` as well as a list. YAML reads `[Tumor: Positive]` as a mapping, and `1` as a number."""
+    if value is None:
+        return ()
+    items = value if isinstance(value, list | tuple) else value.split(",") if isinstance(value, str) else [value]
+    names = []
+    for item in items:
+        names += [f"{base}: {rest}" for base, rest in item.items()] if isinstance(item, dict) else [str(item)]
+    return [name.strip() for name in names if name.strip()]
+
+
 Mpp = Annotated[Number, Field(ge=0.05, le=50)]
+ClassNames = Annotated[tuple[str, ...], BeforeValidator(_class_names)]
+Origin = Literal["auto", "scanned", "canvas"]
+ORIGIN_HELP = "Where annotations count from, on a slide with bounds. `auto` goes by their format."
 
 
 class TilingSettings(Section):
@@ -17,6 +32,9 @@ class TilingSettings(Section):
     sharpness: Weight = Field(0.05, description="Tiles below this sharpness are left out as blurred.")
     include: str | None = Field(None, description="Annotations (a file or folder) outside which nothing is used.")
     exclude: str | None = Field(None, description="Annotations inside which nothing is used.")
+    include_classes: ClassNames = Field((), description="The classes that count in `include`; empty for the usual.")
+    exclude_classes: ClassNames = Field((), description="The classes that count in `exclude`; empty for all.")
+    annotation_origin: Origin = Field("auto", description=ORIGIN_HELP)
 
 
 class SlideSettings(Section):
@@ -35,3 +53,5 @@ class SlideSettings(Section):
     sharpness: Weight = Field(0.05, description="Tiles below this sharpness are left out as blurred.")
     hook: str | None = Field(None, description="The import path of a second-stage model for flagged regions.")
     normal_slides: str | None = Field(None, description="A folder of normal slides that calibrate the slide score.")
+    classes: ClassNames = Field((), description="The annotation classes that are lesions; empty for the usual.")
+    annotation_origin: Origin = Field("auto", description=ORIGIN_HELP)

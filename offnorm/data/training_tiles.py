@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import shapely
 
-from offnorm.base import progress
+from offnorm.base import progress, text
 from offnorm.base.errors import OffnormError, UnreadableError
 from offnorm.config.slides import TilingSettings
-from offnorm.slides import annotations, reading, tissue
+from offnorm.slides import annotations, classes, reading, tissue
 from offnorm.slides.grid import Grid
 
 SETTING = "data.slides.slide_mpp"
 
 
 def with_mpp(settings: TilingSettings, paths: list[str]) -> TilingSettings:
-    """Fix the µm/px to train at, which is the first usable slide's unless it is set."""
+    """Fix the µm/px to train at, which is the first usable slide's unless it is set, and say how slides are cut."""
     problems = []
     for path in [] if settings.mpp else paths:
         try:
@@ -28,7 +28,34 @@ def with_mpp(settings: TilingSettings, paths: list[str]) -> TilingSettings:
     if not settings.mpp:
         raise OffnormError(f"Cannot train on {problems[0]}.")
     progress.say(f"Slides are cut into tiles of {settings.tile_size} px at {settings.mpp:.3g} µm/px.")
+    for use, location, names in _limits(settings):
+        _report_classes(paths, use, location, names)
     return settings
+
+
+def _limits(settings: TilingSettings) -> Iterator[tuple[classes.Use, str, tuple[str, ...]]]:
+    """For each of `include` and `exclude` that is set: its file or folder, and its classes."""
+    if settings.include:
+        yield "include", settings.include, settings.include_classes
+    if settings.exclude:
+        yield "exclude", settings.exclude, settings.exclude_classes
+
+
+def _report_classes(paths: list[str], use: classes.Use, location: str, names: tuple[str, ...]) -> None:
+    """A misspelt class stops the run, since it would let the regions that it means into training, or keep them out."""
+    own_files = [annotations.for_slide(location, path) for path in paths]
+    total = classes.Tally()
+    for file in set(filter(None, own_files)):
+        with contextlib.suppress(UnreadableError):  # reported with its slide
+            total += annotations.tally(file, use, names)
+    if unknown := total.unmatched(names):
+        raise OffnormError(
+            f"data.slides.{use}_classes: no region in {location} has the class {text.some(unknown)} "
+            f"({total.describe()}). Correct the name."
+        )
+    without = own_files.count(None)
+    whole = f" It has no file for {text.count(without, 'slide')}, of which all tissue is used." if without else ""
+    progress.say(f"data.slides.{use}: {total.describe()}.{whole}")
 
 
 def _grid(slide: reading.Slide, settings: TilingSettings) -> Grid:
@@ -37,22 +64,23 @@ def _grid(slide: reading.Slide, settings: TilingSettings) -> Grid:
 
 
 def choose(path: str, settings: TilingSettings, most: int) -> list[tuple[int, int]]:
-    """Rows and columns of at most `most` tissue tiles."""
+    """Rows and columns of at most `most` tissue tiles, within `include` and clear of `exclude`."""
     with reading.opened(path) as slide:
-        grid = _grid(slide, settings)
-        places = np.argwhere(tissue.shares(tissue.find(slide, grid)) >= max(settings.min_tissue, 1e-6))
+        grid, bounds = _grid(slide, settings), slide.bounds
+        places = tissue.places(tissue.find(slide, grid), settings.min_tissue)
     top, left = places.T * grid.pitch
-    boxes = shapely.box(left, top, left + grid.pitch, top + grid.pitch)
+    # A pixel smaller than the tiles, so that a shared edge is neither inside nor outside.
+    cores = shapely.box(left + 1, top + 1, left + grid.pitch - 1, top + grid.pitch - 1)
     wanted = np.ones(len(places), bool)
-    for location, inside in ((settings.include, True), (settings.exclude, False)):
-        if location and (file := annotations.for_slide(location, path)):
-            region = annotations.read(file, grid.width, grid.height)
+    for use, location, names in _limits(settings):
+        if file := annotations.for_slide(location, path):
+            region = annotations.load(file, bounds, use, names, settings.annotation_origin).shape()
             shapely.prepare(region)
-            cores = shapely.buffer(boxes, -1, join_style="mitre")  # a shared edge is neither inside nor outside
-            wanted &= shapely.covers(region, cores) if inside else ~shapely.intersects(region, cores)
+            wanted &= shapely.covers(region, cores) if use == "include" else ~shapely.intersects(region, cores)
     if not wanted.any():
         raise UnreadableError("it has no tissue" + (" in the annotated regions" if len(places) else ""))
-    return [(row, column) for row, column in np.random.default_rng(0).permutation(places[wanted])[:most].tolist()]
+    chosen = np.random.default_rng(0).permutation(places[wanted])[:most]
+    return [(row, column) for row, column in chosen.tolist()]
 
 
 @contextlib.contextmanager

@@ -1,24 +1,25 @@
 """How well outlines agree with annotations."""
 
-from typing import ClassVar
+from typing import Literal
 
 import numpy as np
 import pydantic
 import shapely
 
-from offnorm.base.stored import Stored
 from offnorm.config.slides import SlideSettings
 from offnorm.evaluation.metrics import Confusion
+from offnorm.evaluation.results import MetricsFile
 from offnorm.outlining.density import FlagDensity
 from offnorm.outlining.tiles import Mosaic, Status
 from offnorm.slides import shapes
 
 DENSITIES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 MARGINS = (0.0, 0.25, 0.5, 1.0)
+TILES_AT_ONCE = 1024
 
 
 class Point(pydantic.BaseModel):
-    """By area, within the tissue."""
+    """The figures at one density and margin. They go by area, within the tissue that was scored."""
 
     density: float
     margin: float
@@ -28,9 +29,10 @@ class Point(pydantic.BaseModel):
     lesion_recall: float | None
 
 
-class OutlineMetrics(Stored, Point):
-    FILE: ClassVar[str] = "metrics.json"
+class OutlineMetrics(MetricsFile, Point):
+    """One slide's figures at the chosen density and margin, and a sweep over others."""
 
+    kind: Literal["outlines"] = "outlines"
     lesions: int
     polygon_confusion: Confusion  # in full-resolution pixels
     pixel_confusion: Confusion  # the flags before any smoothing, in heatmap pixels
@@ -54,14 +56,23 @@ def area_confusion(predicted: shapely.Geometry, truth: shapely.Geometry, tissue:
 def measure(
     mosaic: Mosaic, findings: FlagDensity, annotated: shapely.Geometry, settings: SlideSettings
 ) -> OutlineMetrics:
-    truth, lesions = shapes.union([annotated.intersection(findings.tissue)]), shapes.polygons_of(annotated)
+    """Compare the outlines with `annotated`. `findings` must be traced at DENSITIES and at the chosen density."""
+    truth = shapes.union([annotated.intersection(findings.tissue)])
+    lesions = shapes.polygons_of(annotated)
 
     def at(density: float, margin: float) -> tuple[Point, Confusion]:
         predicted = findings.outline(density, margin * mosaic.grid.pitch)
         confusion = area_confusion(predicted, truth, findings.tissue)
-        found = float(np.mean([predicted.intersection(lesion).area > 0 for lesion in lesions])) if lesions else None
-        figures = {"sensitivity": confusion.recall, "specificity": confusion.specificity, "f1": confusion.f1}
-        return Point(density=density, margin=margin, lesion_recall=found, **figures), confusion
+        touched = [predicted.intersection(lesion).area > 0 for lesion in lesions]
+        point = Point(
+            density=density,
+            margin=margin,
+            sensitivity=confusion.recall,
+            specificity=confusion.specificity,
+            f1=confusion.f1,
+            lesion_recall=float(np.mean(touched)) if lesions else None,
+        )
+        return point, confusion
 
     chosen, confusion = at(settings.density, settings.margin)
     return OutlineMetrics(
@@ -77,8 +88,10 @@ def _pixel_confusion(mosaic: Mosaic, findings: FlagDensity, annotated: shapely.G
     shapely.prepare(annotated)
     counted = mosaic.tissue_cells() & (mosaic.tiles["status"] == Status.SCORED)[:, None, None]
     total = Confusion()
-    for start in range(0, len(counted), 1024):
-        tile, down, across = np.nonzero(counted[start : start + 1024])
-        y, x = (mosaic.tiles["places"][start + tile].T * mosaic.cells + [down, across] + 0.5) * mosaic.cell
+    for start in range(0, len(counted), TILES_AT_ONCE):
+        tile, down, across = np.nonzero(counted[start : start + TILES_AT_ONCE])
+        rows, columns = mosaic.tiles["places"][start + tile].T
+        x = (columns * mosaic.cells + across + 0.5) * mosaic.cell  # the cells' centres, at full resolution
+        y = (rows * mosaic.cells + down + 0.5) * mosaic.cell
         total += Confusion.of(shapely.contains_xy(annotated, x, y), findings.flags[start + tile, down, across])
     return total

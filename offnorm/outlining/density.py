@@ -20,20 +20,23 @@ NARROWEST = 0.6  # in tiles: one flagged tile alone is never outlined
 
 
 def density_of(flags: np.ndarray, tissue: np.ndarray, sigma: float) -> np.ndarray:
-    """The kernel-weighted share of nearby tissue that is flagged."""
-    flagged, support = (
-        ndimage.gaussian_filter(x.astype(np.float32), sigma, mode="constant") for x in (flags & tissue, tissue)
-    )
+    """The kernel-weighted share of nearby tissue that is flagged. All three arrays are [height, width]."""
+    flagged = ndimage.gaussian_filter((flags & tissue).astype(np.float32), sigma, mode="constant")
+    support = ndimage.gaussian_filter(tissue.astype(np.float32), sigma, mode="constant")
     return flagged / np.maximum(support, LEAST_SUPPORT)
 
 
 def without_specks(flags: np.ndarray, least: float) -> np.ndarray:
+    """`flags` [height, width] without its connected patches of fewer than `least` cells."""
     labels, _ = ndimage.label(flags, np.ones((3, 3)))
     return flags & (np.bincount(labels.ravel()) >= least)[labels]
 
 
 def flagged_tiles(mosaic: Mosaic, threshold: float, settings: SlideSettings) -> np.ndarray:
-    """Another stain batch or compression lifts all of a slide's scores, so the cut may follow them up a little."""
+    """Bool [tiles]: which are flagged as a whole.
+
+    Another stain batch or compression lifts all of a slide's scores, so the cut may follow them up a little.
+    """
     scores, scored = mosaic.tiles["score"], mosaic.tiles["status"] == Status.SCORED
     flags = scored & (mosaic.tiles["p_value"] <= settings.tile_rate)
     if flags.sum() <= COMMON * scored.sum():
@@ -57,16 +60,17 @@ def tile_bandwidth(flags: np.ndarray, widest: float) -> float:
 
 @dataclasses.dataclass(frozen=True)
 class FlagDensity:
+    """How densely a slide is flagged, and its outlines in full-resolution pixels."""
+
     density: np.ndarray  # [tiles, cells, cells]
     flags: np.ndarray  # likewise
     tissue: shapely.Geometry
     traced: dict[float, shapely.Geometry]  # at each density, before any margin
 
     def outline(self, level: float, margin: float) -> shapely.Geometry:
-        """`margin` is in full-resolution pixels."""
-        return shapes.union(
-            [(self.traced[level].buffer(margin) if margin else self.traced[level]).intersection(self.tissue)]
-        )
+        """Where the density exceeds `level`, grown by `margin` full-resolution pixels and clipped to the tissue."""
+        grown = self.traced[level].buffer(margin) if margin else self.traced[level]
+        return shapes.union([grown.intersection(self.tissue)])
 
 
 Findings = FlagDensity  # its name in release 0.1.0
@@ -76,21 +80,20 @@ def find(mosaic: Mosaic, thresholds: Thresholds, settings: SlideSettings, levels
     """The higher of two densities counts: of flagged pixels for small finds, and of tiles for diffuse ones."""
     cells, tissue_cells = mosaic.cells, mosaic.tissue_cells()
     density, flags = np.zeros(tissue_cells.shape, np.float32), np.zeros(tissue_cells.shape, bool)
-    above, whole = mosaic.tiles["map"] > thresholds.pixel, flagged_tiles(mosaic, thresholds.image, settings)
-    sigma = tile_bandwidth(whole[mosaic.index[mosaic.index >= 0]], settings.tile_bandwidth)
+    cell_flags = mosaic.tiles["map"] > thresholds.pixel
+    tile_flags = flagged_tiles(mosaic, thresholds.image, settings)
+    sigma = tile_bandwidth(tile_flags[mosaic.index[mosaic.index >= 0]], settings.tile_bandwidth)
     tissue_parts: list[shapely.Geometry] = []
     traced: dict[float, list[shapely.Geometry]] = {level: [] for level in levels}
     for island, window in _islands(mosaic, max(settings.bandwidth, sigma)):
         tissue = island.stitch(tissue_cells, window)
-        pixels = without_specks(island.stitch(above, window) & tissue, settings.speck * cells**2)
+        pixels = without_specks(island.stitch(cell_flags, window) & tissue, settings.speck * cells**2)
         values = np.maximum(
             density_of(pixels, tissue, settings.bandwidth * cells),
-            density_of(island.stitch(whole, window), tissue, sigma * cells),
+            density_of(island.stitch(tile_flags, window), tissue, sigma * cells),
         )
-        index = island.index[window]
-        rows, columns = np.nonzero(index >= 0)
-        for by_tile, raster in ((density, values), (flags, pixels)):
-            by_tile[index[rows, columns]] = raster.reshape(len(index), cells, -1, cells)[rows, :, columns]
+        island.unstitch(values, window, into=density)
+        island.unstitch(pixels, window, into=flags)
         origin = (window[1].start * mosaic.grid.pitch, window[0].start * mosaic.grid.pitch)
         tissue_parts.append(shapes.trace(tissue, 0.5, mosaic.cell, origin))
         for level, parts in traced.items():
@@ -103,7 +106,9 @@ def find(mosaic: Mosaic, thresholds: Thresholds, settings: SlideSettings, levels
 
 def _islands(mosaic: Mosaic, sigma: float) -> Iterator[tuple[Mosaic, tuple[slice, slice]]]:
     """Pieces of tissue too far apart for a kernel to reach across, so that the glass between is never rastered."""
-    labels, _ = ndimage.label(ndimage.maximum_filter(mosaic.index >= 0, 2 * math.ceil(2 * sigma) + 1), np.ones((3, 3)))
+    reach = math.ceil(2 * sigma)
+    near_tissue = ndimage.maximum_filter(mosaic.index >= 0, 2 * reach + 1)
+    labels, _ = ndimage.label(near_tissue, np.ones((3, 3)))
     for label, window in enumerate(ndimage.find_objects(labels), 1):
         yield dataclasses.replace(mosaic, index=np.where(labels == label, mosaic.index, -1)), window
 
@@ -112,5 +117,6 @@ def slide_score(mosaic: Mosaic, sigma: float) -> float:
     """The highest local mean of the tiles' scores."""
     scored = mosaic.index >= 0
     values = np.where(scored, mosaic.tiles["score"][mosaic.index], 0)
-    total, support = (ndimage.gaussian_filter(x.astype(np.float64), sigma, mode="constant") for x in (values, scored))
+    total = ndimage.gaussian_filter(values.astype(np.float64), sigma, mode="constant")
+    support = ndimage.gaussian_filter(scored.astype(np.float64), sigma, mode="constant")
     return float((total / np.maximum(support, LEAST_SUPPORT))[scored].max())

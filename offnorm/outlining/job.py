@@ -1,28 +1,32 @@
 """Many slides on Beam. One that fails spoils no other, and one that is finished is not done again."""
 
 import dataclasses
-import hashlib
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
 
 import offnorm
-from offnorm.base import files, plugins, progress, text
+from offnorm.base import digests, files, plugins, progress, text
 from offnorm.base.errors import OffnormError, UnreadableError
 from offnorm.config.slides import SlideSettings
 from offnorm.data import listing, parallel
 from offnorm.outlining import results, steps
 from offnorm.outlining.results import SlideResult
 from offnorm.runtime import card, discovery
-from offnorm.slides import annotations, reading
+from offnorm.slides import annotations, reading, storage
 
 TABLE = "slides.csv"
+COLUMNS = ("slide", "score", "p_value", "is_anomaly", "regions", "outlined_share", "error")
 NORMAL = "normal-slides"
+METHOD_VERSION = 2  # raise it when the same inputs give other results, so that earlier work is not reused
 
 
 @dataclasses.dataclass(frozen=True)
 class SlideRequest:
+    """What to do with every slide. `annotations` is a file, or a folder of files named after the slides."""
+
     model: str
     out: str
     settings: SlideSettings
@@ -33,6 +37,7 @@ Request = SlideRequest  # its name in release 0.1.0
 
 
 def expand(paths: Sequence[str]) -> list[str]:
+    """Folders become their slides. A file that is missing stays, to get its row."""
     found: list[str] = []
     for path in map(files.absolute, paths):
         inside = discovery.visible_files(path) if files.is_folder(path) else []
@@ -50,12 +55,10 @@ def folder_names(slides: Sequence[str]) -> list[str]:
     taken, names = {NORMAL, TABLE}, []
     for slide in slides:
         stem = annotations.stem(slide).lstrip(".") or "slide"
-        names.append(
-            next(
-                name for name in (stem, *(f"{stem}-{n}" for n in range(2, len(taken) + 3))) if name.lower() not in taken
-            )
-        )
-        taken.add(names[-1].lower())
+        candidates = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+        name = next(name for name in candidates if name.lower() not in taken)
+        names.append(name)
+        taken.add(name.lower())
     return names
 
 
@@ -66,51 +69,59 @@ def run(
     model = card.find(request.model)
     described = card.Card.load(model)
     _check(request, described, len(slides))
-    settings = request.settings
     tasks = _tasks(request, model, slides, request.out, request.annotations)
-    normal = (
-        _tasks(request, model, expand([settings.normal_slides]), files.join(request.out, NORMAL), None)
-        if settings.normal_slides
-        else []
-    )
-    pending = [task for task in normal + tasks if not _finished(task)]
-    if len(pending) < len(normal + tasks):
-        progress.say(
-            f"{text.count(len(normal + tasks) - len(pending), 'slide')} finished earlier, and will not be done again."
-        )
-    # In one process, a slide at a time delivers results sooner. Elsewhere, starting workers costs too much for that.
-    for group in [pending] if beam_args and pending else [[task] for task in pending]:
-        _run_on_beam(group, beam_args)
-    failures = [f"Cannot use {task.slide}: {_failure(task)}." for task in normal + tasks if not _finished(task)]
-    scores = [SlideResult.load(task.folder).score for task in normal if _finished(task)]
-    finished = []
-    rows: list[Sequence[object]] = []
-    for task in tasks:
-        if not _finished(task):
-            rows.append((text.printable(task.slide), "", "", "", "", "", _failure(task)))
-            continue
-        result = SlideResult.load(task.folder)
-        result.calibrate(
-            [score for score in scores if score is not None], described.thresholds.settings.false_alarm_rate
-        )
+    normal = []
+    if request.settings.normal_slides:
+        normal = _tasks(request, model, expand([request.settings.normal_slides]), files.join(request.out, NORMAL), None)
+    _do_pending(normal + tasks, request.out, beam_args)
+
+    done = {task.folder: SlideResult.load(task.folder) for task in normal + tasks if _finished(task)}
+    problems = {
+        task.folder: done[task.folder].problem if task.folder in done else _failure(task) for task in normal + tasks
+    }
+    references = [done[task.folder] for task in normal if not problems[task.folder]]
+    normal_scores = [result.score for result in references if result.score is not None]
+    finished = [task for task in tasks if task.folder in done]
+    for task in finished:
+        result = done[task.folder]
+        result.calibrate(normal_scores, described.thresholds.settings.false_alarm_rate)
         results.write_report(result, task.folder)
         result.save(task.folder)
-        finished.append(result)
-        verdict = "" if result.is_anomaly is None else str(result.is_anomaly).lower()
-        rows.append(
-            (
-                text.printable(task.slide),
-                result.score,
-                result.p_value,
-                verdict,
-                result.regions,
-                result.outlined_share,
-                "",
-            )
-        )
-    header = ("slide", "score", "p_value", "is_anomaly", "regions", "outlined_share", "error")
-    files.write(files.join(request.out, TABLE), text.csv_text([header, *rows]))
-    return finished, failures
+    rows = [_row(task.slide, done.get(task.folder), problems[task.folder]) for task in tasks]
+    files.write(files.join(request.out, TABLE), text.csv_text([COLUMNS, *rows]))
+    failures = [
+        f"Cannot use {task.slide}: {problems[task.folder]}." for task in normal + tasks if problems[task.folder]
+    ]
+    return [done[task.folder] for task in finished], failures
+
+
+def _do_pending(tasks: list[steps.Task], out: str, beam_args: Sequence[str]) -> None:
+    pending = []
+    for task in tasks:
+        if _finished(task):
+            files.remove(files.join(task.folder, steps.PARTS))  # a kill just after the result leaves them
+        else:
+            pending.append(task)
+    if earlier := len(tasks) - len(pending):
+        progress.say(f"{text.count(earlier, 'slide')} finished earlier, and will not be done again.")
+    if not pending:
+        return
+    files.remove(files.join(out, TABLE))  # it describes results that are about to be replaced
+    # In one process, a slide at a time delivers results sooner. Elsewhere, starting workers costs too much for that.
+    for group in [pending] if beam_args else [[task] for task in pending]:
+        try:
+            _run_on_beam(group, beam_args)
+        except RuntimeError as error:
+            if str(error).startswith("KeyboardInterrupt"):  # as Beam wraps it
+                raise KeyboardInterrupt from error
+            raise
+
+
+def _row(slide: str, result: SlideResult | None, problem: str) -> Sequence[object]:
+    if result is None:
+        return text.printable(slide), "", "", "", "", "", problem
+    verdict = "" if result.is_anomaly is None else str(result.is_anomaly).lower()
+    return text.printable(slide), result.score, result.p_value, verdict, result.regions, result.outlined_share, problem
 
 
 def _check(request: SlideRequest, model: card.Card, slides: int) -> None:
@@ -142,24 +153,10 @@ def _tasks(
         own = annotations.for_slide(files.absolute(annotated), slide) if annotated else None
         if annotated and not own:
             progress.warn(f"{annotated} has no file named after {slide}, which therefore gets no metrics.")
-        parts = (
-            slide,
-            files.exists(slide) and files.stat(slide),
-            model_id,
-            listing.fingerprint_files([own]),
-            offnorm.__version__,
-        )
-        inputs = repr(parts) + request.settings.model_dump_json(exclude={"normal_slides"})
-        tasks.append(
-            steps.Task(
-                slide,
-                files.join(out, name),
-                model,
-                request.settings,
-                own,
-                hashlib.sha256(inputs.encode()).hexdigest()[:16],
-            )
-        )
+        inputs = (slide, storage.stamps(slide), model_id, listing.fingerprint_files([own]))
+        versions = (offnorm.__version__, METHOD_VERSION, steps.RUN_TILES)
+        key = digests.key_of(repr((inputs, versions)), request.settings.model_dump_json(exclude={"normal_slides"}))
+        tasks.append(steps.Task(slide, files.join(out, name), model, request.settings, own, key))
     return tasks
 
 
@@ -172,6 +169,7 @@ def _failure(task: steps.Task) -> str:
 
 
 def _attempt(task: steps.Task, step: Callable[..., Any], *arguments: Any) -> Any:
+    """A failure is left in a file, where the slide's later steps and the driver find it, wherever they run."""
     if files.exists(task.part("failure")):
         return None
     try:

@@ -5,15 +5,39 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
+import pydantic
 from matplotlib.figure import Figure
 from PIL import Image
 
-from offnorm.base import files
+from offnorm.base import files, text
 from offnorm.base.stored import Stored
-from offnorm.config.slides import SlideSettings
 from offnorm.evaluation import charts, pages
 from offnorm.outlining.agreement import MARGINS, OutlineMetrics
 from offnorm.runtime import thresholds
+
+
+class OutlineRecipe(pydantic.BaseModel):
+    """How the outlines were made: the record of the slide settings at that time."""
+
+    model_config = pydantic.ConfigDict(from_attributes=True, protected_namespaces=())
+
+    mpp: float | None = None
+    model_mpp: float | None = None
+    min_tissue: float = 0.25
+    speck: float = 0.01
+    bandwidth: float = 0.25
+    tile_rate: float = 0.05
+    shift: float = 1.0
+    tile_bandwidth: float = 1.5
+    density: float = 0.5
+    margin: float = 0.0
+    cells: int = 16
+    layers: tuple[str, ...] = ()
+    sharpness: float = 0.05
+    hook: str | None = None
+    normal_slides: str | None = None
+    classes: tuple[str, ...] = ()
+    annotation_origin: str = "auto"
 
 
 class SlideResult(Stored):
@@ -24,12 +48,15 @@ class SlideResult(Stored):
     key: str  # of everything that the result depends on
     slide: str
     model_id: str
-    settings: SlideSettings
+    settings: OutlineRecipe
     mpp: float | None
     tile_pixels: float
+    origin: tuple[int, int] = (0, 0)  # the (x, y) on OpenSlide's canvas from which all coordinates count
+    counted_classes: str = ""  # in words; empty without annotations
     tiles: int = 0
     blurred_tiles: int = 0
     unreadable_tiles: int = 0
+    nan_tiles: int = 0  # those whose score is not a number
     regions: int = 0
     outlined_share: float = 0.0
     score: float | None = None  # null without tissue
@@ -38,6 +65,18 @@ class SlideResult(Stored):
     verdict: str = ""
 
     def calibrate(self, normal_scores: Sequence[float], rate: float) -> None:
+        """Set the p-value and the verdict, given normal slides' scores and a false-alarm rate."""
+        self._compare(normal_scores, rate)
+        if self.nan_tiles and not self.is_anomaly:  # any of those tiles might have stood out
+            self.p_value = self.is_anomaly = None
+            self.verdict = f"There is no verdict on the whole slide: {self.problem}."
+
+    @property
+    def problem(self) -> str:
+        """Why the result cannot be trusted; empty if it can."""
+        return f"the score of {text.count(self.nan_tiles, 'tile')} is not a number" if self.nan_tiles else ""
+
+    def _compare(self, normal_scores: Sequence[float], rate: float) -> None:
         count, needed = len(normal_scores), thresholds.images_needed(rate)
         self.p_value = self.is_anomaly = None
         if self.score is None:
@@ -57,6 +96,7 @@ class SlideResult(Stored):
 
 
 def write_report(result: SlideResult, folder: str) -> None:
+    """`report.html`, from the other files in the slide's folder."""
     agreement = OutlineMetrics.load(folder) if OutlineMetrics.is_in(folder) else None
     picture = Image.open(io.BytesIO(files.read(files.join(folder, "overlay.png"))))
     page = pages.render(

@@ -11,11 +11,11 @@ from offnorm.base import files, plugins, progress
 from offnorm.config.slides import SlideSettings
 from offnorm.jobs import batch
 from offnorm.outlining import agreement, density, hook, tiles, writing
-from offnorm.outlining.results import SlideResult
+from offnorm.outlining.results import OutlineRecipe, SlideResult
 from offnorm.outlining.tiles import Mosaic, Status
 from offnorm.runtime import overlays
 from offnorm.runtime.card import Card
-from offnorm.slides import annotations, reading, tissue
+from offnorm.slides import annotations, classes, reading, tissue
 from offnorm.slides.grid import Grid
 
 RUN_TILES = 256
@@ -35,6 +35,8 @@ FILES = (
 
 @dataclasses.dataclass(frozen=True)
 class Task:
+    """One slide's work. `key` changes with anything that its result depends on."""
+
     slide: str
     folder: str
     model: str
@@ -47,14 +49,24 @@ class Task:
         return files.join(self.folder, PARTS, self.key, name)
 
     def grid(self, slide: reading.Slide) -> Grid:
+        """Tiles of the size and the µm/px that the model was trained on."""
         frame = Card.load(self.model).frame
         trained_at = self.settings.model_mpp or frame.mpp
         zoom = trained_at / slide.require_mpp(self.settings.mpp, "mpp") if trained_at else 1.0
         return Grid(slide.width, slide.height, round(math.sqrt(math.prod(frame.typical))), zoom)
 
+    def lesions(self, slide: reading.Slide) -> classes.Selection | None:
+        """The slide's annotations, if it has any."""
+        if not self.annotations:
+            return None
+        names, origin = self.settings.classes, self.settings.annotation_origin
+        return annotations.load(self.annotations, slide.bounds, "lesions", names, origin)
+
 
 @dataclasses.dataclass(frozen=True)
 class Run:
+    """Up to RUN_TILES tiles of a slide, which are scored and saved together."""
+
     task: Task
     number: int
     total: int
@@ -62,19 +74,23 @@ class Run:
 
 
 def plan(task: Task) -> list[Run]:
-    """At least one run, though it be empty."""
+    """Find the tissue, and divide its tiles. There is at least one run, though it may be empty."""
     with reading.opened(task.slide) as slide:
         grid = task.grid(slide)
-        if task.annotations:  # now, rather than after all the scoring
-            annotations.read(task.annotations, slide.width, slide.height)
-        mask = tissue.find(slide, grid)
-    files.write(task.part("tissue"), safetensors.numpy.save({"mask": mask}))
-    places = np.argwhere(tissue.shares(mask) >= max(task.settings.min_tissue, 1e-6)).tolist()
+        task.lesions(slide)  # bad annotations are refused now, rather than after all the scoring
+        if not files.exists(task.part("tissue")):
+            files.write(task.part("tissue"), safetensors.numpy.save({"mask": tissue.find(slide, grid)}))
+    places = tissue.places(_tissue_mask(task), task.settings.min_tissue).tolist()
     starts = range(0, max(1, len(places)), RUN_TILES)
     return [Run(task, number, len(starts), places[start : start + RUN_TILES]) for number, start in enumerate(starts)]
 
 
+def _tissue_mask(task: Task) -> np.ndarray:
+    return safetensors.numpy.load(files.read(task.part("tissue")))["mask"]
+
+
 def score(run: Run) -> None:
+    """Score a run of tiles, unless it was saved earlier."""
     task, path = run.task, run.task.part(str(run.number))
     if not files.exists(path):
         with reading.opened(task.slide) as slide:
@@ -84,24 +100,25 @@ def score(run: Run) -> None:
 
 
 def finish(task: Task, runs: int) -> None:
+    """From the saved runs to all of the slide's files but its report."""
     settings, card = task.settings, Card.load(task.model)
     parts = (safetensors.numpy.load(files.read(task.part(str(number)))) for number in range(runs))
-    for name in reversed(FILES):
+    for name in (SlideResult.FILE, *FILES):  # first of all, the file that vouches for the others
         files.remove(files.join(task.folder, name))
     with reading.opened(task.slide) as slide:
-        mask = safetensors.numpy.load(files.read(task.part("tissue")))["mask"]
-        mosaic, mpp = Mosaic.of(task.grid(slide), settings.cells, mask, parts), slide.mpp(settings.mpp)
-        levels = {settings.density, *(agreement.DENSITIES if task.annotations else ())}
+        mosaic = Mosaic.of(task.grid(slide), settings.cells, _tissue_mask(task), parts)
+        mpp, lesions = slide.mpp(settings.mpp), task.lesions(slide)
+        levels = {settings.density, *(agreement.DENSITIES if lesions else ())}
         findings = density.find(mosaic, card.thresholds, settings, sorted(levels))
         regions = findings.outline(settings.density, settings.margin * mosaic.grid.pitch)
         drawn = [(regions, overlays.FOUND)]
-        if task.annotations:
-            truth = annotations.read(task.annotations, slide.width, slide.height, lesions=True)
+        if lesions:
+            truth = lesions.shape()
             agreement.measure(mosaic, findings, truth, settings).save(task.folder)
             drawn.insert(0, (truth, overlays.TRUTH))
-        detections = (
-            hook.run(plugins.import_object(settings.hook, "hook"), slide, regions, mpp) if settings.hook else []
-        )
+        detections = []
+        if settings.hook:
+            detections = hook.run(plugins.import_object(settings.hook, "hook"), slide, regions, mpp)
         picture = writing.overlay(slide, mosaic, findings.density * mosaic.tissue_cells(), drawn)
     writing.write_png(files.join(task.folder, "overlay.png"), picture)
     features = writing.geojson(regions, detections, mpp)
@@ -112,12 +129,15 @@ def finish(task: Task, runs: int) -> None:
         key=task.key,
         slide=task.slide,
         model_id=card.id,
-        settings=settings,
+        settings=OutlineRecipe.model_validate(settings),
         mpp=mpp,
         tile_pixels=mosaic.grid.pitch,
+        origin=(slide.bounds.x, slide.bounds.y),
+        counted_classes=lesions.tally().describe() if lesions else "",
         tiles=mosaic.count(Status.SCORED),
         blurred_tiles=mosaic.count(Status.BLURRED),
         unreadable_tiles=mosaic.count(Status.UNREADABLE),
+        nan_tiles=mosaic.count(Status.NOT_A_NUMBER),
         regions=len(features["features"]) - len(detections),
         outlined_share=regions.area / max(findings.tissue.area, 1),
         score=density.slide_score(mosaic, settings.tile_bandwidth) if mosaic.count(Status.SCORED) else None,

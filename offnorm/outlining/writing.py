@@ -58,6 +58,7 @@ def write_pyramid(
 
 
 def ramp(name: str) -> np.ndarray:
+    """A palette of uint8 [256, 3]: 255 steps of a Matplotlib colour map, then white for the background."""
     import matplotlib
 
     return np.vstack(
@@ -66,6 +67,7 @@ def ramp(name: str) -> np.ndarray:
 
 
 def to_indices(shares: np.ndarray, tissue_cells: np.ndarray) -> np.ndarray:
+    """Shares from 0 to 1 as indices into a `ramp`. Both arguments are [tiles, cells, cells]."""
     return np.where(tissue_cells, (np.clip(shares, 0, 1) * 254).astype(np.uint8), np.uint8(255))
 
 
@@ -119,14 +121,14 @@ def geojson(regions: shapely.Geometry, detections: Sequence[shapely.Polygon], mp
 
 
 def tile_table(mosaic: Mosaic, image_threshold: float) -> str:
+    """`tiles.csv`. A tile that was not scored has no verdict, and the reason under `error`."""
     tiles, pitch, shares = mosaic.tiles, mosaic.grid.pitch, tissue.shares(mosaic.tissue)
     rows: list[Sequence[object]] = [("x", "y", "size", "tissue", "score", "p_value", "is_anomaly", "error")]
-    for (row, column), status, score, p_value in zip(
-        *(tiles[name].tolist() for name in ("places", "status", "score", "p_value")), strict=True
-    ):
-        scored = (score, p_value, str(score > image_threshold).lower(), "")
-        result = scored if status == Status.SCORED else ("", "", "", Status(status).name.lower())
-        rows.append(
-            (round(column * pitch), round(row * pitch), round(pitch), round(float(shares[row, column]), 3), *result)
-        )
+    for index, (row, column) in enumerate(tiles["places"].tolist()):
+        place = (round(column * pitch), round(row * pitch), round(pitch), round(float(shares[row, column]), 3))
+        status, score = Status(tiles["status"][index]), float(tiles["score"][index])
+        if status == Status.SCORED:
+            rows.append((*place, score, float(tiles["p_value"][index]), str(score > image_threshold).lower(), ""))
+        else:
+            rows.append((*place, "", "", "", status.name.lower().replace("_", " ")))
     return text.csv_text(rows)

@@ -8,6 +8,7 @@ import shapely
 
 
 def polygons_of(geometry: shapely.Geometry) -> list[shapely.Polygon]:
+    """The parts of any geometry that have an area."""
     parts = shapely.get_parts(shapely.get_parts(geometry))
     return [part for part in parts if isinstance(part, shapely.Polygon) and part.area > 0]
 

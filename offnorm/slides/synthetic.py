@@ -40,6 +40,8 @@ def write_slide(path: str, width: int, height: int, paint: Painter, mpp: float |
 
 
 def write_array(path: str, pixels: np.ndarray, mpp: float | None = 0.5) -> None:
+    """A pyramidal TIFF of uint8 [height, width, 3]."""
+
     def paint(x: int, y: int, step: int) -> np.ndarray:
         return pixels[y : y + TILE * step : step, x : x + TILE * step : step]
 
@@ -49,9 +51,8 @@ def write_array(path: str, pixels: np.ndarray, mpp: float | None = 0.5) -> None:
 def tissue_disc(side: int, seed: int = 0) -> np.ndarray:
     """A pink disc on glass, textured with scikit-image's photograph of gravel."""
     random = np.random.default_rng(seed)
-    texture = np.pad(skimage.data.gravel(), side, "symmetric")[random.integers(side) :, random.integers(side) :][
-        :side, :side
-    ]
+    top, left = random.integers(side), random.integers(side)
+    texture = np.pad(skimage.data.gravel(), side, "symmetric")[top : top + side, left : left + side]
     tissue = (250, 200, 230) - (1 - texture[..., None] / 255) * (130, 150, 90) + random.normal(0, 2, (side, side, 1))
     inside = np.hypot(*(np.indices((side, side)) - side / 2)) < 0.46 * side
     return np.where(inside[..., None], tissue.clip(0, 255), GLASS).astype(np.uint8)

@@ -13,13 +13,15 @@ TINT, SHADE = 0.03, 0.12  # how far from glass, in colour or in darkness, tissue
 
 
 def find(slide: Slide, grid: Grid) -> np.ndarray:
-    """A mask with CELLS by CELLS entries for each tile."""
+    """Where the tissue is: bool [rows * CELLS, columns * CELLS] for a grid of [rows, columns] tiles."""
     rows, columns = grid.shape
     return mask_of(slide.overview(grid.pitch / CELLS, columns * CELLS, rows * CELLS))
 
 
 def mask_of(overview: np.ndarray) -> np.ndarray:
-    glass = _glass_colour(overview[:: 1 + len(overview) // 512, :: 1 + len(overview) // 512])
+    """Which pixels of uint8 [height, width, 3] are tissue."""
+    step = 1 + len(overview) // 512
+    glass = _glass_colour(overview[::step, ::step])
     strips = [_classify(overview[top : top + STRIP], glass) for top in range(0, len(overview), STRIP)]
     stained, pen = (np.concatenate(parts) for parts in zip(*strips, strict=True))
     # Ink has a pale fringe, and fat is a net of thin walls around glass-coloured cells.
@@ -33,13 +35,15 @@ def _glass_colour(sample: np.ndarray) -> np.ndarray:
     pixels = sample.reshape(-1, 3)
     low = pixels.min(1)
     clear = pixels[(low > 190) & (low < 255) & (np.ptp(pixels, axis=1) < 20)]
-    if len(clear) < 0.01 * len(pixels) or np.mean(low == 255) > 0.05 > len(clear) / len(pixels):
+    clear_share, white_share = len(clear) / len(pixels), np.mean(low == 255)
+    if clear_share < 0.01 or (white_share > 0.05 and clear_share < 0.05):  # too little glass to measure
         return np.full(3, 250.0, np.float32)
     brightness = clear.sum(1, dtype=int)
     return np.median(clear[brightness >= np.quantile(brightness, 0.7)], 0).astype(np.float32)
 
 
 def _classify(pixels: np.ndarray, glass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which pixels differ from glass, and which have the colour of ink."""
     red, green, blue = np.minimum(pixels / glass, 1).transpose(2, 0, 1)
     high, low = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
     # Haematoxylin and eosin both absorb green most. Green and blue ink absorb red most.
@@ -50,8 +54,13 @@ def _classify(pixels: np.ndarray, glass: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def shares(mask: np.ndarray) -> np.ndarray:
-    """The share of tissue in each tile."""
+    """[rows, columns]: the share of tissue in each tile, given the mask from `find`."""
     return mask.reshape(len(mask) // CELLS, CELLS, -1, CELLS).mean((1, 3), np.float32)
+
+
+def places(mask: np.ndarray, least_share: float) -> np.ndarray:
+    """[tiles, 2]: the row and column of each tile with that much tissue, and with some at all."""
+    return np.argwhere(shares(mask) >= max(least_share, 1e-6))
 
 
 def sharpness(tile: np.ndarray) -> float:

@@ -11,6 +11,7 @@ from offnorm.runtime import card
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:
+    """Outline the slides. The exit status is 1 if any failed."""
     settings = loading.validate(SlideSettings, loading.merge(map(loading.parse_assignment, args.set)))
     model = card.find(args.model)
     from offnorm.outlining import job
@@ -23,13 +24,13 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
         )
     folders = dict(zip(slides, job.folder_names(slides), strict=True))
     for result in results:
-        found = (
-            f"{text.count(result.regions, 'region')}, {result.outlined_share:.1%} of the tissue"
-            if result.tiles
-            else "no tissue"
-        )
+        found = f"{text.count(result.regions, 'region')}, {result.outlined_share:.1%} of the tissue"
+        if not result.tiles:
+            found = "no tile was scored" if result.nan_tiles else "no tissue"
         verdict = "" if result.is_anomaly is None else f", {'anomalous' if result.is_anomaly else 'normal'} as a whole"
         progress.say(f"{files.join(args.out, folders[result.slide], 'report.html')}: {found}{verdict}")
+        if result.counted_classes:
+            progress.say(f"  Annotations: {result.counted_classes}.")
         if result.unreadable_tiles:
             progress.warn(
                 f"{result.slide} has {text.count(result.unreadable_tiles, 'unreadable tile')}, which tiles.csv lists."

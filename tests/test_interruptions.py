@@ -1,0 +1,207 @@
+import collections
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from offnorm.base import outputs
+from offnorm.config.scoring import EvaluationSettings
+from offnorm.evaluation import drift, evaluator, report
+from offnorm.jobs import batch
+from offnorm.pipeline import cli
+from offnorm.runtime import card, tables
+from offnorm.serving.model import Model
+from offnorm.slides import synthetic
+from tests import support
+
+pytestmark = pytest.mark.xdist_group("interruptions")
+IMAGES = 200
+STATUS = {"SIGINT": 130, "SIGTERM": 143, "SIGKILL": -9, "full": 1}
+Outcome = collections.namedtuple("Outcome", "status scored said")
+
+
+@pytest.fixture(scope="module")
+def things(once, data):
+    """Two models, and a labelled set."""
+
+    def build(folder):
+        support.fit(data, folder / "first", support.PLUGIN_SETTINGS)
+        support.fit(data, folder / "second", [*support.PLUGIN_SETTINGS, "image.size=48"])
+        support.write_images(folder / "set", [f"{'good' if n % 4 else 'bad'}/{n:03d}.png" for n in range(IMAGES)])
+
+    return once("interruptions", build)
+
+
+@pytest.fixture(scope="module")
+def command():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(
+        [sys.executable, "-m", "stopping_cli"], env=support.environment(), cwd="/", **pipes
+    ) as server:
+
+        def run(*arguments, fault=None, after=0):
+            server.stdin.write(json.dumps([fault, after, list(map(str, arguments))]).encode() + b"\n")
+            server.stdin.flush()
+            outcome = Outcome(*json.loads(server.stdout.readline()))
+            assert outcome.status == STATUS.get(fault, 0) and "Traceback" not in outcome.said, outcome
+            return outcome
+
+        yield run
+
+
+@pytest.fixture
+def scored_here(monkeypatch):
+    """The sizes of the batches that reach a model in this process."""
+    sizes, run = [], Model.run
+    monkeypatch.setattr(Model, "run", lambda self, name, images: sizes.append(len(images)) or run(self, name, images))
+    monkeypatch.setattr(drift, "LEAST_IMAGES", sys.maxsize)
+    return sizes
+
+
+def press_ctrl_c(*_):
+    raise KeyboardInterrupt
+
+
+def contents(folder):
+    kept = (path for path in folder.rglob("*") if path.is_file() and path.name != "offnorm.log")
+    return {str(path.relative_to(folder)): path.read_bytes() for path in kept}
+
+
+@pytest.fixture(scope="module")
+def unbroken(things, tmp_path_factory, command):
+    out = tmp_path_factory.mktemp("unbroken")
+    assert command("predict", things / "first", things / "set", "--maps", "--out", out).scored == IMAGES
+    return out
+
+
+@pytest.mark.parametrize(
+    ("fault", "beam"), [("SIGINT", False), ("SIGKILL", False), ("full", False), ("SIGTERM", True), ("SIGKILL", True)]
+)
+def test_predict_goes_on_where_it_stopped(fault, beam, things, unbroken, command, tmp_path):
+    arguments = ["predict", things / "first", things / "set", "--maps", "--out", tmp_path]
+    arguments += ["--beam-arg=--direct_num_workers=1"] * beam
+    stopped = command(*arguments, fault=fault, after=170)
+    assert {"SIGKILL": "", "full": "disk is full"}.get(fault, "to go on") in stopped.said
+    assert not (tmp_path / "predictions.csv").exists()
+    (tmp_path / "maps/.partial-0123abcd").write_bytes(b"cut off")
+    resumed = command(*arguments)
+    assert resumed.scored <= IMAGES - 128 and f"after {IMAGES - resumed.scored} images" in resumed.said
+    assert contents(tmp_path) == contents(unbroken)
+
+
+def test_another_model_leaves_no_old_table_and_reuses_no_row(things, unbroken, command, tmp_path):
+    out = shutil.copytree(unbroken, tmp_path / "out")
+    command("predict", things / "second", things / "set", "--maps", "--out", out, fault="SIGKILL", after=170)
+    assert contents(out / "maps") != contents(unbroken / "maps") and not list(out.glob("*.csv"))
+    assert command("predict", things / "first", things / "set", "--maps", "--out", out).scored == IMAGES
+    assert contents(out) == contents(unbroken)
+
+
+def test_only_rows_that_still_hold_are_reused(things, tmp_path, scored_here, monkeypatch):
+    paths = batch.expand([str(shutil.copytree(things / "set/bad", tmp_path / "images"))])
+    request = batch.Request(str(things / "first"), str(tmp_path / "out"), maps=True)
+
+    def interrupted(request):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(tables, "writing", press_ctrl_c)
+            scored_here.clear()
+            batch.score_files(request, paths)
+        return sum(scored_here)
+
+    assert [interrupted(request), interrupted(request)] == [50, 0]
+    Image.fromarray(support.noise(999) // 4).save(paths[3])
+    os.remove(next((tmp_path / "out/maps").glob("000007-*")))
+    paths.append(str(things / "set/good/001.png"))
+    assert interrupted(request) == 3
+    batch.score_files(request, paths)
+    written = [float(row["score"]) for row in support.rows(tmp_path / "out/predictions.csv")]
+    assert written == pytest.approx([found.score for found in Model(request.model).predict(paths)], rel=1e-5)
+    assert [interrupted(batch.Request(request.model, request.out, maps)) for maps in (False, True)] == [51, 51]
+
+
+def test_evaluate_goes_on_where_it_stopped(things, command, tmp_path):
+    def evaluate(model, out, **fault):
+        return command("evaluate", things / model, things / "set", "--out", tmp_path / out, **fault)
+
+    assert evaluate("first", "whole").scored == IMAGES
+    evaluate("second", "out", fault="full", after=100)
+    assert "scored earlier" not in evaluate("first", "out", fault="SIGINT", after=100).said
+    assert "scored earlier" in evaluate("first", "out", fault="SIGKILL", after=90).said
+    assert evaluate("first", "out").scored <= IMAGES - 112  # each stop loses at most the batches under way
+    assert contents(tmp_path / "out") == contents(tmp_path / "whole")
+
+
+def test_slide_goes_on_in_the_middle_of_a_slide(things, command, tmp_path):
+    synthetic.write_array(str(tmp_path / "disc.tiff"), synthetic.tissue_disc(1728))
+
+    def slide(out, **fault):
+        return command("slide", things / "first", tmp_path / "disc.tiff", "--out", tmp_path / out, **fault)
+
+    tiles = slide("whole").scored
+    for fault in ("SIGINT", "full", "SIGKILL"):  # each saves one more run of 32 tiles
+        slide("out", fault=fault, after=40)
+    assert slide("out").scored == tiles - 3 * 32
+    assert contents(tmp_path / "out") == contents(tmp_path / "whole")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "promise"),
+    [(["recalibrate", "m", "d", "--out", "o"], "start again"), (["submit", "f", "--host", "h"], "may have been")],
+)
+def test_only_commands_that_resume_promise_to(arguments, promise, monkeypatch, capfd):
+    monkeypatch.setattr(cli, "_stop_on_signals", list)
+    monkeypatch.setattr(cli.gc, "set_threshold", lambda _: None)
+    monkeypatch.setattr(cli.importlib, "import_module", press_ctrl_c)
+    status = cli.main(arguments)
+    monkeypatch.undo()
+    said = capfd.readouterr().err
+    assert status == 130 and promise in said and "go on" not in said
+
+
+def test_half_written_files_go_but_the_users_own_stay(tmp_path):
+    with outputs.claim(str(tmp_path), ["tfx"]):
+        pass
+    ours, theirs = [".partial-0a", "tfx/Exporter/7/.partial-1b"], ["mine/.partial-2c", ".partial-notes"]
+    support.write_images(tmp_path, ours + theirs)
+    (tmp_path / "tfx/link").symlink_to(tmp_path / "mine")
+    with outputs.claim(str(tmp_path), ["model"]):
+        assert [name for name in ours + theirs if (tmp_path / name).exists()] == theirs
+
+
+def test_a_model_folder_behind_the_served_version_is_never_used_in_silence(things, tmp_path):
+    for source, target in (("first", "model"), ("first", "serving/1")):
+        shutil.copytree(things / source / "model", tmp_path / target)
+    with support.messages() as said:
+        assert card.find(str(tmp_path)) == str(tmp_path / "model") and not said
+        shutil.copytree(things / "second/model", tmp_path / "serving/2")
+        assert card.find(str(tmp_path)) == str(tmp_path / "serving/2")
+        assert card.find(str(tmp_path / "model")) == str(tmp_path / "model")
+    assert len(said) == 2 and all(f"is not the served model, {tmp_path}/serving/2" in line for line in said)
+
+
+def test_a_score_that_is_no_number_is_never_normal(things, data, tmp_path, monkeypatch):
+    run = Model.run
+
+    def first_is_nan(self, signature, images):
+        found = {name: values.copy() for name, values in run(self, signature, images).items()}
+        found["score"][0], found["is_anomaly"][0] = np.nan, False
+        return found
+
+    monkeypatch.setattr(Model, "run", first_is_nan)
+    request = batch.Request(str(things / "first"), str(tmp_path / "out"), maps=True)
+    outcome = batch.score_files(request, batch.expand([str(data / "test/good")])[:2])
+    first, second = support.rows(tmp_path / "out/predictions.csv")
+    assert (first["score"], first["is_anomaly"], second["error"]) == ("", "", "")
+    assert "not a number" in first["error"] and len(outcome.failures) == 1
+    assert tables.Scored.of("a.png", np.nan, 1.0, False).row == ["a.png", "", "", "", "", tables.NOT_A_NUMBER]
+
+    _, test = support.prepare(data, tmp_path, support.PLUGIN_SETTINGS)
+    limits, model = EvaluationSettings(), Model(request.model)
+    metrics = evaluator.evaluate(model, test.examples, limits, "", report.Background(), str(tmp_path))
+    assert sum(count for _, count in metrics.confusion) == test.examples.count("eval") - 1
+    assert metrics.unscored_images == 1 and not metrics.blessed and "not a number" in metrics.objections[0]
