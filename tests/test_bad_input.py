@@ -64,10 +64,10 @@ TOO_MUCH = {
     "pixels.png": (IMAGE, giant_png(), "over 150,000,000 pixels"),
     "size.png": (IMAGE, 3 << 30, "over the limit of 1,024 MiB"),
     "size.csv": (MANIFEST, 3 << 30, "over the limit of 512 MiB"),
-    "deep.jsonl": (MANIFEST, b'{"a":' * 100_000, "nested more than 32"),
+    "deep.jsonl": (MANIFEST, b'{"a":' * 100_000, "nested too deeply"),
     "deep.yaml": (CONFIG, b"[" * 500_000, "nested more than 32"),
     "laughs.yaml": (CONFIG, LAUGHS.encode(), "expands to over"),
-    "deep.geojson": (ANNOTATION, b"[" * 5_000_000, "nested more than 32"),
+    "deep.geojson": (ANNOTATION, b"[" * 5_000_000, "nested too deeply"),
     "deep.xml": (ANNOTATION, b"<Annotations>" * 500_000, "nested more than 32"),
     "entity.xml": (
         ANNOTATION,

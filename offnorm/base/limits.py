@@ -13,6 +13,7 @@ NESTING = 32
 
 
 def read_bounded(path: str, limit: int) -> bytes:
+    """A file's bytes. Raises UnreadableError if it is missing, empty, or has more than `limit` of them."""
     try:
         size, _ = files.stat(path)
         if size > limit:

@@ -12,6 +12,8 @@ from offnorm.config.slides import TilingSettings
 
 
 class RecordSettings(Section):
+    """Where users' own TFRecords keep the image, its label, its mask and its group."""
+
     image_key: str = Field("image/encoded", description="The feature that holds the image.")
     raw_shape: tuple[Count, Count, Count] | None = Field(
         None, description="Height, width and channels, if the feature holds raw pixels. Squares need none."
@@ -23,12 +25,17 @@ class RecordSettings(Section):
 
 
 class DataSettings(Section):
+    """How the data is listed and read."""
+
     group_pattern: str | None = Field(
         None, description="A regular expression that finds the group (slide, patient, lot) in a file's name."
     )
     class_pattern: str | None = Field(None, description="Likewise for the class, for conditional batch norm.")
     max_unreadable: Share = Field(0.1, description="Training stops if more than this share of files is unreadable.")
     kind: Literal["auto", "images", "slides"] = Field("auto", description="Whether files are images or slides.")
+    encoding: str | None = Field(
+        None, description="A manifest's encoding, such as `cp1251` or `shift_jis`, if not UTF-8, UTF-16 or `cp1252`."
+    )
     records: RecordSettings = RecordSettings()
     slides: TilingSettings = TilingSettings()
 
@@ -41,8 +48,19 @@ class DataSettings(Section):
             raise ValueError(f"is not a regular expression: {error}") from error
         return pattern
 
+    @pydantic.field_validator("encoding")
+    @classmethod
+    def _is_an_encoding(cls, name: str | None) -> str | None:
+        try:
+            "a".encode(name or "utf-8")
+        except (LookupError, ValueError) as error:
+            raise ValueError("is not a known encoding; write one such as cp1251 or shift_jis") from error
+        return name
+
 
 class SplitSettings(Section):
+    """The shares and caps of the splits."""
+
     error_distribution: Rate = Field(0.15, description="The share of normal images that fits the error distribution.")
     threshold: Rate = Field(0.2, description="The largest share that calibrates the thresholds.")
     holdout: Annotated[Share, Field(le=0.5)] = Field(
@@ -62,6 +80,8 @@ class SplitSettings(Section):
 
 
 class CheckSettings(Section):
+    """The checks on the images' properties before training."""
+
     on_anomaly: Literal["warn", "stop"] = Field("warn", description="What a failed data check does.")
     tolerance: Positive = Field(3.0, description="How far outside the central 80% an image may lie, in its widths.")
     schema_file: str | None = Field(None, description="A TFDV schema of your own, in place of the inferred one.")

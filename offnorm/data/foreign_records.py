@@ -20,6 +20,7 @@ Values = Mapping[str, records.Value]
 
 
 def read_values(path: str) -> Iterator[Values]:
+    """The first value of each feature, record by record."""
     try:
         yield from (records.values_of(example) for example in records.read_examples(path))
     except (tf.errors.OpError, DecodeError, OSError) as error:
@@ -32,7 +33,10 @@ def _text(values: Values, key: str) -> str:
 
 
 def entry_of(values: Values, file: Entry, index: int, settings: RecordSettings) -> Entry:
+    """The entry of the record at `index`. What the record does not say comes from its `file`."""
     label = word(_text(values, settings.label_key))
+    if doubt := manifest.doubt_about(label):
+        raise UnreadableError(f"record {index} has the label '{label}', {doubt}")
     anomalous = manifest.is_anomalous(label) is not False if label else file.anomalous
     name = _text(values, "path") or _text(values, "image/filename") or f"{file.name}#{index}"
     kind = (_text(values, "kind") or file.kind or "anomalous") if anomalous else ""
@@ -43,6 +47,7 @@ def entry_of(values: Values, file: Entry, index: int, settings: RecordSettings) 
 
 
 def picture_of(values: Values, settings: RecordSettings) -> reading.Picture:
+    """A record's image, be it encoded or raw."""
     data = values.get(settings.image_key)
     if not isinstance(data, bytes):
         raise UnreadableError(
@@ -73,6 +78,11 @@ def _raw_shapes(values: Values, length: int, settings: RecordSettings) -> Iterat
         yield math.isqrt(length // channels), math.isqrt(length // channels), channels
 
 
+def _names_its_side(name: str, side: int) -> bool:
+    """As in `set_256.tfrecord` or, by its power of two, `set-r08.tfrecords`."""
+    return any(int(number) in (side, math.log2(side)) for number in re.findall(r"\d+", name))
+
+
 def finest_set(entries: list[Entry], settings: RecordSettings, warnings: list[str]) -> list[Entry]:
     """Where there is one set of files for each resolution, the largest. The smaller ones are made from it."""
     sides, problems = {}, []
@@ -83,10 +93,7 @@ def finest_set(entries: list[Entry], settings: RecordSettings, warnings: list[st
             problems.append(f"{entry.path}: {error}")
     if not sides:
         raise OffnormError(f"Cannot read the first record of {problems[0]}.")
-    named = all(
-        {side, math.log2(side)} & {int(number) for number in re.findall(r"\d+", name)} for name, side in sides.items()
-    )
-    if not named or len(set(sides.values())) == 1:
+    if not all(_names_its_side(name, side) for name, side in sides.items()) or len(set(sides.values())) == 1:
         return entries
     finest = max(sides.values())
     warnings.append(f"The records come in {len(set(sides.values()))} resolutions; the {finest} px set is used.")

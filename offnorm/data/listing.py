@@ -1,4 +1,4 @@
-"""From the DATA argument to a checked list of files, without decoding any."""
+"""From the DATA argument to a checked list of files, and the fingerprints that tell when they change."""
 
 import dataclasses
 import hashlib
@@ -12,43 +12,83 @@ from offnorm.config.data import DataSettings
 from offnorm.data.splitting import MIN_IMAGES
 from offnorm.runtime import discovery, folders, manifest
 from offnorm.runtime.entries import Entry, Listing, SourceKind
+from offnorm.runtime.naming import meaning_of
 
 CONTENT_HASH_BYTES = 2 << 30
+_LITTER = re.compile(r"thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\.(txt|md))?")
 
 
 def list_data(location: str, settings: DataSettings) -> Listing:
+    """Lists a folder, a manifest or one file. Of all the images, only masks that decide a label are decoded."""
     root = files.absolute(location).rstrip("/")
     if not files.exists(root):
         raise OffnormError(f"The data {location} does not exist. Name a folder of images, a manifest or TFRecords.")
-    warnings: list[str] = []
     if not files.is_folder(root) and discovery.suffix(root) in discovery.MANIFEST_SUFFIXES:
-        entries = manifest.read_manifest(root)
-        source, _ = _classify([entry.path for entry in entries], settings)
+        found = _list_manifest(root, settings)
     elif discovery.suffix(root) in (".xlsx", ".xls", ".ods"):
         raise OffnormError(f"{location} is a workbook. Save it as CSV, and name that file.")
     else:
-        source, paths = _classify(discovery.visible_files(root) if files.is_folder(root) else [root], settings)
-        if not paths:
-            raise OffnormError(f"{location} holds no images, slides or TFRecords. Name a folder with normal images.")
-        entries, warnings = folders.label_files(root, paths)
-    if source == "records":
+        found = _list_folder(root, location, settings)
+    entries, warnings = found.entries, found.warnings
+    if found.source == "records" and entries:
         from offnorm.data.foreign_records import finest_set
 
         entries = finest_set(entries, settings.records, warnings)
-    entries = [_with_names(entry, settings, source) for entry in entries]
-    return Listing(source, entries, warnings + _gaps(entries))
+    entries = [_with_names(entry, settings, found.source) for entry in entries]
+    found = dataclasses.replace(found, entries=entries)
+    return dataclasses.replace(found, warnings=warnings + _gaps(entries) + _named_like_defects(found.training()))
+
+
+def _list_manifest(path: str, settings: DataSettings) -> Listing:
+    warnings: list[str] = []
+    entries = manifest.read_manifest(path, encoding=settings.encoding, warn=warnings.append)
+    source, _ = _classify([entry.path for entry in entries], settings)
+    found = Listing(source, entries, warnings)
+    missing = manifest.missing_files(found.training())
+    if len(missing) > settings.max_unreadable * len(found.training()):
+        objection = manifest.describe_missing(path, manifest.missing_files(entries), len(entries))
+        return dataclasses.replace(found, objection=objection)
+    return found
+
+
+def _list_folder(root: str, location: str, settings: DataSettings) -> Listing:
+    visible = discovery.visible_files(root) if files.is_folder(root) else [root]
+    source, paths = _classify(visible, settings)
+    if not paths:
+        raise OffnormError(f"{location} holds no images, slides or TFRecords. Name a folder with normal images.")
+    entries, warnings = folders.label_files(root, paths)
+    return Listing(source, entries, warnings + _passed_over(root, sorted(set(visible) - set(paths)), source))
+
+
+def _passed_over(root: str, paths: list[str], source: SourceKind) -> list[str]:
+    paths = [path for path in paths if not _LITTER.fullmatch(posixpath.basename(path).lower())]
+    if source == "slides":  # their annotations and further parts lie beside them
+        paths = [path for path in paths if discovery.suffix(path) in discovery.IMAGE_SUFFIXES]
+    if not paths:
+        return []
+    names = [text.printable(path.removeprefix(root).lstrip("/")) for path in paths]
+    wanted = {"images": "PNG, JPEG, TIFF, BMP or WebP images", "records": "TFRecords", "slides": "slides"}[source]
+    warning = f"Passed over {text.count(len(names), 'file')}, since only {wanted} are read here: {text.some(names)}."
+    if any(discovery.suffix(name) in (".csv", ".tsv", ".jsonl", ".ndjson") for name in names):
+        warning += " To use the labels in a manifest, name that file as the data."
+    return [warning]
 
 
 def require_enough(listing: Listing, location: str) -> None:
+    """Refuses data that cannot be trained on, and says how it was understood."""
+    if listing.objection:
+        raise OffnormError(listing.objection)
     found = len(listing.training())
     if found < (MIN_IMAGES if listing.source == "images" else 1):
-        raise OffnormError(
+        advice = (
             f"{location} has {text.count(found, 'normal training image')}, and training needs at least "
             f"{MIN_IMAGES}. Add more; 50 or more give reliable thresholds."
         )
+        raise OffnormError(" ".join([advice, f"Found {listing.describe()}.", *listing.warnings]))
 
 
 def _classify(paths: list[str], settings: DataSettings) -> tuple[SourceKind, list[str]]:
+    """What kind of data this is, and the paths of that kind."""
     if records := [path for path in paths if discovery.is_records(path)]:
         return "records", records
     slides = [path for path in paths if discovery.is_slide(path)]
@@ -92,6 +132,24 @@ def _gaps(entries: list[Entry]) -> list[str]:
     return warnings
 
 
+def _named_like_defects(training: list[Entry]) -> list[str]:
+    """A file's own name, and a name below a folder such as `good`, give no label, but may betray a mistake."""
+
+    def sounds_anomalous(name: str) -> bool:
+        # Without digits, most names are alike and are read only once.
+        parts = re.sub(r"\d+", "0", posixpath.splitext(name)[0]).split("/")
+        labels = [meaning.label for meaning in map(meaning_of, parts) if meaning.label or meaning.names_masks]
+        return bool(labels) and labels[-1] != "normal"
+
+    names = [text.printable(entry.name) for entry in training if sounds_anomalous(entry.name)]
+    if not names:
+        return []
+    return [
+        f"{len(names):,} of the files that count as normal are named like defects or masks: {text.some(names)}. "
+        "If they are not normal, move them to a folder such as bad or masks, or label them in a manifest."
+    ]
+
+
 def training_fingerprint(found: Listing, settings: DataSettings) -> str:
     """Of the test images it holds only what decides the holdout, so that a new one retrains nothing."""
     annotations = fingerprint_files([settings.slides.include, settings.slides.exclude])
@@ -99,6 +157,7 @@ def training_fingerprint(found: Listing, settings: DataSettings) -> str:
 
 
 def eval_fingerprint(found: Listing) -> str:
+    """Changes when any test file, mask or label does."""
     return _fingerprint(found.testing(), "")
 
 

@@ -13,14 +13,17 @@ MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json")
 
 
 def suffix(path: str) -> str:
+    """With its dot, and in lower case."""
     return posixpath.splitext(path)[1].lower()
 
 
 def is_records(path: str) -> bool:
+    """By its name, in which a shard's number or `.gz` may follow `.tfrecord`."""
     return re.search(r"[._]tfrec|\.records?\b", posixpath.basename(path).lower()) is not None
 
 
 def is_slide(path: str) -> bool:
+    """By its name alone, so that a pyramidal TIFF does not count."""
     return suffix(path) in SLIDE_SUFFIXES
 
 
@@ -39,4 +42,5 @@ def is_image(path: str) -> bool:
 
 
 def visible_files(folder: str) -> list[str]:
+    """Every file below a folder, but for hidden ones and offnorm's own results."""
     return list(files.walk(folder, skip_marked=OUTPUT_MARK))

@@ -2,8 +2,10 @@
 
 import collections
 import dataclasses
+import posixpath
 import re
 import unicodedata
+from collections.abc import Sequence
 from typing import Literal
 
 from ..base import text
@@ -24,14 +26,33 @@ ROLE_WORDS: dict[str, Role] = {
     **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
     **dict.fromkeys(("val", "valid", "validation", "labelled", "labeled"), "validation"),
 }
+MOST_FOLDERS = 20
 
 
 def word(raw: str) -> str:
+    """A label or a heading in lower case, with `_` between its parts and no stray marks around it."""
     return re.sub(r"[-\s_]+", "_", unicodedata.normalize("NFKC", raw).strip().strip(".*:#\0").lower())
+
+
+def by_folder(names: Sequence[str]) -> str:
+    """Such as `30 in train/good/, 5 in extra/`. Where the folders are too many to read, their parents stand in."""
+    counts = collections.Counter(tuple(posixpath.dirname(name).split("/")) for name in names)
+    while len(counts) > MOST_FOLDERS:
+        depth = max(map(len, counts)) - 1
+        parents: collections.Counter[tuple[str, ...]] = collections.Counter()
+        for folders, number in counts.items():
+            parents[folders[:depth]] += number
+        if len(parents) == 1:  # which would tell nothing
+            break
+        counts = parents
+    shown = {"/".join(folders) + "/" if any(folders) else "the top folder": n for folders, n in sorted(counts.items())}
+    return text.printable(text.some([f"{number:,} in {folder}" for folder, number in shown.items()], MOST_FOLDERS))
 
 
 @dataclasses.dataclass(frozen=True)
 class Entry:
+    """One listed file. `mask` is the path of a file, or of a folder with one file for each defect."""
+
     path: str
     name: str  # the path below the data's folder: it stays the same when that folder moves
     role: Role = "train"
@@ -44,11 +65,15 @@ class Entry:
 
 @dataclasses.dataclass(frozen=True)
 class Listing:
+    """All the files of the data, and what the user should know about how they were understood."""
+
     source: SourceKind
     entries: list[Entry]
     warnings: list[str]
+    objection: str = ""  # why training cannot start, though evaluation may
 
     def training(self) -> list[Entry]:
+        """The normal files that the model learns from."""
         return [entry for entry in self.entries if entry.role == "train" and not entry.anomalous]
 
     def testing(self) -> list[Entry]:
@@ -57,21 +82,27 @@ class Listing:
 
     @property
     def lacks(self) -> Literal["nothing", "normal test images", "all test images"]:
+        """What the data lacks for an evaluation, which decides how many normal images are held out."""
         if any(entry.role == "test" and not entry.anomalous for entry in self.entries):
             return "nothing"
         return "normal test images" if any(entry.anomalous for entry in self.entries) else "all test images"
 
     def describe(self) -> str:
+        """The counts, and the folders that feed training, to follow the word `Found`."""
         noun = {"images": "image", "records": "TFRecord file", "slides": "slide"}[self.source]
-        held = [entry for entry in self.entries if entry.role != "train" or entry.anomalous]
-        kinds = collections.Counter(entry.kind for entry in held if entry.anomalous)
-        parts = [f"{text.count(len(self.training()), f'normal {noun}')} to learn from"] if self.training() else []
-        if groups := {entry.group for entry in self.training() if entry.group}:
-            parts[0] += f", in {text.count(len(groups), 'group')}"
-        if held:
-            parts.append(f"{len(held) - kinds.total():,} normal and {kinds.total():,} anomalous {noun}s to test on")
-        if kinds:
-            parts[-1] += f" ({text.some([f'{kind} {number}' for kind, number in sorted(kinds.items())], 8)})"
+        parts = []
+        if training := self.training():
+            groups = {entry.group for entry in training if entry.group}
+            grouped = f", in {text.count(len(groups), 'group')}" if groups else ""
+            folders = by_folder([entry.name for entry in training])
+            parts.append(f"{text.count(len(training), f'normal {noun}')} to learn from{grouped} ({folders})")
+        if held := [entry for entry in self.entries if entry.role != "train" or entry.anomalous]:
+            kinds = collections.Counter(entry.kind for entry in held if entry.anomalous)
+            counted = [f"{kind} {number}" for kind, number in sorted(kinds.items())]
+            by_kind = f" ({text.some(counted, 8)})" if kinds else ""
+            parts.append(
+                f"{len(held) - kinds.total():,} normal and {kinds.total():,} anomalous {noun}s to test on{by_kind}"
+            )
         if masks := sum(bool(entry.mask) for entry in held):
             parts.append(text.count(masks, "mask"))
-        return "; ".join(parts)
+        return "; ".join(parts) or f"no {noun}s to use"

@@ -1,113 +1,118 @@
-"""Labels, splits and masks, as told by the names of folders and files."""
+"""Labels, splits and masks for a folder of data, and a line for all that was passed over or guessed."""
 
 import collections
-import dataclasses
+import enum
 import posixpath
-import re
 
 from ..base import text
 from ..base.errors import OffnormError
-from .entries import ANOMALOUS_WORDS, NORMAL_WORDS, ROLE_WORDS, Entry, Role, word
+from . import layout, masks
+from .entries import Entry, Role, by_folder, word
+from .layout import File, Place
+from .naming import meaning_of, near_normal
 
-MASK_FOLDERS = frozenset({"ground_truth", "groundtruth", "gt", "mask", "masks"})
-NEUTRAL_FOLDERS = frozenset({"data", "image", "images", "img", "imgs"})
-MASK_SUFFIX = re.compile(r"[_\-. ](mask|gt|label)$", re.IGNORECASE)
+
+class _Verdict(enum.Enum):
+    """What an image is taken for. The value is the warning about such images, if they need one."""
+
+    NORMAL = 1
+    ANOMALOUS = 2
+    UNNAMED_KIND = "Took {} as anomalous, for lying beside a folder of normal ones: {}."
+    MARKED = "Took {} without a label as anomalous, for having a mask that marks something: {}."
+    UNMARKED = "Took {} without a label as normal, for having an empty mask: {}."
+    UNLABELLED = "Left out {} whose folder gives no label: {}. Move them into a folder such as good or bad."
+    UNCLEAR = "Left out {} whose folder may be normal or not: {}. Move them into a folder such as good or bad."
 
 
-@dataclasses.dataclass(frozen=True)
-class _File:
-    path: str
-    name: str
-    folders: tuple[str, ...]
-
-    @property
-    def stem(self) -> str:
-        return posixpath.splitext(posixpath.basename(self.name))[0].lower()
-
-    @property
-    def role(self) -> Role | None:
-        return next((ROLE_WORDS[word(name)] for name in self.folders if word(name) in ROLE_WORDS), None)
-
-    @property
-    def topics(self) -> tuple[str, ...]:
-        """The folders that say something about the content."""
-        silent = MASK_FOLDERS | NEUTRAL_FOLDERS | ROLE_WORDS.keys()
-        return tuple(name for name in self.folders if word(name) not in silent)
-
-    @property
-    def anomalous(self) -> bool | None:
-        said = [word(name) in ANOMALOUS_WORDS for name in self.folders if word(name) in ANOMALOUS_WORDS | NORMAL_WORDS]
-        return said[-1] if said else None
+_ANOMALOUS = (_Verdict.ANOMALOUS, _Verdict.UNNAMED_KIND, _Verdict.MARKED)
+_LEFT_OUT = (_Verdict.UNLABELLED, _Verdict.UNCLEAR)
 
 
 def label_files(root: str, paths: list[str]) -> tuple[list[Entry], list[str]]:
     """Entries for the files that are not masks, and warnings."""
-    found = []
-    for path in paths:
-        name = path.removeprefix(root).lstrip("/") or posixpath.basename(path)
-        # TFX names its splits' folders Split-train and Split-eval.
-        found.append(_File(path, name, tuple(folder.removeprefix("Split-") for folder in name.split("/")[:-1])))
-    images, masks = _part_masks(found)
-    _refuse_several_sets(root, images)
-    named_normal = {image.role for image in images if image.anomalous is False}
-    has_train = any(image.role == "train" for image in images)
-    entries, unlabelled = [], []
+    images, masks_by_stem = layout.part_masks(layout.files_below(root, paths))
+    images, depth = layout.part_depth(images)
+    places = {image.place for image in images}
+    _refuse_several_sets(root, places)
+    judge = _Judge(places)
+    entries, paired = [], set()
+    names: dict[_Verdict, list[str]] = collections.defaultdict(list)
     for image in images:
-        anomalous = image.anomalous
-        mask = _mask_for(image, masks)
-        if image.role is None and has_train and not anomalous:
-            anomalous = None  # outside train/ and test/, so probably not part of the set
-        elif anomalous is None and (image.role in named_normal or image.role in ("test", "validation")):
-            anomalous = True if image.topics or mask else None
-        elif anomalous is None:
-            anomalous = bool(mask)
-        if anomalous is None:
-            unlabelled.append(image.name)
-            continue
-        kind = (image.topics[-1] if image.topics else "anomalous") if anomalous else ""
-        entries.append(Entry(image.path, image.name, image.role or "train", anomalous, kind, mask if anomalous else ""))
-    if not unlabelled:
-        return entries, []
-    left_out = f"Left out {text.count(len(unlabelled), 'file')} whose folder gives no label: {text.some(unlabelled)}."
-    return entries, [f"{left_out} Move them into a folder such as good or bad."]
-
-
-def _part_masks(found: list[_File]) -> tuple[list[_File], dict[str, list[_File]]]:
-    """Images, and masks by the stem of their image."""
-    stems = {file.stem for file in found}
-    # Without a single pair, `face_mask.png` is a picture of a face mask.
-    suffixed = any(MASK_SUFFIX.search(stem) and MASK_SUFFIX.sub("", stem) in stems for stem in stems)
-    images, masks = [], collections.defaultdict(list)
-    for file in found:
-        if MASK_FOLDERS.intersection(map(word, file.folders)) or (suffixed and MASK_SUFFIX.search(file.stem)):
-            masks[MASK_SUFFIX.sub("", file.stem)].append(file)
-        else:
-            images.append(file)
-    return images, masks
-
-
-def _mask_for(image: _File, masks: dict[str, list[_File]]) -> str:
-    topics = {word(name) for name in image.topics}
-    fitting = [
-        mask
-        for mask in masks.get(image.stem, [])
-        if {word(name) for name in mask.topics} <= topics
-        and mask.role in (image.role, None if image.role != "train" or image.anomalous else image.role)
+        mask = layout.mask_for(image, masks_by_stem)
+        verdict = judge.verdict(image.place, mask)
+        names[verdict].append(image.name)
+        paired.add(mask)
+        role = image.place.role or "train"
+        if verdict in _ANOMALOUS:
+            kind = image.place.topics[-1] if image.place.topics else "anomalous"
+            entries.append(Entry(image.path, image.name, role, True, kind, mask.path if mask else ""))
+        elif verdict not in _LEFT_OUT:
+            entries.append(Entry(image.path, image.name, role))
+    warnings = [
+        verdict.value.format(text.count(len(found), "file"), by_folder(found))
+        for verdict, found in names.items()
+        if isinstance(verdict.value, str)
     ]
-    best = max(fitting, key=lambda mask: (mask.folders == image.folders, len(mask.topics)), default=None)
-    return best.path if best else ""
+    if depth:
+        where = by_folder([file.name for file in depth])
+        warnings.append(f"Passed over {text.count(len(depth), 'file')} of depth or point clouds: {where}.")
+    if unpaired := [mask.name for found in masks_by_stem.values() for mask in found if mask not in paired]:
+        warnings.append(
+            f"Passed over {text.count(len(unpaired), 'mask')} with no image: {text.some(unpaired)}. "
+            "Give a mask its image's name, and the same folder for the kind of defect."
+        )
+    own_name = posixpath.basename(root)
+    if meaning_of(own_name).label == "anomalous" and images and not any(place.label or place.role for place in places):
+        warnings.append(f"The name of the data's own folder, {own_name}, is not read as a label.")
+    return entries, warnings
 
 
-def _refuse_several_sets(root: str, images: list[_File]) -> None:
-    parents = set()
-    for image in images:
-        words = [word(name) for name in image.folders]
-        if image.role == "train" or words[-3:-1] == ["data", "images"]:  # MVTec AD's and VisA's categories
-            end = next((at for at, name in enumerate(words) if name in ROLE_WORDS), len(words) - 3)
-            parents.add("/".join(name for name in image.folders[:end] if word(name) not in NORMAL_WORDS))
-    if len(parents) > 1:
-        sets = sorted(parents)
+class _Judge:
+    """A folder's meaning depends on the others: `scratch/` beside `good/` holds defects, and `lot7/` alone does not."""
+
+    def __init__(self, places: set[Place]) -> None:
+        self._has_train = any(place.role == "train" for place in places)
+        self._with_normal: set[Role | None] = {place.role for place in places if place.label == "normal"}
+        self._with_plain_normal: set[Role | None] = {place.role for place in places if place.plain_label == "normal"}
+
+    def verdict(self, place: Place, mask: File | None) -> _Verdict:
+        if place.label == "anomalous":
+            return _Verdict.ANOMALOUS
+        if place.role is None and self._has_train:  # outside train/ and test/, so probably not part of the set
+            return _Verdict.UNLABELLED
+        if place.label == "mixed":
+            return self._by_mask(mask) if mask else _Verdict.UNCLEAR
+        if place.label == "normal":
+            is_clear = place.plain_label or place.role not in self._with_plain_normal  # not `normal_wear` by `good`
+            return _Verdict.NORMAL if is_clear else _Verdict.UNCLEAR
+        return self._without_label(place, mask)
+
+    def _without_label(self, place: Place, mask: File | None) -> _Verdict:
+        is_test, beside_normal = place.role in ("test", "validation"), place.role in self._with_normal
+        if place.topics and (beside_normal or is_test) and near_normal(word(place.topics[-1])):
+            return _Verdict.UNNAMED_KIND if beside_normal else _Verdict.UNCLEAR
+        if place.topics and beside_normal:
+            return _Verdict.ANOMALOUS if is_test else _Verdict.UNNAMED_KIND
+        if place.topics and is_test:
+            return _Verdict.UNMARKED if mask and masks.is_empty(mask.path) else _Verdict.ANOMALOUS
+        if mask:
+            return self._by_mask(mask)
+        return _Verdict.UNLABELLED if is_test or beside_normal else _Verdict.NORMAL
+
+    @staticmethod
+    def _by_mask(mask: File) -> _Verdict:
+        return _Verdict.UNMARKED if masks.is_empty(mask.path) else _Verdict.MARKED
+
+
+def _refuse_several_sets(root: str, places: set[Place]) -> None:
+    """MVTec AD's categories lie above `train`, and VisA's above `Data/Images/Normal`."""
+    sets = set()
+    for place in places:
+        if place.role == "train" or [word(name) for name in place.folders[-3:-1]] == ["data", "images"]:
+            above = place.folders[: -3 if place.role_at is None else place.role_at]
+            sets.add("/".join(name for name in above if meaning_of(name).label != "normal"))
+    if len(sets) > 1:
         raise OffnormError(
-            f"{root} holds several data sets ({text.some(sets)}). One model learns one kind of thing, "
-            f"so name one of them, such as {root}/{sets[-1]}."
+            f"{root} holds several data sets ({text.some(sorted(sets))}). One model learns one kind of thing, "
+            f"so name one of them, such as {root}/{max(sets)}."
         )
