@@ -247,7 +247,8 @@ def test_groups_come_from_a_pattern(tmp_path):
         "sep=;\nLine 4, März;;\n\nfile;label;mask;split\n"
         "D:\\scans\\im\\é.png;0;N/A;train\nim/b, 2.png;crack;m.png;test".encode("cp1252"),
         'path,label,mask,split\nim/e\u0301.png,good,,\n"im/b, 2.png",crack,m.png,test'.encode(),
-        '# March\n{"path": "im/é.png"}\n{"path": "im/b, 2.png", "label": "crack", "mask": "m.png", "split": "test"}'.encode(),
+        '# March\n{"path": "im/é.png"}\n'
+        '{"path": "im/b, 2.png", "label": "crack", "mask": "m.png", "split": "test"}'.encode(),
         "path\tlabel\tmask\tsplit\nim/é.png\tFALSE\t\t\nim/b, 2.png\tcrack\tm.png\ttest\n".encode("utf-16"),
         "\n".join(
             map(

@@ -9,8 +9,8 @@ import tensorflow as tf
 
 import offnorm
 from offnorm.config.scoring import ThresholdSettings
-from offnorm.serving import litert, recalibration, verdicts
-from tests import support
+from offnorm.serving import export, litert, recalibration, verdicts
+from tests import released, support
 from tests.test_bad_input import giant_png
 
 GOOD = [support.encoded(support.noise(seed, 32, 32)) for seed in range(2)]
@@ -105,3 +105,19 @@ def test_a_model_with_another_models_card_is_refused(small, tmp_path):
     shutil.copy(f"{small.folder}/{small.card.FILE}", tmp_path / "model/assets.extra")
     with pytest.raises(offnorm.OffnormError, match="another model's"):
         offnorm.load(tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_released_model_flags_what_is_no_number_and_knows_its_card(tmp_path):
+    released.unpack(tmp_path)
+    old, batch = offnorm.load(tmp_path / "codebook-run"), [npy(OVERFLOWING)]
+    unmended = serve(old, "serving_default", batch)
+    assert np.isnan(unmended["score"][0])
+    (found,) = old.predict(OVERFLOWING)
+    assert found.is_anomaly is True and "not a number" in found.error
+    assert old.run("serving_default", batch)["is_anomaly"][0]
+    export.save_as_new_model(old.graph, old.card, str(tmp_path / "copy"))
+    assert serve(offnorm.load(tmp_path / "copy"), "serving_default", batch)["is_anomaly"][0]
+    shutil.copy(tmp_path / "recalibrated/model" / old.card.FILE, f"{old.folder}/assets.extra")
+    with pytest.raises(offnorm.OffnormError, match="another model's"):
+        offnorm.load(old.folder)
