@@ -107,13 +107,14 @@ def test_a_model_with_another_models_card_is_refused(small, tmp_path):
         offnorm.load(tmp_path)
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_released_model_flags_what_is_no_number_and_knows_its_card(tmp_path):
     released.unpack(tmp_path)
-    old, batch = offnorm.load(tmp_path / "codebook-run"), [npy(OVERFLOWING)]
+    old, batch = offnorm.load(tmp_path / "gan-run"), GOOD[:1]
+    kernel = next(weight for weight in old.graph.weights if weight.shape.rank == 4)
+    kernel.assign(kernel * np.nan)
     unmended = serve(old, "serving_default", batch)
     assert np.isnan(unmended["score"][0])
-    (found,) = old.predict(OVERFLOWING)
+    (found,) = old.predict(batch)
     assert found.is_anomaly is True and "not a number" in found.error
     assert old.run("serving_default", batch)["is_anomaly"][0]
     export.save_as_new_model(old.graph, old.card, str(tmp_path / "copy"))

@@ -8,8 +8,10 @@ from ..base import text
 from ..base.errors import OffnormError
 from . import layout, masks
 from .entries import Entry, Role, by_folder, word
-from .layout import File, Place
+from .layout import MASK_SUFFIX, File, Place
 from .naming import meaning_of, near_normal
+
+__all__ = ["MASK_SUFFIX", "label_files"]
 
 
 class _Verdict(enum.Enum):

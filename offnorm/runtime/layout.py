@@ -12,7 +12,8 @@ from .entries import ROLE_WORDS, Role, word
 from .naming import PICTURE_WORDS, Label, Meaning, meaning_of
 
 _ALWAYS_MASKS = frozenset({"ground_truth", "groundtruth", "gt", "mask", "masks"})
-_MASK_AFFIX = re.compile(r"[_\-. ](mask|gt|label)$|^(mask|gt)[_\-. ]")
+MASK_SUFFIX = re.compile(r"[_\-. ](mask|gt|label)$", re.IGNORECASE)
+_MASK_AFFIX = re.compile(rf"{MASK_SUFFIX.pattern}|^(mask|gt)[_\-. ]")
 _DEPTH_FOLDERS = re.compile(r"xyz|3d|pcd|depths?(_?maps?)?|point_?clouds?")
 
 
