@@ -46,7 +46,9 @@ def read_manifest(
         source = text.read_text(path, limits.MANIFEST_BYTES, encoding)
         is_json = _JSON_START.match(source)
         locate = _locator(posixpath.dirname(path))
-        entries, columns, unread = [], set(), set()
+        entries: list[Entry] = []
+        columns: set[str] = set()
+        unread: set[str] = set()
         for row in _json_rows(source) if is_json else _csv_rows(source):
             if any(row.cells.values()):
                 entries.append(_entry(row.line, row.cells if labelled else {"path": row.cells["path"]}, locate))
