@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from offnorm.base import outputs
+from offnorm.base import files, outputs
 from offnorm.config.scoring import EvaluationSettings
 from offnorm.evaluation import drift, evaluator, report
 from offnorm.jobs import batch
@@ -122,6 +122,19 @@ def test_only_rows_that_still_hold_are_reused(things, tmp_path, scored_here, mon
     written = [float(row["score"]) for row in support.rows(tmp_path / "out/predictions.csv")]
     assert written == pytest.approx([found.score for found in Model(request.model).predict(paths)], rel=1e-5)
     assert [interrupted(batch.Request(request.model, request.out, maps)) for maps in (False, True)] == [51, 51]
+
+
+def test_a_batch_goes_on_in_a_bucket(things, tmp_path, scored_here, monkeypatch):
+    paths = batch.expand([str(things / "set/bad")])
+    request = batch.Request(str(things / "first"), f"ram://{tmp_path.name}/out", maps=True)
+    with outputs.claim(request.out, ["maps"]), monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(tables, "writing", press_ctrl_c)
+        batch.score_files(request, paths[:30])
+    files.write(f"{request.out}/maps/.partial-0a", "cut off")
+    with outputs.claim(request.out, ["maps"]):
+        batch.score_files(request, paths)
+    assert sum(scored_here) == len(files.names(f"{request.out}/maps")) == 50
+    assert files.names(request.out) == [".offnorm", "maps", "predictions.csv", "regions.csv"]
 
 
 def test_evaluate_goes_on_where_it_stopped(things, command, tmp_path):
