@@ -12,5 +12,11 @@ if [ "$(getconf GNU_LIBC_VERSION | cut -d. -f2)" -ge 39 ]; then
 fi
 
 root=${OFFNORM_ROOT:-build/trixie}
+# The S3 tests' server is one program, which the root gets a copy of.
+if weed=$(command -v "${OFFNORM_WEED:-weed}"); then
+    sh scripts/debian-root.sh "$root" true
+    cp -Lu "$weed" "$root/usr/local/bin/weed"
+fi
+unset OFFNORM_WEED
 sh scripts/debian-root.sh "$root" sh -c \
     'OFFNORM_VENV=/opt/tests sh scripts/setup.sh && /opt/tests/bin/pytest -n 2 --dist loadgroup -p no:cacheprovider "$@"' sh "$@"

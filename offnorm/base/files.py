@@ -1,8 +1,6 @@
-"""File access that works on local paths and on every scheme that `tf.io.gfile` knows.
+"""File access that works on local paths and on remote ones, such as gs:// and s3://."""
 
-TensorFlow is imported only for a remote path, so that checks on local input stay quick.
-"""
-
+import concurrent.futures
 import contextlib
 import errno
 import json
@@ -10,11 +8,16 @@ import os
 import posixpath
 import re
 import shutil
+import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
+from . import remote
 from .errors import OffnormError
+
+CALLS_AT_ONCE = 32
+_listed = remote.Listed()
 
 
 def is_remote(path: str) -> bool:
@@ -29,42 +32,26 @@ def join(*parts: str) -> str:
     return posixpath.join(*parts)
 
 
-@contextlib.contextmanager
-def _gfile() -> Iterator[Any]:
-    import tensorflow as tf
-
-    try:
-        yield tf.io.gfile
-    except tf.errors.NotFoundError as error:
-        raise FileNotFoundError(errno.ENOENT, error.message) from error
-    except tf.errors.OpError as error:
-        raise OSError(errno.EIO, error.message) from error
+def _info(path: str) -> remote.Info | None:
+    return _listed.get(path) or remote.store(path).info(path)
 
 
 def exists(path: str) -> bool:
-    if not is_remote(path):
-        return os.path.exists(path)
-    with _gfile() as gfile:
-        return bool(gfile.exists(path))
+    return _info(path) is not None if is_remote(path) else os.path.exists(path)
 
 
 def is_folder(path: str) -> bool:
     if not is_remote(path):
         return os.path.isdir(path)
-    with _gfile() as gfile:
-        return bool(gfile.isdir(path))
+    info = _info(path)
+    return info is not None and info.is_folder
 
 
 def names(folder: str) -> list[str]:
     """The sorted names in a folder; none if it does not exist."""
-    if not is_folder(folder):
-        return []
-    if not is_remote(folder):
-        return sorted(os.listdir(folder))
-    with _gfile() as gfile:
-        found = {name.strip("/") for name in gfile.listdir(folder)}
-        # ram:// lists by prefix, so that a folder `assets` seems to hold the `.extra` of `assets.extra`.
-        return sorted(name for name in found if not name.startswith(".") or gfile.exists(join(folder, name)))
+    if is_remote(folder):
+        return sorted(remote.store(folder).names(folder))
+    return sorted(os.listdir(folder)) if os.path.isdir(folder) else []
 
 
 def stat(path: str) -> tuple[int, int]:
@@ -72,27 +59,43 @@ def stat(path: str) -> tuple[int, int]:
     if not is_remote(path):
         local = os.stat(path)
         return local.st_size, local.st_mtime_ns
-    with _gfile() as gfile:
-        remote = gfile.stat(path)
-        return remote.length, remote.mtime_nsec
+    info = _info(path)
+    if info is None:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+    return info.size, info.changed
+
+
+def look_up(paths: Iterable[str]) -> None:
+    """Ask about many remote files at once, so that `exists`, `is_folder` and `stat` need not ask about each."""
+    unknown = [path for path in paths if is_remote(path) and not _listed.get(path)]
+    if not unknown:
+        return
+    with concurrent.futures.ThreadPoolExecutor(CALLS_AT_ONCE) as pool:
+        answers = zip(unknown, pool.map(_info, unknown), strict=True)
+        _listed.add({path: info for path, info in answers if info and not info.is_folder})
 
 
 def make_folder(path: str) -> None:
-    if not is_remote(path):
+    if is_remote(path):
+        remote.store(path).make_folder(path)
+    else:
         os.makedirs(path, exist_ok=True)
-        return
-    with _gfile() as gfile:
-        gfile.makedirs(path)
 
 
 @contextlib.contextmanager
 def opened(path: str, mode: str = "rb") -> Iterator[IO[bytes]]:
+    """A binary file. A remote one is either read or written anew."""
     if not is_remote(path):
         with open(path, mode) as file:
             yield file
-        return
-    with _gfile() as gfile, gfile.GFile(path, mode) as file:
-        yield file
+    elif mode == "rb":
+        with remote.store(path).reading(path) as file:
+            yield file
+    elif mode == "wb":
+        with writing(path) as file:
+            yield file
+    else:
+        raise OSError(errno.ENOTSUP, f"a remote file cannot be opened in mode {mode}", path)
 
 
 @contextlib.contextmanager
@@ -100,10 +103,14 @@ def writing(path: str) -> Iterator[IO[bytes]]:
     """A file that appears under `path` whole or not at all."""
     folder = posixpath.dirname(path) or "."
     make_folder(folder)
+    if is_remote(path):
+        _listed.forget(path)
+        with remote.store(path).writing(path) as file:
+            yield file
+        return
     partial = join(folder, f".partial-{uuid.uuid4().hex}")
     try:
         with opened(partial, "wb") as file:
-            file.write(b"")  # a remote file exists only once it is written to
             yield file
         rename(partial, path)
     except BaseException:
@@ -133,23 +140,31 @@ def write_json(path: str, value: Any) -> None:
 
 
 def rename(source: str, target: str) -> None:
+    """Move a file or a folder. A remote folder moves file by file, in the order of `copy`."""
     if not is_remote(source):
         os.replace(source, target)
-        return
-    with _gfile() as gfile:
-        gfile.rename(source, target, overwrite=True)
+    elif is_folder(source):
+        make_folder(target)
+        for name in _graph_last(names(source)):
+            rename(join(source, name), join(target, name))
+        remove(source)
+    else:
+        _listed.forget(source)
+        _listed.forget(target)
+        remote.store(source).rename(source, target)
 
 
 def remove(path: str) -> None:
     """Delete a file or a folder, if it is there."""
-    if not exists(path):
-        return
     if is_remote(path):
-        with _gfile() as gfile:
-            (gfile.rmtree if gfile.isdir(path) else gfile.remove)(path)
+        if _listed.get(path):
+            _listed.forget(path)
+        else:
+            _listed.add({}, replacing=path.rstrip("/"))
+        remote.store(path).remove(path)
     elif os.path.isdir(path) and not os.path.islink(path):
         shutil.rmtree(path)
-    else:
+    elif os.path.exists(path):
         os.remove(path)
 
 
@@ -160,8 +175,35 @@ def copy(source: str, target: str) -> None:
             shutil.copyfileobj(reader, writer, 1 << 24)
         return
     make_folder(target)
-    for name in sorted(names(source), key=lambda name: name == "saved_model.pb"):
+    for name in _graph_last(names(source)):
         copy(join(source, name), join(target, name))
+
+
+def _graph_last(found: list[str]) -> list[str]:
+    return sorted(found, key=lambda name: name == "saved_model.pb")
+
+
+@contextlib.contextmanager
+def downloaded(path: str) -> Iterator[str]:
+    """A local path with the same contents, for a library that reads only those. A copy lasts as long as the block."""
+    if not is_remote(path):
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="offnorm-") as scratch:
+        local = join(scratch, posixpath.basename(path.rstrip("/")))
+        copy(path, local)
+        yield local
+
+
+@contextlib.contextmanager
+def uploading(folder: str) -> Iterator[str]:
+    """A local folder to write in. If `folder` is remote, the files go there once the block has succeeded."""
+    if not is_remote(folder):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory(prefix="offnorm-") as scratch:
+        yield scratch
+        copy(scratch, folder)
 
 
 def walk(folder: str, skip_marked: str = "") -> Iterator[str]:
@@ -169,17 +211,17 @@ def walk(folder: str, skip_marked: str = "") -> Iterator[str]:
 
     A link that leads back up is not followed, nor a subfolder that holds a file named `skip_marked`.
     """
+    if is_remote(folder):
+        return _walk_remote(folder.rstrip("/"), skip_marked)
 
     def below(path: str, ancestors: frozenset[str]) -> Iterator[str]:
-        real = path if is_remote(path) else os.path.realpath(path)
+        real = os.path.realpath(path)
         if real in ancestors or any(inner.startswith(real.rstrip("/") + "/") for inner in ancestors):
             return
         inside = names(path)
         if ancestors and skip_marked in inside:
             return
-        for name in inside:
-            if name.startswith(".") or name in ("__MACOSX", "@eaDir"):
-                continue
+        for name in filter(_is_visible, inside):
             child = join(path, name)
             if is_folder(child):
                 yield from below(child, ancestors | {real})
@@ -187,3 +229,19 @@ def walk(folder: str, skip_marked: str = "") -> Iterator[str]:
                 yield child
 
     return below(folder, frozenset())
+
+
+def _walk_remote(folder: str, skip_marked: str) -> Iterator[str]:
+    """One listing of the whole tree, whose sizes and times then answer for the files."""
+    found = remote.store(folder).tree(folder)
+    _listed.add(found, replacing=folder)
+    relative = sorted(tuple(path[len(folder) + 1 :].split("/")) for path in found)
+    marked = {parts[:-1] for parts in relative if parts[-1] == skip_marked}
+    for parts in relative:
+        subfolders = (parts[:depth] for depth in range(1, len(parts)))
+        if all(map(_is_visible, parts)) and marked.isdisjoint(subfolders):
+            yield join(folder, *parts)
+
+
+def _is_visible(name: str) -> bool:
+    return bool(name) and not name.startswith(".") and name not in ("__MACOSX", "@eaDir")

@@ -1,14 +1,16 @@
 """The records that DataPrep writes, laid out as TFX's standard `Examples`."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import tensorflow as tf
 
 from offnorm.base import files
 from offnorm.base.stored import Stored
 from offnorm.runtime.frame import Levels
+from offnorm.storage import copies
 
 IMAGE = "image/encoded"
 MASK = "mask/encoded"
@@ -60,7 +62,8 @@ class Examples:
             **{key: tf.io.FixedLenFeature([], tf.string, "") for key in (IMAGE, MASK, "path", "kind", "class")},
             **{key: tf.io.FixedLenFeature([], tf.int64, 0) for key in ("label", "block")},
         }
-        records = tf.data.TFRecordDataset(tf.constant(self.shards(split), tf.string), "GZIP")
+        shards = [copies.kept(shard) for shard in self.shards(split)]
+        records = tf.data.TFRecordDataset(tf.constant(shards, tf.string), "GZIP")
         return records.map(lambda record: tf.io.parse_single_example(record, features))
 
     def values(self, split: str) -> Iterator[dict[str, Value]]:
@@ -89,15 +92,35 @@ def values_of(record: tf.train.Example) -> dict[str, Value]:
     return {key: values.value[0] for key, values in lists.items() if values.value}
 
 
+class _Writer(tf.io.TFRecordWriter):
+    """Its file is in place once it is closed, even where TensorFlow cannot write by itself."""
+
+    def __init__(self, path: str) -> None:
+        folder, _, name = path.rpartition("/")
+        files.make_folder(folder)
+        self._upload = contextlib.ExitStack()
+        local = files.join(self._upload.enter_context(copies.writable(folder)), name)
+        # TFX's readers expect gzip. Level 0, since images do not shrink further.
+        super().__init__(local, tf.io.TFRecordOptions("GZIP", compression_level=0))
+
+    def close(self) -> None:
+        with self._upload:
+            super().close()
+
+    def __exit__(self, *error: Any) -> None:
+        super().close()
+        self._upload.__exit__(*error)
+
+
 def writer(path: str) -> tf.io.TFRecordWriter:
-    """TFX's readers expect gzip. Level 0, since images do not shrink further."""
-    files.make_folder(path.rpartition("/")[0])
-    return tf.io.TFRecordWriter(path, tf.io.TFRecordOptions("GZIP", compression_level=0))
+    """A new file of records, in a folder that is made if need be."""
+    return _Writer(path)
 
 
 def read_examples(path: str) -> Iterator[tf.train.Example]:
     """Reads without starting TensorFlow's runtime, which a Beam worker has no use for."""
-    with files.opened(path) as file:
-        compression = "GZIP" if file.read(3) == b"\x1f\x8b\x08" else ""
-    for record in tf.compat.v1.io.tf_record_iterator(path, tf.io.TFRecordOptions(compression)):
-        yield tf.train.Example.FromString(record)
+    with copies.readable(path) as local:
+        with files.opened(local) as file:
+            compression = "GZIP" if file.read(3) == b"\x1f\x8b\x08" else ""
+        for record in tf.compat.v1.io.tf_record_iterator(local, tf.io.TFRecordOptions(compression)):
+            yield tf.train.Example.FromString(record)
