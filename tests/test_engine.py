@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 
 import numpy as np
@@ -6,7 +7,7 @@ import tensorflow as tf
 
 from offnorm import OffnormError
 from offnorm.config.training import NetworkSettings, TrainingSettings
-from offnorm.engine import Callback, Loss, Network, Stage, Turn, checkpoints, logs, replicas
+from offnorm.engine import Callback, Loss, Network, Stage, Turn, checkpoints, graphs, logs, replicas
 from offnorm.engine.loop import Job, Trainer
 from offnorm.engine.optimizers import Optimizer
 
@@ -189,3 +190,20 @@ def test_replicas_train_as_one_device_does(tmp_path):
     )
     with pytest.raises(OffnormError, match="multiple of 2"):
         Trainer(odd, strategy).train()
+
+
+def test_the_images_of_a_batch_do_not_wait_for_each_other(monkeypatch):
+    weight = tf.Variable(2.0)
+
+    def waits_in_the_loop():
+        function = tf.function(lambda batch: graphs.for_each(lambda image: image * weight, batch), autograph=False)
+        concrete = function.get_concrete_function(tf.TensorSpec([None, 1]))
+        np.testing.assert_array_equal(concrete(tf.constant([[1.0], [3.0]])), [[2], [6]])
+        library = concrete.graph.as_graph_def().library.function
+        (body,) = [function for function in library if "while_body" in function.signature.name]
+        return any(name.startswith("^") for node in body.node_def for name in node.input)
+
+    assert not waits_in_the_loop()
+    # Once TensorFlow stops chaining the passes by itself, the private setting can go.
+    monkeypatch.setattr(graphs, "_unordered_passes", contextlib.nullcontext)
+    assert waits_in_the_loop()

@@ -44,7 +44,7 @@ class TrainingSettings(Section):
     strategy: Literal["single", "mirrored", "multi_worker", "tpu"] = Field("single", description="Where to train.")
     tpu: str = Field("local", description="The TPU's name; `local` on a TPU VM.")
     precision: Literal["float32", "bfloat16", "float16"] = Field("float32", description="The type of activations.")
-    xla: Literal["auto"] | bool = Field("auto", description="Compile steps with XLA; `auto` does on accelerators.")
+    xla: Literal["auto"] | bool = Field("auto", description="Compile steps with XLA; `auto` does on a GPU, if it can.")
     eager: bool = Field(False, description="Run op by op, for a debugger.")
     steps_per_call: Count = Field(16, description="Steps between two returns to Python.")
     max_rollbacks: Whole = Field(3, description="How often a NaN or infinite loss is survived.")

@@ -10,6 +10,7 @@ from offnorm.base.errors import OffnormError
 from offnorm.base.stored import Stored
 from offnorm.config.training import CheckpointSettings
 from offnorm.engine.callbacks import Position
+from offnorm.storage import copies
 
 
 class Marker(Stored):
@@ -33,10 +34,11 @@ class Checkpoint:
         return self.folder.rpartition("/")[2]
 
     def restore(self, **objects: tf.Module) -> None:
+        """Set the objects' variables to the stored values."""
         try:
-            tf.train.Checkpoint(**objects).read(
-                files.join(self.folder, "variables")
-            ).expect_partial().assert_nontrivial_match()
+            with copies.readable(self.folder) as folder:
+                status = tf.train.Checkpoint(**objects).read(files.join(folder, "variables"))
+                status.expect_partial().assert_nontrivial_match()
         except (ValueError, AssertionError, tf.errors.OpError) as error:
             raise OffnormError(
                 f"The checkpoint {self.folder} is damaged, or is of networks with other sizes. "
@@ -56,10 +58,12 @@ def listed(folder: str) -> list[Checkpoint]:
 
 
 def save(folder: str, marker: Marker, settings: CheckpointSettings, **objects: tf.Module) -> str:
+    """Write a checkpoint, delete those beyond the number to keep, and return its folder."""
     path = files.join(folder, f"step-{marker.position.run_step:09d}")
     files.remove(files.join(path, Marker.FILE))
     files.make_folder(path)
-    tf.train.Checkpoint(**objects).write(files.join(path, "variables"))
+    with copies.writable(path) as writable:
+        tf.train.Checkpoint(**objects).write(files.join(writable, "variables"))
     marker.save(path)
     earlier = [checkpoint for checkpoint in listed(folder) if checkpoint.folder != path]
     for ends_stage, keep in ((False, settings.keep), (True, settings.keep_stages)):
@@ -77,10 +81,16 @@ def find(wanted: str, root: str, setting: str) -> Checkpoint:
     if files.is_folder(files.join(wanted, "checkpoints")):
         root, wanted = files.join(wanted, "checkpoints"), "latest"
     known = [checkpoint for name in files.names(root) for checkpoint in listed(files.join(root, name))]
-    known.sort(key=lambda checkpoint: files.stat(files.join(checkpoint.folder, Marker.FILE))[1], reverse=True)
+    known.sort(key=_when_written, reverse=True)
     for checkpoint in known:
         if checkpoint.matches(wanted):
             return checkpoint
     choices = [f"{c.name} ({c.marker.position.stage}:{c.marker.position.epoch})" for c in known]
     remedy = f"Choose from {text.some(choices, 12)}." if known else "There are none yet, so train first."
     raise OffnormError(f"training.{setting}: no checkpoint is '{wanted}'. {remedy}")
+
+
+def _when_written(checkpoint: Checkpoint) -> tuple[int, int]:
+    """The step breaks ties, since a bucket's times are in whole seconds."""
+    _, changed = files.stat(files.join(checkpoint.folder, Marker.FILE))
+    return changed, checkpoint.marker.position.run_step

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from offnorm import storage
 from offnorm.base import files
 from offnorm.engine.callbacks import Callback, Position, Validation
 from offnorm.engine.stages import Network
@@ -35,10 +37,16 @@ def parameter_summary(networks: Sequence[Network]) -> str:
 
 
 class TrainingLog(Callback):
+    """Keeps the log of one training in its folder."""
+
     def __init__(self, folder: str, tensorboard: bool) -> None:
         self._folder, self._flushed = folder, time.monotonic()
         self._records = read_log(folder)
-        self._events = tf.summary.create_file_writer(files.join(folder, "tensorboard")) if tensorboard else None
+        self._events_folder = files.join(folder, "tensorboard")
+        # TensorFlow cannot write to S3, so there the events are gathered here and uploaded at each flush.
+        self._scratch = tempfile.TemporaryDirectory(prefix="offnorm-") if storage.is_s3(folder) else None
+        writable = self._scratch.name if self._scratch else self._events_folder
+        self._events = tf.summary.create_file_writer(writable) if tensorboard else None
 
     def on_start(self, position: Position) -> None:
         self._records = [record for record in self._records if record["run_step"] <= position.run_step]
@@ -83,4 +91,6 @@ class TrainingLog(Callback):
         files.write(files.join(self._folder, LOG_FILE), "".join(json.dumps(record) + "\n" for record in self._records))
         if self._events:
             self._events.flush()
+        if self._scratch:
+            files.copy(self._scratch.name, self._events_folder)
         self._flushed = time.monotonic()

@@ -1,8 +1,8 @@
 """The training loop: stages, epochs and steps, with checkpoints and rollbacks."""
 
 import dataclasses
-import itertools
 import math
+import textwrap
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -13,9 +13,9 @@ import tensorflow as tf
 from offnorm.base import files, progress
 from offnorm.base.errors import OffnormError
 from offnorm.config.training import TrainingSettings
-from offnorm.engine import checkpoints, feeding, logs, replicas, signals
+from offnorm.engine import checkpoints, devices, feeding, logs, replicas, signals
 from offnorm.engine.callbacks import Callback, Position, Validation
-from offnorm.engine.stages import Network, Stage
+from offnorm.engine.stages import Network, Stage, steps_before
 from offnorm.engine.stepping import Mode, State, Stepper
 
 SAMPLE_PICTURES = 8
@@ -36,7 +36,13 @@ class _Diverged(Exception):
     pass
 
 
+class _FailedUnderXla(Exception):
+    pass
+
+
 class Trainer:
+    """Runs a job's stages under a strategy, from its latest checkpoint if it has one."""
+
     def __init__(self, job: Job, strategy: tf.distribute.Strategy) -> None:
         self._job, self._strategy, self._settings = job, strategy, job.settings
         with strategy.scope():
@@ -44,7 +50,7 @@ class Trainer:
         self._mode = Mode(
             tf.as_dtype(job.settings.precision), replicas.wants_xla(job.settings, strategy), job.settings.eager
         )
-        self._starts = list(itertools.accumulate((stage.steps for stage in job.stages), initial=0))
+        self._starts = steps_before(job.stages)
         self._log = logs.TrainingLog(job.folder, job.settings.log.tensorboard and bool(job.networks))
         self._callbacks = [self._log, *job.callbacks]
         self._measures: dict[str, Any] = {}
@@ -52,6 +58,7 @@ class Trainer:
         self._index = self._step = self._rollbacks = 0
 
     def train(self) -> None:
+        devices.prepare()
         if not self._job.stages:
             return
         files.write(files.join(self._job.folder, "parameters.txt"), logs.parameter_summary(self._job.networks))
@@ -60,30 +67,35 @@ class Trainer:
             self._validate()
         else:
             with signals.deferred() as received:
-                while not self._attempt(received):
-                    self._roll_back()
+                self._train_to_the_end(received)
         self._tell("on_end")
 
     def stepper(self, index: int) -> Stepper:
+        """What takes the steps of stage `index`. It is the last one again if that one's graph will do."""
         job = self._job
         if self._stepper is None or not self._stepper.suits(job.stages[index]):
             self._stepper = Stepper(job.stages, index, job.networks, self._state, self._strategy, self._mode)
         self._stepper.move_to(index)
         return self._stepper
 
-    def _attempt(self, received: list[int]) -> bool:
-        """Train on from the current position. False if the loss stops being finite."""
+    def _train_to_the_end(self, received: list[int]) -> None:
+        while True:
+            try:
+                return self._attempt(received)
+            except _Diverged:
+                self._roll_back()
+            except _FailedUnderXla as failure:
+                self._give_up_xla(failure)
+
+    def _attempt(self, received: list[int]) -> None:
+        """Train on from the current position. `received` holds the signals that ask for a stop."""
         self._state.seed.assign(self._seed)
         self._tell("on_start")
-        try:
-            for index in range(self._index, len(self._job.stages)):
-                if index > self._index:
-                    self._index, self._step = index, 0
-                if self._step < self._stage.steps:
-                    self._train_stage(received)
-        except _Diverged:
-            return False
-        return True
+        for index in range(self._index, len(self._job.stages)):
+            if index > self._index:
+                self._index, self._step = index, 0
+            if self._step < self._stage.steps:
+                self._train_stage(received)
 
     def _train_stage(self, received: list[int]) -> None:
         stage, settings = self._stage, self._settings
@@ -126,7 +138,12 @@ class Trainer:
             interval - run_step % interval,
         )
         began = time.perf_counter()
-        losses = stepper.run(batches, count)
+        try:
+            losses = stepper.run(batches, count)
+        except tf.errors.OpError as error:
+            if stepper.uses_xla and not isinstance(error, tf.errors.ResourceExhaustedError):
+                raise _FailedUnderXla(f"Stage {stage.name} failed under XLA ({_reason(error)})") from error
+            raise
         rate = count * stage.batch_size / (time.perf_counter() - began)
         self._step += count
         if not all(map(math.isfinite, losses.values())):
@@ -178,6 +195,15 @@ class Trainer:
         self._rollbacks += 1
         self._restore(good[-1])
         progress.warn(f"{where}. Going back to step {self._position.run_step:,}, with other random numbers.")
+
+    def _give_up_xla(self, failure: _FailedUnderXla) -> None:
+        """Only running a step shows whether XLA can compile it. A fault that is not XLA's comes back without it."""
+        if self._settings.xla != "auto":
+            raise OffnormError(f"{failure}. Set training.xla to auto or false.") from failure
+        self._mode, self._stepper = dataclasses.replace(self._mode, xla=False), None
+        # Turns before the one that failed have made their updates.
+        self._restore(checkpoints.listed(self._job.folder)[-1])
+        progress.warn(f"{failure}. Going on without it from step {self._position.run_step:,}.")
 
     def _checkpoint(self) -> None:
         # The losses of a step say nothing of the update that ends it.
@@ -244,3 +270,10 @@ class Trainer:
 
 def _due(count: int, every: int) -> bool:
     return every > 0 and count % every == 0
+
+
+def _reason(error: tf.errors.OpError) -> str:
+    """The line of TensorFlow's long message that names the fault."""
+    framing = (" ", "\t", "Graph execution error", "Detected at node", "<stack traces")
+    causes = [line for line in error.message.splitlines() if line and not line.startswith(framing)]
+    return textwrap.shorten(causes[0] if causes else type(error).__name__, 300)

@@ -9,6 +9,7 @@ import tensorflow as tf
 from offnorm.base import progress
 from offnorm.base.errors import OffnormError
 from offnorm.config.training import TrainingSettings
+from offnorm.engine import devices
 
 
 @functools.cache
@@ -21,11 +22,15 @@ def _multi_worker() -> tf.distribute.Strategy:
 @functools.cache
 def _mirrored() -> tf.distribute.Strategy:
     """One for the process, since a second would reuse the first one's keys for its collective ops."""
-    devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
-    return tf.distribute.MirroredStrategy([device.name for device in devices])
+    found = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+    if len(found) == 1 and found[0].device_type == "CPU":
+        progress.warn("training.strategy is mirrored, but TensorFlow sees no GPU, so training runs on the CPU.")
+    return tf.distribute.MirroredStrategy([device.name for device in found])
 
 
 def create_strategy(settings: TrainingSettings) -> tf.distribute.Strategy:
+    """The strategy that the settings name. Call it before any other op."""
+    devices.prepare()
     if settings.strategy == "multi_worker":
         return _multi_worker()
     if settings.strategy == "mirrored":
@@ -35,7 +40,8 @@ def create_strategy(settings: TrainingSettings) -> tf.distribute.Strategy:
             return tf.distribute.TPUStrategy(tf.distribute.cluster_resolver.TPUClusterResolver.connect(settings.tpu))
         except (ValueError, RuntimeError, ImportError, tf.errors.OpError) as error:
             raise OffnormError(
-                f"training.tpu: no TPU answers as '{settings.tpu}'. Run on a TPU VM, or change training.strategy."
+                f"training.tpu: no TPU answers as '{settings.tpu}'. "
+                "Run on a TPU VM, in an image built with --build-arg VARIANT=tpu, or change training.strategy."
             ) from error
     return tf.distribute.get_strategy()
 

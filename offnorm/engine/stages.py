@@ -1,6 +1,7 @@
 """What the engine is told about a model: its networks, its stages, and the turns that make a step."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -63,7 +64,10 @@ class Step:
 
 @dataclasses.dataclass(frozen=True)
 class Turn:
-    """One forward pass, and an update of `networks`. With no networks it only gathers statistics."""
+    """One forward pass, and an update of `networks`.
+
+    With no networks it only gathers statistics. It is then never compiled with XLA, and may hold any op.
+    """
 
     networks: tuple[str, ...]
     losses: Callable[[Any, Step], Sequence[Loss]]
@@ -103,3 +107,8 @@ class Stage:
     @property
     def steps(self) -> int:
         return min(self.epochs * self.epoch_steps, self.max_steps or 2**62)
+
+
+def steps_before(stages: Sequence[Stage]) -> list[int]:
+    """For each stage, the steps of all earlier ones. One more entry holds the steps of the whole run."""
+    return list(itertools.accumulate((stage.steps for stage in stages), initial=0))
