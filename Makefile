@@ -24,3 +24,8 @@ lock:
 		--no-header --no-annotate -q -o requirements/tfx-1.16.txt
 	uv pip compile pyproject.toml --extra dev --python-version 3.11 --universal \
 		--no-header --no-annotate -q -o requirements/tfx-1.21.txt
+	echo 'tensorflow[and-cuda]' | uv pip compile - -c requirements/tfx-1.21.txt --python-version 3.13 \
+		--python-platform x86_64-manylinux_2_39 --no-header --no-annotate -q | grep '^nvidia-' >requirements/gpu.txt
+	echo 'tensorflow-tpu==2.16.2' | uv pip compile - -c requirements/tfx-1.16.txt --python-version 3.10 \
+		--python-platform x86_64-manylinux_2_36 --excludes requirements/tpu-excludes.txt --no-header --no-annotate -q \
+		| grep -vxFf requirements/tfx-1.16.txt >requirements/tpu.txt
