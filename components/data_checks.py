@@ -8,6 +8,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from google.protobuf import text_format
 from tensorflow_metadata.proto.v0 import anomalies_pb2, schema_pb2
 from tfx import components, types
+from tfx.components.example_validator import executor as validator_executor
 from tfx.components.statistics_gen import executor as statistics_executor
 from tfx.components.statistics_gen import stats_artifact_utils
 from tfx.dsl.components.base import base_component, executor_spec
@@ -23,10 +24,13 @@ from offnorm.evaluation import checks
 from offnorm.runtime.properties import WORDS
 
 SCHEMA_FILE = "schema.pbtxt"
-ExampleValidator = components.ExampleValidator
 
 
 class StatisticsExecutor(statistics_executor.Executor):
+    def Do(self, input_dict: base.Artifacts, output_dict: base.Artifacts, exec_properties: dict[str, Any]) -> None:
+        with base.staged(input_dict, output_dict) as local_inputs:
+            super().Do(local_inputs, output_dict, exec_properties)
+
     def _make_beam_pipeline(self) -> beam.Pipeline:
         # A few numbers for each image never need a cluster.
         return beam.Pipeline(options=PipelineOptions(parallel.arguments([])))
@@ -41,6 +45,19 @@ class StatisticsGen(components.StatisticsGen):
         super().__init__(examples=properties, stats_options=tfdv.StatsOptions(feature_allowlist=list(WORDS)))
 
 
+class ValidatorExecutor(validator_executor.Executor):
+    def Do(self, input_dict: base.Artifacts, output_dict: base.Artifacts, exec_properties: dict[str, Any]) -> None:
+        # TFX's result is dropped, since it repeats the output artifact with its local path.
+        with base.staged(input_dict, output_dict) as local_inputs:
+            super().Do(local_inputs, output_dict, exec_properties)
+
+
+class ExampleValidator(components.ExampleValidator):
+    """TFX's own, on local copies of remote artifacts."""
+
+    EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(ValidatorExecutor)
+
+
 class SchemaSpec(types.ComponentSpec):
     PARAMETERS = base.parameters("settings", "fingerprint")
     INPUTS = base.channels(statistics=standard_artifacts.ExampleStatistics)
@@ -53,9 +70,9 @@ class SchemaExecutor(base.Executor):
         if settings.schema_file:
             schema = read_schema(settings.schema_file)
         else:
-            statistics = stats_artifact_utils.load_statistics(
-                task.artifact("statistics"), splitting.RECONSTRUCTION
-            ).proto()
+            with base.staged({"statistics": task.artifacts["statistics"]}, {}) as local:
+                loaded = stats_artifact_utils.load_statistics(local["statistics"][0], splitting.RECONSTRUCTION)
+            statistics = loaded.proto()
             schema = tfdv.infer_schema(statistics)
             checks.add_ranges(schema, statistics, settings.tolerance)
         files.write(files.join(task.path("schema"), SCHEMA_FILE), text_format.MessageToString(schema))

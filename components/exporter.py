@@ -1,12 +1,14 @@
 """Exporter: reconstructor, error distribution and thresholds -> one SavedModel, as a standard `Model`."""
 
-import importlib.metadata
-
+import apache_beam as beam
+import tensorflow as tf
+import tfx
 from tfx import types
 from tfx.dsl.components.base import base_component, executor_spec
 from tfx.types.standard_artifacts import Examples, Model
 
 import offnorm
+from offnorm.base import files
 from offnorm.components import artifacts, base
 from offnorm.config import Config
 from offnorm.config.scoring import ExportSettings
@@ -27,8 +29,12 @@ class Spec(types.ComponentSpec):
 class Executor(base.Executor):
     def run(self, task: base.Task) -> None:
         parts = (task.path("reconstructor"), task.path("distribution"), task.path("thresholds"))
-        card = export.export(*parts, task.examples("properties"), task.settings(ExportSettings).outputs, task.model())
-        versions = [f"{name} {importlib.metadata.version(name)}" for name in ("tfx", "tensorflow", "apache-beam")]
+        outputs = task.settings(ExportSettings).outputs
+        with files.uploading(task.model()) as folder:
+            card = export.export(*parts, task.examples("properties"), outputs, folder)
+        # TensorFlow is asked itself, since its TPU build is installed under another name.
+        found = {"tfx": tfx.__version__, "tensorflow": tf.__version__, "apache-beam": beam.__version__}
+        versions = [f"{name} {version}" for name, version in found.items()]
         task.artifact("model").set_string_custom_property("model_id", card.id)
         task.artifact("model").set_string_custom_property(
             "versions", ", ".join([f"offnorm {offnorm.__version__}", *versions])

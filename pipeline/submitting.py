@@ -6,17 +6,18 @@ import os
 import tempfile
 import uuid
 
-import yaml
-
 from offnorm.base.errors import OffnormError
 from offnorm.pipeline import specs
 
 
 @dataclasses.dataclass(frozen=True)
 class Submission:
+    """A compiled pipeline, with the values for one run."""
+
     spec: specs.Spec
     parameters: dict[str, str]
     service_account: str | None = None
+    platform: specs.Spec | None = None  # for Kubeflow alone
 
     @property
     def name(self) -> str:
@@ -32,7 +33,7 @@ def to_kubeflow(submission: Submission, host: str, namespace: str | None) -> str
     with tempfile.TemporaryDirectory() as scratch:
         package = os.path.join(scratch, "pipeline.yaml")
         with open(package, "w", encoding="utf-8") as file:
-            yaml.safe_dump(submission.spec, file)
+            file.write(specs.as_yaml(submission.spec, submission.platform))
         try:
             client = kfp.Client(host, existing_token=os.environ.get("KFP_TOKEN"), namespace=namespace or "kubeflow")
             result = client.create_run_from_pipeline_package(

@@ -1,3 +1,4 @@
+import datetime
 import http.server
 import json
 import os
@@ -7,15 +8,18 @@ import threading
 
 import kubeflow
 import pytest
-import tensorflow as tf
-from apache_beam.io import filesystem, localfilesystem
+from apache_beam.options.pipeline_options import PipelineOptions, PortableOptions
+from apache_beam.transforms import environments
 from google.cloud import aiplatform_v1
 from tfx.extensions.google_cloud_ai_platform import runner as vertex_runner
 from tfx.extensions.google_cloud_ai_platform import training_clients
-from tfx.orchestration.kubeflow.v2.container import kubeflow_v2_run_executor
 
 import offnorm
 from offnorm.base import files
+from offnorm.components.base import Task
+from offnorm.config import carried
+from offnorm.config.parts import PrepSettings
+from offnorm.data import parallel
 from offnorm.pipeline import compiling, load_config, specs
 from offnorm.pipeline.cli import parser
 from offnorm.pipeline.commands import submit
@@ -39,46 +43,6 @@ def test_the_compiled_spec_run_task_by_task_gives_the_local_model(data, model, t
     assert scores(offnorm.load(tmp_path / "root/serving"), data) == pytest.approx(scores(model, data), rel=1e-4)
 
 
-class RamFileSystem(localfilesystem.LocalFileSystem):
-    """Lets Beam, which finds subclasses by itself, reach TensorFlow's ram:// as it would a bucket."""
-
-    @classmethod
-    def scheme(cls):
-        return "ram"
-
-    def _path_open(self, path, mode, mime_type=None, compression_type=filesystem.CompressionTypes.AUTO):
-        compression = self._get_compression_type(path, compression_type)
-        raw = type("Raw", (tf.io.gfile.GFile,), {"closed": False})(path, mode)
-        return (
-            raw
-            if compression == filesystem.CompressionTypes.UNCOMPRESSED
-            else filesystem.CompressedFile(raw, compression)
-        )
-
-    def create(self, path, mime_type=None, compression_type=filesystem.CompressionTypes.AUTO):
-        return self._path_open(path, "wb", mime_type, compression_type)
-
-    def split(self, path):
-        return os.path.split(path)
-
-    def _list(self, folder):
-        paths = files.walk(folder.rstrip("/")) if files.is_folder(folder) else [folder]
-        return (filesystem.FileMetadata(path, files.stat(path)[0]) for path in paths if files.exists(path))
-
-    def rename(self, sources, targets):
-        for source, target in zip(sources, targets, strict=True):
-            files.rename(source, target)
-
-    def delete(self, paths):
-        for path in paths:
-            files.remove(path.rstrip("/"))
-
-    def metadata(self, path):
-        return filesystem.FileMetadata(path, files.stat(path)[0])
-
-    mkdirs, exists = staticmethod(files.make_folder), staticmethod(files.exists)
-
-
 def test_data_and_root_on_a_remote_scheme_with_the_trainer_as_a_custom_job(data, tmp_path, monkeypatch):
     files.copy(str(data), "ram://bucket/data")
     settings = [*support.PLUGIN_SETTINGS, "pipeline.vertex_job={project: p, region: r, accelerator: NVIDIA_L4}"]
@@ -96,10 +60,9 @@ def test_data_and_root_on_a_remote_scheme_with_the_trainer_as_a_custom_job(data,
     monkeypatch.setattr(training_clients.VertexJobClient, "create_client", lambda self: None)
     monkeypatch.setattr(vertex_runner, "_launch_cloud_training", launch_job)
     spec = compiling.compile_job(config, "offnorm:test", "2.0")["pipelineSpec"]
-    kubeflow.run(
-        spec, lambda command: kubeflow_v2_run_executor.main(kubeflow_v2_run_executor._parse_flags(command[2:]))
-    )
+    kubeflow.run(spec, kubeflow.in_this_process)
     assert not list(tmp_path.iterdir())
+    assert jobs[0].job_spec.scheduling.timeout == datetime.timedelta(days=7)
     (pool,) = jobs[0].job_spec.worker_pool_specs
     assert (pool.machine_spec.accelerator_type.name, pool.container_spec.image_uri) == ("NVIDIA_L4", "offnorm:test")
     local = support.fit(data, tmp_path, support.PLUGIN_SETTINGS)
@@ -119,6 +82,10 @@ def test_resources_beam_arguments_and_caching_in_the_spec():
     resources = containers["ReconstructionTrainer"]["resources"]
     assert (resources["cpuLimit"], resources["memoryLimit"], resources["accelerator"]["type"]) == (8, 32, "NVIDIA_L4")
     assert containers["DataPrep"]["args"][-2:] == ["--runner=FlinkRunner", "--sdk_container_image=offnorm:test"]
+    assert "--environment_config=offnorm:test" in containers["DataPrep"]["args"]
+    assert {name: container["env"] for name, container in containers.items() if "env" in container} == {
+        "ReconstructionTrainer": [{"name": "OFFNORM_REQUIRE_GPU", "value": "1"}]
+    }
     uncached = {
         name for name, task in spec["root"]["dag"]["tasks"].items() if not task["cachingOptions"]["enableCache"]
     }
@@ -168,3 +135,63 @@ def test_submit_sends_the_spec_with_fingerprints(name, version, service, data, t
     assert path.endswith("/runs") and len(run["pipeline_spec"]["components"]) == 11
     assert parameters["data"] == str(data) and len(parameters["training_fingerprint"]) == 24
     assert parameters["training_fingerprint"] in json.dumps(job["runtimeConfig"])
+
+
+def test_submit_gives_kubeflow_the_secret_and_vertex_the_account(service, data, tmp_path):
+    (address, posted), file = service, str(tmp_path / "spec.yaml")
+    specs.write(compiling.compile_job(load_config(data=data, root="minio://mlpipeline/offnorm"), "i"), file)
+    submit.run(parser().parse_args(["submit", file, "--host", address]), None)
+    sent = posted[-1][1]["pipeline_spec"]
+    containers = sent["pipeline_spec"]["deploymentSpec"]["executors"]
+    wishes = sent["platform_spec"]["platforms"]["kubernetes"]["deploymentSpec"]["executors"]
+    assert wishes.keys() == containers.keys()
+    for name, executor in containers.items():
+        (secret,) = wishes[name]["secretAsEnv"]
+        assert secret["secretName"] == "mlpipeline-minio-artifact"
+        assert {"secretKey": "secretkey", "envVar": "MINIO_SECRET_KEY"} in secret["keyToEnv"]
+        assert executor["container"]["env"] == [
+            {"name": "MINIO_ENDPOINT", "value": "http://minio-service.kubeflow:9000"}
+        ]
+    to_vertex = ["submit", file, "--project", "p", "--region", "r", "--endpoint", address, "--service-account", "me"]
+    with pytest.raises(offnorm.OffnormError, match="Vertex needs a gs:// root"):
+        submit.run(parser().parse_args(to_vertex), None)
+
+    config = load_config(None, None, ["pipeline.vertex_job={project: p, region: r}"], data=data, root="ram://root")
+    specs.write(compiling.compile_job(config, "i"), file)
+    submit.run(parser().parse_args(to_vertex), None)
+    trainer = posted[-1][1]["pipelineSpec"]["root"]["dag"]["tasks"]["ReconstructionTrainer"]
+    described = json.loads(trainer["inputs"]["parameters"]["vertex_job"]["runtimeValue"]["constant"])
+    assert described["job"]["job_spec"]["service_account"] == "me"
+
+
+def test_a_specs_settings_are_migrated_and_newer_ones_refused(monkeypatch):
+    config = load_config(None, None, ["data.max_unreadable=0.25"], data="ram://d", root="ram://r")
+    spec = compiling.compile_job(config, "i")["pipelineSpec"]
+    value = spec["root"]["dag"]["tasks"]["DataPrep"]["inputs"]["parameters"]["settings"]["runtimeValue"]
+    old = json.loads(value["constant"])
+    assert old.pop("settings_version") == 1 + len(carried.MIGRATIONS.get("PrepSettings", ()))
+    value["constant"] = json.dumps({"inputs": old.pop("data"), **old})
+
+    def renamed(values):
+        return {"data": values.pop("inputs"), **values}
+
+    monkeypatch.setitem(carried.MIGRATIONS, "PrepSettings", (renamed,))
+    assert specs.data_settings(spec).max_unreadable == 0.25
+    assert Task({}, {"settings": value["constant"]}).settings(PrepSettings).data.max_unreadable == 0.25
+    with pytest.raises(offnorm.OffnormError, match="from a newer offnorm"):
+        Task({}, {"settings": '{"settings_version": 3}'}).settings(PrepSettings)
+
+
+@pytest.mark.parametrize(
+    ("given", "image"),
+    [
+        (["--runner=FlinkRunner", "--sdk_container_image=ours"], "ours"),
+        (["--runner", "SparkRunner", "--sdk_container_image", "ours", "--environment_type=DOCKER"], "ours"),
+        (["--runner=PortableRunner", "--environment_config=theirs"], "theirs"),
+        (["--runner=FlinkRunner", "--environment_config=theirs", "--sdk_container_image=ours"], "theirs"),
+    ],
+)
+def test_flink_and_spark_start_workers_from_the_image(given, image, monkeypatch):
+    monkeypatch.setattr(environments, "python_sdk_dependencies", lambda _: [])  # which would run pip
+    options = PipelineOptions(parallel.arguments(parallel.for_tfx(given))).view_as(PortableOptions)
+    assert environments.Environment.from_options(options).container_image == image

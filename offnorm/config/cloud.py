@@ -1,6 +1,6 @@
 """Settings for where the pipeline runs."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -22,6 +22,21 @@ class VertexJob(Section):
     accelerator_count: Count = Field(1, description="How many on each machine.")
     tpu_topology: str | None = Field(None, description="Such as 2x2.")
     workers: Count = Field(1, description="Machines; more than one needs `training.strategy: multi_worker`.")
+    disk_gb: Annotated[Count, Field(ge=100)] = Field(100, description="The boot disk, which holds the decoded tiles.")
+    disk_type: Literal["ssd", "standard"] = Field("ssd", description="The kind of that disk.")
+    service_account: str | None = Field(None, description="As whom it runs; the default is that of `offnorm submit`.")
+    timeout_hours: Positive = Field(168, description="After this long Vertex cancels the job.")
+
+
+class S3Settings(Section):
+    """How the tasks of a compiled pipeline reach s3:// or minio://."""
+
+    endpoint: Annotated[str, Field(pattern=r"^https?://")] | None = Field(
+        None, description="The server's URL; the default is Amazon for s3:// and Kubeflow's own for minio://."
+    )
+    secret: str | None = Field(None, description="The Kubernetes secret with the keys; for minio://, Kubeflow's own.")
+    access_key_field: str = Field("accesskey", description="The name of the access key in that secret.")
+    secret_key_field: str = Field("secretkey", description="The name of the secret key in that secret.")
 
 
 class PipelineSettings(Section):
@@ -32,6 +47,7 @@ class PipelineSettings(Section):
     beam_args: tuple[str, ...] = Field((), description="Arguments for Beam; the default runs on this machine.")
     resources: dict[str, Resources] = Field({}, description="What a component asks of Kubeflow, by its name.")
     vertex_job: VertexJob | None = Field(None, description="Run the trainer as a Vertex custom job.")
+    s3: S3Settings = S3Settings()
 
     @property
     def serving(self) -> str | None:

@@ -18,9 +18,11 @@ DASK_RUNNER = "apache_beam.runners.dask.dask_runner.DaskRunner"
 WORTH_PROCESSES = 4000
 # Left alone, Beam gives one Dask worker 128 elements, each of which is here a whole unit of work.
 DASK_PARTITIONS = 32
+PORTABLE_RUNNERS = ("flink", "spark", "portable")
 
 
 def runner_of(beam_args: Sequence[str]) -> str:
+    """The runner that the arguments name, as Beam can import it."""
     named = re.findall(r"--runner[= ](\S+)", " ".join(beam_args))
     runner = named[-1] if named else "direct"
     short = {"direct": IN_PROCESS_RUNNER, "dask": DASK_RUNNER}
@@ -31,7 +33,7 @@ def arguments(beam_args: Sequence[str], images: int = 0) -> list[str]:
     """`images` counts those that the pipeline decodes with no model in play."""
     if images >= WORTH_PROCESSES and cores() > 1 and not re.search("--runner|--direct_", " ".join(beam_args)):
         beam_args = [*beam_args, f"--direct_num_workers={min(cores(), images // 2000)}"]
-    args = [*beam_args, f"--runner={runner_of(beam_args)}"]
+    args = [*_with_worker_image(beam_args), f"--runner={runner_of(beam_args)}"]
     joined = " ".join(args)
     if runner_of(args) == DASK_RUNNER and not re.search("--dask_(npartitions|partition_size)", joined):
         args.append(f"--dask_npartitions={DASK_PARTITIONS}")
@@ -42,12 +44,34 @@ def arguments(beam_args: Sequence[str], images: int = 0) -> list[str]:
     return args
 
 
+def _with_worker_image(beam_args: Sequence[str]) -> list[str]:
+    """Flink and Spark ignore --sdk_container_image, and take their workers' image from --environment_config."""
+    joined = " ".join(beam_args)
+    images = re.findall(r"--sdk_container_image[= ](\S+)", joined)
+    if images and _is_portable(beam_args) and not _names_environment(beam_args):
+        return [f"--environment_config={images[-1]}", *beam_args]
+    return list(beam_args)
+
+
+def _is_portable(beam_args: Sequence[str]) -> bool:
+    return runner_of(beam_args).rpartition(".")[2].lower().removesuffix("runner") in PORTABLE_RUNNERS
+
+
+def _names_environment(beam_args: Sequence[str]) -> bool:
+    """Whether the user has said where a portable runner's workers run, other than in Beam's default image."""
+    pattern = r"--environment_config|docker_container_image|--environment_type[= ](?!DOCKER)"
+    return re.search(pattern, " ".join(beam_args)) is not None
+
+
 def for_tfx(beam_args: Sequence[str]) -> list[str]:
     """Unless it sees a dependency flag, TFX builds a package of itself for the workers, which lacks offnorm."""
     flags = r"--(sdk_container_image|worker_harness_container_image|setup_file|requirements_file|extra_package)"
     if not beam_args or re.search(flags, " ".join(beam_args)):
-        return list(beam_args)
-    if runner_of(beam_args) not in (IN_PROCESS_RUNNER, DASK_RUNNER):
+        return _with_worker_image(beam_args)
+    workers_have_offnorm = runner_of(beam_args) in (IN_PROCESS_RUNNER, DASK_RUNNER) or (
+        _is_portable(beam_args) and _names_environment(beam_args)
+    )
+    if not workers_have_offnorm:
         raise OffnormError("pipeline.beam_args: remote workers need offnorm. Add --sdk_container_image=IMAGE.")
     return [*beam_args, "--sdk_container_image=unused"]
 

@@ -2,6 +2,7 @@
 
 import argparse
 
+from offnorm import storage
 from offnorm.base import files, progress
 from offnorm.base.errors import OffnormError
 from offnorm.data import listing
@@ -12,7 +13,13 @@ from offnorm.pipeline.terminal import Terminal
 def run(args: argparse.Namespace, _: Terminal) -> int:
     if not args.host and not (args.project and args.region):
         raise OffnormError("Name Kubeflow's --host, or Vertex's --project and --region, such as europe-west4.")
-    spec = specs.read(args.file)
+    spec, platform = specs.read_with_platform(args.file)
+    if not args.host and storage.is_s3(spec["defaultPipelineRoot"]):
+        raise OffnormError(
+            f"Vertex needs a gs:// root, and {args.file} has one on S3. Compile it again, or use --host."
+        )
+    if args.service_account and not args.host:
+        specs.pass_on_service_account(spec, args.service_account)
     data = files.absolute(args.data or specs.default_data(spec))
     parameters = {specs.DATA: data, specs.TRAINING_FINGERPRINT: "unknown", specs.EVAL_FINGERPRINT: "unknown"}
     if not args.no_fingerprint:
@@ -25,7 +32,7 @@ def run(args: argparse.Namespace, _: Terminal) -> int:
         parameters[specs.TRAINING_FINGERPRINT] = listing.training_fingerprint(found, settings)
         parameters[specs.EVAL_FINGERPRINT] = listing.eval_fingerprint(found)
         specs.set_caching(spec, specs.DATA_TASKS, True)
-    submission = submitting.Submission(spec, parameters, args.service_account)
+    submission = submitting.Submission(spec, parameters, args.service_account, platform)
     if args.host:
         progress.say(f"Started the Kubeflow run {submitting.to_kubeflow(submission, args.host, args.namespace)}.")
     else:

@@ -24,6 +24,13 @@ def _parameters(values, legacy):
     }
 
 
+def in_this_process(command):
+    """A `launch` that saves each task the seconds of importing TFX."""
+    from tfx.orchestration.kubeflow.v2.container import kubeflow_v2_run_executor
+
+    kubeflow_v2_run_executor.main(kubeflow_v2_run_executor._parse_flags(command[2:]))
+
+
 def run(spec, launch):
     """`launch` gets each container's command line. Returns every task's output artifacts."""
     tasks, root, made = spec["root"]["dag"]["tasks"], spec["defaultPipelineRoot"], {}

@@ -1,0 +1,27 @@
+"""A component's settings as the JSON that it carries. Compiled specs keep that JSON, so it has a version."""
+
+import json
+from typing import TypeVar
+
+from offnorm.base import migrations
+from offnorm.config.base import Section
+
+S = TypeVar("S", bound=Section)
+
+VERSION_KEY = "settings_version"
+# By the name of the section's class. When a setting is renamed or moved, append a function for each class that has it.
+MIGRATIONS: dict[str, tuple[migrations.Migration, ...]] = {}
+
+
+def dump(settings: Section) -> str:
+    """The settings, marked with today's version."""
+    version = migrations.current_version(MIGRATIONS.get(type(settings).__name__, ()))
+    return json.dumps(settings.model_dump(mode="json") | {VERSION_KEY: version}, separators=(",", ":"))
+
+
+def load(section: type[S], text: str) -> S:
+    """The settings in `text`, whichever release wrote it."""
+    steps = MIGRATIONS.get(section.__name__, ())
+    values = migrations.upgrade(json.loads(text), steps, "The compiled pipeline", VERSION_KEY)
+    del values[VERSION_KEY]
+    return section.model_validate(values)

@@ -1,0 +1,190 @@
+"""Buckets, on a real S3 server on loopback."""
+
+import collections
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import urllib.request
+import uuid
+
+import kubeflow
+import portpicker
+import pytest
+
+import offnorm
+from offnorm import OffnormError, storage
+from offnorm.base import files
+from offnorm.config.data import DataSettings
+from offnorm.data import listing
+from offnorm.engine import checkpoints
+from offnorm.pipeline import compiling, load_config
+from tests import support
+
+pytestmark = pytest.mark.xdist_group("s3")
+ACCESS_KEY, SECRET_KEY = "made-up", "made-up-too"
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    weed = os.environ.get("OFFNORM_WEED") or shutil.which("weed")
+    if not weed:
+        pytest.skip("SeaweedFS's `weed` is not on the path; install seaweedfs from conda-forge, or set OFFNORM_WEED")
+    folder = tmp_path_factory.mktemp("seaweedfs")
+    user = {"name": "tests", "credentials": [{"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}], "actions": ["Admin"]}
+    (folder / "users.json").write_text(json.dumps({"identities": [user]}))
+    services = ("master", "volume", "filer", "s3")
+    ports = {f"{name}.{kind}": portpicker.pick_unused_port() for name in services for kind in ("port", "port.grpc")}
+    command = [weed, "server", "-s3", "-dir=.", "-s3.config=users.json", "-master.telemetry=false"]
+    command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.ip.bind=127.0.0.1", "-s3.port.iceberg=0"]
+    command += ["-master.peers=none", "-master.volumeSizeLimitMB=64", "-volume.max=200"]
+    command += ["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]
+    command += [f"-{name}={port}" for name, port in ports.items()]
+    address = f"http://127.0.0.1:{ports['s3.port']}"
+
+    def answers():
+        with contextlib.suppress(OSError), urllib.request.urlopen(f"{address}/status", timeout=5):
+            return True
+        time.sleep(0.1)
+        return False
+
+    with open(folder / "log", "w") as log, subprocess.Popen(command, cwd=folder, stdout=log, stderr=log) as process:
+        try:
+            support.wait_for(answers, process, 120)
+            yield address
+        finally:
+            process.kill()
+
+
+@pytest.fixture
+def bucket(request, server, monkeypatch):
+    """An empty bucket. Only the variables of its own scheme are set."""
+    scheme = getattr(request, "param", "s3")
+    for name in [name for name in os.environ if name.startswith(("AWS_", "MINIO_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
+    names = {
+        "s3": ("AWS_ENDPOINT_URL_S3", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"),
+        "minio": ("MINIO_ENDPOINT", "MINIO_ACCESS_KEY", "MINIO_SECRET_KEY"),
+    }
+    for name, value in zip(names[scheme], (server, ACCESS_KEY, SECRET_KEY), strict=True):
+        monkeypatch.setenv(name, value)
+    name = f"b{uuid.uuid4().hex}"
+    client_of(f"{scheme}://").create_bucket(Bucket=name)
+    return f"{scheme}://{name}"
+
+
+def client_of(path):
+    return storage.store_for(path).client
+
+
+def keys_in(bucket):
+    pages = client_of(bucket).get_paginator("list_objects_v2").paginate(Bucket=bucket.partition("://")[2])
+    return [entry["Key"] for page in pages for entry in page.get("Contents", ())]
+
+
+def scores(model, data):
+    return [found.score for found in model.predict(sorted(data.glob("test/*/*")))]
+
+
+@pytest.fixture(scope="module")
+def local_scores(data, tmp_path_factory):
+    return scores(support.fit(data, tmp_path_factory.mktemp("local"), support.PLUGIN_SETTINGS), data)
+
+
+@pytest.mark.parametrize(("bucket", "kill"), [("s3", False), ("minio", True)], indirect=["bucket"])
+def test_the_compiled_pipeline_on_a_bucket_gives_the_local_model(
+    bucket, kill, data, local_scores, tmp_path, monkeypatch
+):
+    """With `kill`, the trainer first runs through the spec's own command and is killed; its retry must resume."""
+    files.copy(str(data), f"{bucket}/data")
+    settings = [*support.PLUGIN_SETTINGS, "training.callbacks=[user_code:SignalAtStep]"]
+    settings.append("training.checkpoints.every_steps=5")
+    config = load_config(None, None, settings, data=f"{bucket}/data", root=f"{bucket}/root")
+    spec = compiling.compile_job(config, "offnorm:test")["pipelineSpec"]
+
+    def launch(command):
+        if kill and "offnorm.components.reconstruction_trainer.Executor" in command:
+            environment = support.environment(SIGNAL="SIGKILL", AT_STEP="11")
+            killed = subprocess.run([sys.executable, *command[1:]], env=environment, capture_output=True, text=True)
+            assert killed.returncode == -signal.SIGKILL, killed.stderr[-3000:]
+        kubeflow.in_this_process(command)
+
+    monkeypatch.chdir(tmp_path)
+    with support.messages() as said:
+        made = kubeflow.run(spec, launch)
+    assert ("Resuming from step 10." in said) == kill
+    assert scores(offnorm.load(f"{bucket}/root/serving"), data) == pytest.approx(local_scores, rel=1e-4)
+    assert not list(tmp_path.iterdir())
+    for artifact in (artifact for outputs in made.values() for artifact in outputs.values()):
+        assert list(files.walk(artifact["uri"])), artifact
+    keys = keys_in(bucket)
+    assert any("/tensorboard/events" in key for key in keys)
+    assert not [key for key in keys if key.endswith("/") or "/." in key]
+    latest = checkpoints.find("latest", f"{bucket}/root/checkpoints", "start_from")
+    assert latest.marker.ends_stage
+
+
+def test_files_behave_as_local_ones(bucket, tmp_path):
+    names = ["a/1.png", "a/10/x y+é.png", "a.b/2.png", "a/.hidden/3.png", "out/.offnorm", "out/maps/4.png", "empty"]
+    answers = []
+    for root in (str(tmp_path), f"{bucket}/top"):
+        for name in names:
+            files.write(f"{root}/{name}", "" if name == "empty" else name * 3)
+        with pytest.raises(ZeroDivisionError), files.writing(f"{root}/half") as file:
+            file.write(b"half")
+            raise ZeroDivisionError
+        walked = [path.removeprefix(root) for path in files.walk(root, ".offnorm")]
+        with files.opened(f"{root}/a.b/2.png") as file:
+            parts = (file.seek(-4, os.SEEK_END), file.read(2), file.seek(1), file.read(3), file.read())
+        files.rename(f"{root}/a/10", f"{root}/a/2")
+        files.remove(f"{root}/a/1.png")
+        with pytest.raises(FileNotFoundError):
+            files.read(f"{root}/a/1.png")
+        asked = ["a", "a/", "a/1", "a/1.png", "a/10/x y+é.png", "a/2/x y+é.png", "empty", "half"]
+        kinds = [(files.exists(f"{root}/{name}"), files.is_folder(f"{root}/{name}")) for name in asked]
+        answers.append(
+            (walked, parts, kinds, files.names(root), files.names(f"{root}/no"), files.read(f"{root}/empty"))
+        )
+    assert answers[0] == answers[1]
+    assert answers[0][0] == ["/a/1.png", "/a/10/x y+é.png", "/a.b/2.png", "/empty"]
+    assert files.is_folder(bucket) and not files.exists(f"{bucket}-absent/data")
+
+
+def test_listing_data_takes_no_call_for_each_file(bucket, data):
+    files.copy(str(data), f"{bucket}/data")
+    calls, events = collections.Counter(), client_of(bucket).meta.events
+
+    def count(model, **_):
+        calls[model.name] += 1
+
+    def fingerprints():
+        found = listing.list_data(f"{bucket}/data", DataSettings())
+        return listing.training_fingerprint(found, DataSettings()), listing.eval_fingerprint(found)
+
+    events.register("before-call.s3", count)
+    before = fingerprints()
+    events.unregister("before-call.s3", count)
+    assert 0 < calls.total() < 10, calls
+    changed = next(files.walk(f"{bucket}/data/train"))
+    name, _, key = changed.partition("://")[2].partition("/")
+    client_of(bucket).put_object(Bucket=name, Key=key, Body=support.encoded(support.noise(0)))
+    after = fingerprints()
+    assert (after[0] != before[0], after[1] == before[1]) == (True, True)
+
+
+@pytest.mark.parametrize("bucket", ["minio"], indirect=True)
+def test_wrong_keys_and_a_missing_address_are_named(bucket, monkeypatch):
+    monkeypatch.setenv("MINIO_SECRET_KEY", "wrong")
+    for ask in (files.exists, files.is_folder, files.names, lambda path: files.write(path, "x")):
+        with pytest.raises(PermissionError, match="refuses these S3 keys"):
+            ask(f"{bucket}/serving")
+    monkeypatch.delenv("MINIO_ENDPOINT")
+    with pytest.raises(OffnormError, match="Set MINIO_ENDPOINT"):
+        files.exists(bucket)
