@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from offnorm import OffnormError, storage
 from offnorm.base import files
+from offnorm.config.scoring import ThresholdSettings
 from offnorm.engine import graphs
 from offnorm.jobs import pushing
 from offnorm.runtime import card
@@ -20,25 +21,28 @@ def root():
 
 
 @pytest.fixture
-def models(model, tmp_path):
+def models(tmp_path):
     """Two small model folders with cards of their own."""
+    frame = {"tile": 8, "stride": 1, "flexible": False, "area": 64, "typical": (8, 8)}
+    thresholds = {"settings": ThresholdSettings().model_dump(), "image": 1, "pixel": 1, "scores": [1]}
+    common = {"offnorm_version": "0", "kind": "gan", "frame": frame, "thresholds": thresholds, "outputs": []}
     for name in "ab":
-        model.card.model_copy(update={"id": name}).save(str(tmp_path / name))
+        card.Card(id=name, **common).save(str(tmp_path / name))
+        (tmp_path / name / "assets").mkdir()
         for file in (card.GRAPH_FILE, "variables/data"):
             files.write(str(tmp_path / name / file), name)
     return str(tmp_path / "a"), str(tmp_path / "b")
 
 
-def test_no_folder_is_marked_in_a_bucket(root, monkeypatch):
+@pytest.mark.parametrize(("is_bucket", "marked"), [(True, set()), (False, {"assets", "variables"})])
+def test_no_folder_is_marked_in_a_bucket(is_bucket, marked, root, monkeypatch):
     assert storage.store_for("gs://").is_bucket
-    monkeypatch.setattr(storage, "store_for", lambda _: GFileStore(is_bucket=True))
+    monkeypatch.setattr(storage, "store_for", lambda _: GFileStore(is_bucket))
     weight = tf.Variable(2.0)
-    graphs.save(f"{root}/model", {"read": tf.function(lambda: weight * 1).get_concrete_function()})
-    files.make_folder(f"{root}/empty")
-    # Like a bucket's listing, ram:// gives marked folders and files, but not folders that are only part of a name.
-    objects = tf.io.gfile.glob(f"{root}/*")
-    assert f"{root}/model/variables/variables.index" in objects
-    assert all(tf.io.gfile.stat(path).length for path in objects)
+    graphs.save(root, {"read": tf.function(lambda: weight * 1).get_concrete_function()})
+    # ram:// lists a folder only if something has marked it.
+    assert {name.strip("/") for name in tf.io.gfile.listdir(root)} == {"saved_model.pb", "fingerprint.pb", *marked}
+    assert files.read(f"{root}/variables/variables.index")
 
 
 def test_a_walk_asks_once_for_each_file_and_many_at_a_time(root, monkeypatch):

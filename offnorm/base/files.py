@@ -143,11 +143,16 @@ def rename(source: str, target: str) -> None:
     """Move a file or a folder. A remote folder moves file by file, in the order of `copy`."""
     if not is_remote(source):
         os.replace(source, target)
-    elif is_folder(source):
+    else:
+        _move_files(source, target)
+        remove(source)  # the folders that are left, where the file system has any
+
+
+def _move_files(source: str, target: str) -> None:
+    if is_folder(source):
         make_folder(target)
         for name in _graph_last(names(source)):
-            rename(join(source, name), join(target, name))
-        remove(source)
+            _move_files(join(source, name), join(target, name))
     else:
         _listed.forget(source)
         _listed.forget(target)

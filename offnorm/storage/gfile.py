@@ -49,7 +49,8 @@ class GFileStore:
 
     def tree(self, folder: str) -> dict[str, Info]:
         """TensorFlow's listing has no sizes, so it takes a call for each file. Many are made at once."""
-        found, folders = {}, [folder]
+        found: dict[str, Info] = {}
+        folders = [folder]
         with concurrent.futures.ThreadPoolExecutor(CALLS_AT_ONCE) as pool:
             while folders:
                 listings = zip(folders, pool.map(self.names, folders), strict=True)
@@ -87,6 +88,12 @@ class GFileStore:
             tf.io.gfile.rename(source, target, overwrite=True)
 
     def remove(self, path: str) -> None:
-        if info := self.info(path):
-            with _as_os_errors(path):
-                (tf.io.gfile.rmtree if info.is_folder else tf.io.gfile.remove)(path)
+        info = self.info(path)
+        if info is None:
+            return
+        # In reverse, since ram:// cannot delete a folder `assets` while there is an `assets.extra`.
+        for name in sorted(self.names(path), reverse=True) if info.is_folder else ():
+            self.remove(posixpath.join(path, name))
+        # In a bucket, the folder has gone with its last file.
+        with contextlib.suppress(FileNotFoundError), _as_os_errors(path):
+            (tf.io.gfile.rmtree if info.is_folder else tf.io.gfile.remove)(path)
