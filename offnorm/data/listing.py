@@ -123,6 +123,7 @@ def _with_names(entry: Entry, settings: DataSettings, source: SourceKind) -> Ent
 def _gaps(entries: list[Entry]) -> list[str]:
     warnings = []
     anomalies = [entry for entry in entries if entry.anomalous]
+    files.look_up(entry.mask for entry in anomalies)
     missing = [entry.name for entry in anomalies if not (entry.mask and files.exists(entry.mask))]
     if missing and any(entry.mask for entry in anomalies):
         warnings.append(f"No mask for {text.some(missing)}. Pixel metrics leave such images out; add the masks.")
@@ -169,10 +170,12 @@ def _fingerprint(entries: list[Entry], extra: str) -> str:
 
 def fingerprint_files(paths: Iterable[str | None], extra: str = "") -> str:
     """Of the contents where that is quick, and else of sizes and times. A folder stands for its files."""
+    named = [path for path in paths if path]
+    files.look_up(named)
     present = [
         file
-        for path in paths
-        if path and files.exists(path)
+        for path in named
+        if files.exists(path)
         for file in (files.walk(path) if files.is_folder(path) else [path])
     ]
     stats = [files.stat(path) for path in present]
