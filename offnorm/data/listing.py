@@ -173,10 +173,7 @@ def fingerprint_files(paths: Iterable[str | None], extra: str = "") -> str:
     named = [path for path in paths if path]
     files.look_up(named)
     present = [
-        file
-        for path in named
-        if files.exists(path)
-        for file in (files.walk(path) if files.is_folder(path) else [path])
+        file for path in named if files.exists(path) for file in (files.walk(path) if files.is_folder(path) else [path])
     ]
     stats = [files.stat(path) for path in present]
     digest = hashlib.sha256(extra.encode(errors="replace"))
