@@ -116,7 +116,7 @@ def custom_job(job: VertexJob, image: str) -> str:
         machine |= {"accelerator_type": job.accelerator, "accelerator_count": job.accelerator_count}
     if job.tpu_topology:
         machine["tpu_topology"] = job.tpu_topology
-    container: dict[str, Any] = {"image_uri": image}
+    container: dict[str, Any] = {"image_uri": job.image or image}
     if is_gpu(job.accelerator):
         container["env"] = [{"name": REQUIRE_GPU, "value": "1"}]
     disk = {"boot_disk_type": f"pd-{job.disk_type}", "boot_disk_size_gb": job.disk_gb}

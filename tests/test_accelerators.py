@@ -147,13 +147,16 @@ def test_the_manuals_examples_pass_and_small_shares_get_a_warning(tmp_path):
 
 
 def test_the_custom_job_has_a_disk_an_account_and_a_timeout():
-    job = on_vertex("accelerator: NVIDIA_L4, workers: 2, disk_gb: 500, service_account: me, timeout_hours: 1.5")
+    job = on_vertex(
+        "accelerator: NVIDIA_L4, workers: 2, disk_gb: 500, service_account: me, timeout_hours: 1.5, image: own"
+    )
     described = json.loads(machines.custom_job(job.pipeline.vertex_job, "image"))
     spec = aiplatform_v1.CustomJobSpec(described["job"]["job_spec"])
     assert (spec.service_account, spec.scheduling.timeout.total_seconds()) == ("me", 5400)
     assert len(spec.worker_pool_specs) == 2
     for pool in spec.worker_pool_specs:
         assert (pool.disk_spec.boot_disk_type, pool.disk_spec.boot_disk_size_gb) == ("pd-ssd", 500)
+        assert pool.container_spec.image_uri == "own"
         assert [variable.name for variable in pool.container_spec.env] == ["OFFNORM_REQUIRE_GPU"]
 
 

@@ -22,6 +22,7 @@ class VertexJob(Section):
     accelerator_count: Count = Field(1, description="How many on each machine.")
     tpu_topology: str | None = Field(None, description="Such as 2x2.")
     workers: Count = Field(1, description="Machines; more than one needs `training.strategy: multi_worker`.")
+    image: str | None = Field(None, description="Its container image, if not the pipeline's own.")
     disk_gb: Annotated[Count, Field(ge=100)] = Field(100, description="The boot disk, which holds the decoded tiles.")
     disk_type: Literal["ssd", "standard"] = Field("ssd", description="The kind of that disk.")
     service_account: str | None = Field(None, description="As whom it runs; the default is that of `offnorm submit`.")
