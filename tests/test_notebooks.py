@@ -36,8 +36,8 @@ def compiling(_, result):
 
 
 def own_pipeline(_, result):
-    (good_score, _), (hole_score, hole_is_flagged) = ast.literal_eval(result)
-    assert hole_is_flagged and hole_score > good_score
+    (good_score, good_is_flagged), (hole_score, _) = ast.literal_eval(result)
+    assert hole_score > good_score and not good_is_flagged
 
 
 # Each gets the pages that were drawn, and the last cell's result as text.
