@@ -6,6 +6,10 @@ Kubeflow wants a TYPE_NAME with one dot that it can import, and no declared prop
 from tfx import types
 
 
+class Choices(types.Artifact):
+    TYPE_NAME = "offnorm.Choices"
+
+
 class TrainedReconstructor(types.Artifact):
     TYPE_NAME = "offnorm.TrainedReconstructor"
 

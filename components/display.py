@@ -33,6 +33,7 @@ def register() -> None:
     registry = visualizations.get_registry()
     for kind, page, height in (
         (standard_artifacts.Examples, views.examples, 480),
+        (artifacts.Choices, views.choices, 320),
         (artifacts.TrainedReconstructor, views.reconstructor, 700),
         (artifacts.ErrorDistribution, views.distribution, 480),
         (artifacts.Thresholds, views.thresholds, 500),

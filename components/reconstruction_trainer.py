@@ -10,15 +10,19 @@ from tfx.types.standard_artifacts import Examples
 
 from offnorm.base import files, progress
 from offnorm.base.errors import OffnormError
+from offnorm.choosing import chooser
 from offnorm.components import artifacts, base, data_checks
 from offnorm.config import Config
 from offnorm.config.parts import TrainerSettings
 from offnorm.reconstructors import checkpoint_key, training
+from offnorm.reconstructors.choices import Choices
 
 
 class Spec(types.ComponentSpec):
     PARAMETERS = base.parameters("settings", "fingerprint", "checkpoints", "vertex_job")
-    INPUTS = base.channels(tuple(data_checks.CHECK_INPUTS), examples=Examples, **data_checks.CHECK_INPUTS)
+    INPUTS = base.channels(
+        ("choices", *data_checks.CHECK_INPUTS), examples=Examples, choices=artifacts.Choices, **data_checks.CHECK_INPUTS
+    )
     OUTPUTS = base.channels(reconstructor=artifacts.TrainedReconstructor)
 
 
@@ -50,6 +54,13 @@ class Executor(base.Executor):
                     f"The data checks failed. {finding} Remove such images, or set checks.on_anomaly to warn."
                 )
             progress.warn(finding)
+        if settings.leaves_choices:
+            given = task.has("choices")
+            choices = (
+                Choices.load(task.path("choices")) if given else chooser.choose(task.examples("examples"), settings)
+            )
+            choices.save(task.path("reconstructor"))  # for the error distribution and the report
+            settings = choices.applied_to(settings)
         # The `code` parameter is left out, so that an upgrade keeps the checkpoints.
         fingerprint = task.parameters["fingerprint"]
         with tempfile.TemporaryDirectory() as scratch:
@@ -62,6 +73,7 @@ class ReconstructionTrainer(base_component.BaseComponent):
 
     Checkpoints go under `pipeline.root`; without one, a killed training cannot resume.
     `vertex_job` is JSON with the `region` and the CustomJob `job` to which the work is handed.
+    Without Chooser's `choices`, it settles what is on `auto` by itself.
     """
 
     SPEC_CLASS = Spec
@@ -75,6 +87,7 @@ class ReconstructionTrainer(base_component.BaseComponent):
         schema: types.BaseChannel | None = None,
         properties: types.BaseChannel | None = None,
         vertex_job: str | None = None,
+        choices: types.BaseChannel | None = None,
     ) -> None:
         settings = TrainerSettings.of(config)
         checkpoints = config.pipeline.root and files.join(config.pipeline.root, "checkpoints")
@@ -83,6 +96,7 @@ class ReconstructionTrainer(base_component.BaseComponent):
                 Spec,
                 settings,
                 examples=examples,
+                choices=choices,
                 anomalies=anomalies,
                 schema=schema,
                 properties=properties,

@@ -11,7 +11,7 @@ from offnorm.base.errors import OffnormError
 if TYPE_CHECKING:
     from offnorm.serving.model import Model
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["OffnormError", "load"]
 
 # TensorFlow reads this when it is imported, and leaves oneDNN off on AMD processors otherwise.
@@ -19,7 +19,15 @@ os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 sys.meta_path.append(moved.OldPaths())
 
-_ARTIFACT_TYPES = ("TrainedReconstructor", "ErrorDistribution", "Thresholds", "Evaluation", "Scores", "SlideOutlines")
+_ARTIFACT_TYPES = (
+    "Choices",
+    "TrainedReconstructor",
+    "ErrorDistribution",
+    "Thresholds",
+    "Evaluation",
+    "Scores",
+    "SlideOutlines",
+)
 
 
 def load(model: "str | os.PathLike[str]") -> "Model":

@@ -9,6 +9,7 @@ from offnorm import components
 from offnorm.base import files
 from offnorm.base.errors import OffnormError
 from offnorm.config import Config
+from offnorm.config.parts import TrainerSettings
 from offnorm.data import parallel
 from offnorm.pipeline.run_folder import METADATA
 
@@ -43,8 +44,13 @@ def build(config: Config, bindings: Bindings) -> pipeline.Pipeline:
     validator = components.ExampleValidator(statistics.outputs["statistics"], schema.outputs["schema"])
     checks = {"anomalies": validator.outputs["anomalies"], "schema": schema.outputs["schema"], "properties": properties}
 
-    trainer = components.ReconstructionTrainer(examples, config, **checks, vertex_job=bindings.vertex_job)
-    trainer.add_upstream_node(eval_prep)  # so that bad test data is reported before the long work
+    choosers = [components.Chooser(examples, config)] if TrainerSettings.of(config).leaves_choices else []
+    choices = choosers[0].outputs["choices"] if choosers else None
+    trainer = components.ReconstructionTrainer(
+        examples, config, **checks, vertex_job=bindings.vertex_job, choices=choices
+    )
+    first_long_work = choosers[0] if choosers else trainer
+    first_long_work.add_upstream_nodes([eval_prep, validator])  # so that bad data is reported before it
     reconstructor = trainer.outputs["reconstructor"]
     errors = components.ErrorDistributionTrainer(examples, reconstructor, config)
     distribution = errors.outputs["distribution"]
@@ -67,6 +73,7 @@ def build(config: Config, bindings: Bindings) -> pipeline.Pipeline:
             statistics,
             schema,
             validator,
+            *choosers,
             trainer,
             errors,
             threshold,

@@ -9,7 +9,6 @@ from offnorm.base import progress
 from offnorm.base.errors import OffnormError
 from offnorm.config import Config
 from offnorm.config.cloud import Resources, VertexJob
-from offnorm.config.gan import for_block
 from offnorm.engine.devices import REQUIRE_GPU
 from offnorm.pipeline.specs import TRAINER
 
@@ -92,20 +91,15 @@ def _tpu_replicas(job: VertexJob) -> int:
 
 def _check_batches(config: Config, replicas: int) -> None:
     """A plug-in's batch sizes are known only to its code, and are checked when it trains."""
-    kind, gan = config.reconstructor.kind, config.reconstructor.gan
-    if kind == "gan":
-        blocks = config.image.size.bit_length() - 2  # from 4 px, doubling
-        sizes = [for_block(gan.batch_size, block) for block in range(blocks)]
-    else:
-        sizes = [config.reconstructor.decoder.batch_size] if kind == "decoder" else []
-    setting = f"reconstructor.{kind}.batch_size"
+    chosen = config.reconstructor
+    sizes, setting = chosen.batch_sizes(config.image.size), f"reconstructor.{chosen.kind}.batch_size"
     if odd := [size for size in sizes if size % replicas]:
         raise OffnormError(f"{setting}: {replicas} replicas cannot share {odd[0]}. Use multiples of {replicas}.")
-    whole_groups = replicas * gan.minibatch_group
-    if kind == "gan" and gan.use_critic and replicas > 1 and any(size % whole_groups for size in sizes):
+    whole_groups = replicas * chosen.batch_group
+    if replicas > 1 and any(size % whole_groups for size in sizes):
         progress.warn(
             f"{setting}: on {replicas} replicas, the critic's minibatch deviation gets smaller groups than "
-            f"{gan.minibatch_group}. Use multiples of {whole_groups}."
+            f"{chosen.batch_group}. Use multiples of {whole_groups}."
         )
 
 

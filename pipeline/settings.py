@@ -8,8 +8,12 @@ from collections.abc import Iterable
 from offnorm.base import files
 from offnorm.base.errors import OffnormError
 from offnorm.config import Config, loading
+from offnorm.config.base import plain_key
 
 PRESETS = pathlib.Path(__file__).parent / "presets"
+FIRST_PRESETS = PRESETS / "version-1"  # those that have changed since
+# Next to nothing, since the training images then calibrate too.
+CROSS_FITTED_SPLITS = {"split": {"error_distribution": 0.004, "threshold": 0.004}}
 # Settings that name files. They are made absolute, since components run in other folders and on other machines.
 PATHS = (
     "image.roi",
@@ -17,6 +21,7 @@ PATHS = (
     "data.slides.include",
     "data.slides.exclude",
     "reconstructor.backbone.weights",
+    "reconstructor.codebook.layout_weights",
     "training.warm_start",
     "pipeline.data",
     "pipeline.root",
@@ -37,14 +42,16 @@ def load_config(
     given = loading.merge(loading.parse_assignment(assignment) for assignment in assignments)
     name = str(preset or given.get("preset") or written.get("preset") or "default").strip().lower().replace("_", "-")
     places = {key: os.fspath(value) for key, value in (("data", data), ("root", root)) if value is not None}
-    base = _preset(name)
-    tree = loading.merge([base, written, given, {"preset": name, "pipeline": places}])
+    own = loading.merge([written, given, {"preset": name, "pipeline": places}])
+    base = _base(name, own)
     try:
-        config = loading.validate(Config, tree)
+        config = loading.validate(Config, loading.merge([base, own]))
     except OffnormError as error:
         if file and _fails_alike(loading.merge([base, written]), error):
             raise OffnormError(f"In {file}: {error}") from error
         raise
+    if config.reconstructor.cross_fits:
+        config = loading.validate(Config, loading.merge([CROSS_FITTED_SPLITS, base, own]))
     tree = config.model_dump(mode="json")
     start = config.training.start_from
     for key in (*PATHS, *(["training.start_from"] if start and os.path.isdir(start) else [])):
@@ -64,13 +71,28 @@ def _fails_alike(tree: loading.Tree, error: OffnormError) -> bool:
     return False
 
 
-def _preset(name: str) -> loading.Tree:
+def _base(name: str, own: loading.Tree) -> loading.Tree:
+    """The preset, as it was in release 0.1 for a config of version 1.
+
+    So it is for another kind of reconstructor than the preset's own, which today's settings are not made for.
+    """
+    preset = _preset(name, [PRESETS])
+    section = own.get("reconstructor")
+    kind = section.get("kind") if isinstance(section, dict) else None
+    other_kind = kind is not None and plain_key(kind) != preset["reconstructor"]["kind"]
+    is_first_version = str(own.get("version")).strip() in ("1", "1.0")
+    return _preset(name, [FIRST_PRESETS, PRESETS]) if is_first_version or other_kind else preset
+
+
+def _preset(name: str, folders: list[pathlib.Path]) -> loading.Tree:
+    """From the first of `folders` that has it."""
     known = sorted(path.stem for path in PRESETS.glob("*.yaml"))
     if name not in known:
         close = "".join(f" Did you mean '{match}'?" for match in difflib.get_close_matches(name, known, 1))
         raise OffnormError(f"There is no preset '{name}'.{close} Choose from {', '.join(known)}.")
-    tree = loading.read_yaml(str(PRESETS / f"{name}.yaml"))
-    return loading.merge([_preset(tree["preset"]), tree]) if "preset" in tree else tree
+    paths = (folder / f"{name}.yaml" for folder in folders)
+    tree = loading.read_yaml(str(next(path for path in paths if path.exists())))
+    return loading.merge([_preset(tree["preset"], folders), tree]) if "preset" in tree else tree
 
 
 def require_sections(assignments: Iterable[str], command: str, sections: tuple[str, ...]) -> None:

@@ -1,6 +1,7 @@
 #!/bin/sh
 # The Dockerfile's install steps. They stand here so that they can be tried without Docker.
-# VARIANT is cpu or gpu on Debian 13, or tpu with Python 3.10. An argument names a backbone whose weights are baked in.
+# VARIANT is cpu or gpu on Debian 13, or tpu with Python 3.10. An argument names a backbone whose weights are baked in,
+# with those of the layout's network.
 set -eu
 variant=${VARIANT:-cpu}
 case "$variant" in
@@ -40,6 +41,7 @@ if [ -n "${1:-}" ]; then
     /opt/offnorm/bin/python -I -c '
 import sys
 from offnorm.backbones import weights
-from offnorm.config.reconstructors import BackboneSettings
-print(weights.locate(BackboneSettings(name=sys.argv[1])))' "$1"
+from offnorm.config.reconstructors import LAYOUT_MODEL, BackboneSettings
+for name in (sys.argv[1], LAYOUT_MODEL):
+    print(weights.locate(BackboneSettings(name=name)))' "$1"
 fi

@@ -5,6 +5,7 @@ os.environ["TF_NUM_INTRAOP_THREADS"] = "1"  # the test processes fill the cores 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 import contextlib
+import gc
 import shutil
 from pathlib import Path
 
@@ -16,6 +17,7 @@ import offnorm
 from offnorm.data import synthetic
 from tests import support
 
+gc.set_threshold(100_000)  # as the command does: tracing makes objects by the million, and frees almost none
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 hypothesis.settings.load_profile("seeded")
 

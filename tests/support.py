@@ -16,10 +16,12 @@ ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "offnorm.pipeline"]
 SMALL_SETTINGS = [
     "image.size=126",
-    "reconstructor.codebook={size: 1024, folds: 5, diffuse_neighbours: 8}",
+    "reconstructor.codebook={size: 1024, folds: 5, diffuse_neighbours: 8, poses: [], layout: false}",
     "reconstructor.codebook.views=[{blocks: [3, 4]}, {blocks: [5], pool: 3}]",
     "reconstructor.codebook.diffuse=[{blocks: [5]}]",
-    "distribution.diffuse_weight=0.5",
+    "distribution.map_weights=[]",  # the preset's are for its own views
+    "distribution.diffuse_weight=1",  # as Chooser sets it for gravel
+    "threshold.paint_defects=false",
 ]
 PLUGIN_SETTINGS = [
     "reconstructor.kind=user_code:MeanColour",
@@ -108,6 +110,17 @@ def prepare(data, folder, settings=(), beam_args=(), preset=None):
     return train, test
 
 
+def chosen(examples, config, reconstructor):
+    """The trainer's settings after Chooser's work, which is stored where the component puts it."""
+    from offnorm.choosing import chooser
+    from offnorm.config.parts import TrainerSettings
+
+    settings = TrainerSettings.of(config)
+    choices = chooser.choose(examples, settings)
+    choices.save(reconstructor)
+    return choices.applied_to(settings)
+
+
 def fit(data, folder, settings=(), preset=None):
     """The whole DAG's library calls, without TFX. Returns the loaded model."""
     from offnorm import load
@@ -120,7 +133,7 @@ def fit(data, folder, settings=(), preset=None):
     config = load_config(preset, None, settings)
     train, test = prepare(data, folder, settings, preset=preset)
     made = [f"{folder}/{name}" for name in ("reconstructor", "distribution", "thresholds")]
-    training.train(train.examples, parts.TrainerSettings.of(config), f"{folder}/checkpoints", "", made[0])
+    training.train(train.examples, chosen(train.examples, config, made[0]), f"{folder}/checkpoints", "", made[0])
     calibration.fit_distribution(train.examples, made[0], parts.ErrorSettings.of(config), made[1])
     calibration.fit_thresholds(
         train.examples, test.examples, made[0], made[1], parts.CalibrationSettings.of(config), made[2]

@@ -22,7 +22,7 @@ from tests.test_engine import Toy
 
 PRESETS = sorted(path.stem for path in (support.ROOT / "pipeline/presets").glob("*.yaml"))
 TINY = {
-    "codebook": ["image.size=28", "reconstructor.codebook={size: 1024, orientations: 1}"],
+    "codebook": ["image.size=28", "reconstructor.codebook={size: 1024}"],
     "decoder": ["image.size=28", "reconstructor.decoder={steps: 1, depth: 2, batch_size: 2, groups: [[1], [2]]}"],
     "gan": [
         "image.size=4",

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import spatial, stats
 from sklearn.metrics import fbeta_score
 
-from offnorm.calibration import distribution, thresholds
+from offnorm.calibration import fitting, thresholds
 from offnorm.calibration.moments import Moments
 from offnorm.config.scoring import DistributionSettings, ThresholdSettings
 from offnorm.runtime.frame import Frame
@@ -28,7 +28,7 @@ def test_merged_moments_are_those_of_all_the_data(sizes, offset):
 
 def fitted(errors, distance, **settings):
     batches = [(part, None) for part in np.array_split(np.float32(errors), 3)]
-    return distribution.fit(batches, DistributionSettings(ridge=1e-9, **settings), distance, FRAME)
+    return fitting.fit(batches, DistributionSettings(ridge=1e-9, **settings), distance, FRAME)
 
 
 def test_distances_are_mahalanobis_or_a_sum_of_standard_scores():

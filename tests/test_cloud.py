@@ -132,7 +132,7 @@ def test_submit_sends_the_spec_with_fingerprints(name, version, service, data, t
     submit.run(parser().parse_args(["submit", file, "--host", address]), None)
     path, run = posted[-1]
     parameters = run["runtime_config"]["parameters"]
-    assert path.endswith("/runs") and len(run["pipeline_spec"]["components"]) == 11
+    assert path.endswith("/runs") and len(run["pipeline_spec"]["components"]) == 12
     assert parameters["data"] == str(data) and len(parameters["training_fingerprint"]) == 24
     assert parameters["training_fingerprint"] in json.dumps(job["runtimeConfig"])
 

@@ -54,7 +54,7 @@ def test_files_as_people_save_them(content, tmp_path):
         ("image.tiling=maybe", "auto, true or false"),
         ("data.group_pattern=(", "regular expression"),
         ("preset=fsat", "Did you mean 'fast'"),
-        ("version=2", "upgrade"),
+        ("version=3", "upgrade"),
         ("export.outputs=[latent]", "has no reconstruction or latent"),
     ],
 )

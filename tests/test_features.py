@@ -1,38 +1,14 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 from PIL import Image
 from scipy import spatial
 
-from offnorm import OffnormError
-from offnorm.backbones import weights
-from offnorm.backbones.dinov2 import Dinov2
 from offnorm.config.parts import TrainerSettings
-from offnorm.config.reconstructors import BackboneSettings, CodebookSettings
+from offnorm.config.reconstructors import CodebookSettings
 from offnorm.engine import logs
 from offnorm.pipeline import load_config
-from offnorm.reconstructors import coreset, decoder, mixing, screening, stored, training
+from offnorm.reconstructors import books, coreset, decoder, mixing, screening, stored, training
 from tests import support
-
-
-def test_dinov2_gives_the_features_of_the_transformers_model():
-    """The fixture holds every eighth channel of Dinov2Model's hidden states for a 56 x 84 image."""
-    fixture = np.load(support.ROOT / "tests/fixtures/dinov2_small.npz")
-    outputs = Dinov2(weights.read(BackboneSettings(), 12), 12)(tf.constant(fixture["image"][None]), (1, 6, 12))
-    for block, output in zip((1, 6, 12), outputs, strict=True):
-        np.testing.assert_allclose(
-            output[0, ..., ::8], fixture[f"block{block}"], atol=2e-3 * fixture[f"block{block}"].std()
-        )
-
-
-def test_weights_from_a_folder(tmp_path):
-    settings = BackboneSettings(weights=str(tmp_path))
-    with pytest.raises(OffnormError, match="does not exist"):
-        weights.read(settings, 1)
-    (tmp_path / weights.FILE).symlink_to(weights.locate(BackboneSettings()))
-    assert "embeddings.cls_token" in weights.read(settings, 12)
-    with pytest.raises(OffnormError, match="13 blocks"):
-        weights.read(settings, 13)
 
 
 def test_the_residual_is_that_of_the_best_affine_mix_of_the_nearest_entries():
@@ -62,8 +38,10 @@ def test_an_entry_counts_as_no_closer_than_its_floor():
     random = np.random.default_rng(0)
     entries, floors = np.float32(random.normal(size=(64, 12))), np.float32(5 * random.random(64))
     queries = entries[:20] + np.float32(random.normal(0, 0.1, (20, 12)))
-    book = mixing.Book(64, 12, 12, 1, 5, 1e-6, floored=True)
-    book.fill(entries, [np.arange(64), np.arange(64)[::-1]], floors)
+    book = books.WholeImageBook(64, 12, 1, 5, 1e-6)
+    chosen = [np.arange(64), np.arange(64)[::-1]]
+    book.fill(entries, chosen)
+    book.set_floors(floors, chosen)
     expected = []
     for query, distances, rows in zip(queries, *spatial.KDTree(entries).query(queries, 5), strict=True):
         near = np.hstack([entries[rows], np.diag(np.sqrt(np.maximum(floors[rows] ** 2 - distances**2, 0)))])

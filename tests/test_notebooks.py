@@ -10,7 +10,7 @@ from tests.support import ROOT
 
 # How many of our pages each notebook draws.
 PAGES = {
-    "1-components": 7,
+    "1-components": 8,
     "2-growing-a-gan": 2,
     "3-a-slide": 1,
     "4-compiling-for-vertex": 0,
@@ -19,7 +19,7 @@ PAGES = {
 
 
 def components(pages, _):
-    assert "AUROC" in pages[-2] and "painted_hole" in pages[-1]
+    assert "Poses:" in pages[1] and "AUROC" in pages[-2] and "painted_hole" in pages[-1]
 
 
 def growing(pages, _):

@@ -1,40 +1,39 @@
 """Finding a backbone's weights: on the model hub at a pinned revision, or in the user's folder."""
 
 import os
+import re
+from collections.abc import Mapping
 
 import numpy as np
 
 from offnorm.base import files
 from offnorm.base.errors import OffnormError
-from offnorm.config.reconstructors import BackboneSettings
+from offnorm.config.backbones import HUB_MODELS, BackboneSettings
 
 FILE = "model.safetensors"
+WEIGHTS_SETTING = "reconstructor.backbone.weights"
 BUSY = (408, 429, 500, 502, 503, 504)  # the answers that the hub's client waits out
-REVISIONS = {
-    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
-    "facebook/dinov2-base": "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
-}
+REVISIONS = {name: model.revision for name, model in HUB_MODELS.items()}
+Weights = Mapping[str, np.ndarray]
 
 
-def locate(settings: BackboneSettings) -> str:
-    """The path of the weights, which are downloaded if need be."""
+def locate(settings: BackboneSettings, setting: str = WEIGHTS_SETTING) -> str:
+    """The path of the weights, which are downloaded if need be. Messages name `setting` as the way to bring them."""
     if settings.weights:
         path = settings.weights if settings.weights.endswith(".safetensors") else files.join(settings.weights, FILE)
         if not files.exists(path):
-            raise OffnormError(
-                f"reconstructor.backbone.weights: {path} does not exist. Name a folder that holds {FILE}."
-            )
+            raise OffnormError(f"{setting}: {path} does not exist. Name a folder that holds {FILE}.")
         return path
     revision = settings.revision or REVISIONS.get(settings.name)
     if revision is None:
         raise OffnormError(
             f"reconstructor.backbone.name: no revision of '{settings.name}' is pinned. Choose "
-            f"{' or '.join(REVISIONS)}, or set reconstructor.backbone.revision."
+            f"{', '.join(REVISIONS)}, or set reconstructor.backbone.revision."
         )
-    return fetch(settings.name, revision)
+    return fetch(settings.name, revision, setting)
 
 
-def fetch(name: str, revision: str) -> str:
+def fetch(name: str, revision: str, setting: str = WEIGHTS_SETTING) -> str:
     """The local path of a hub model's safetensors file, which is downloaded unless the hub's cache has it."""
     import huggingface_hub
 
@@ -47,7 +46,7 @@ def fetch(name: str, revision: str) -> str:
     except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
         raise OffnormError(
             f"Cannot download the weights of {name} ({type(error).__name__}). Check the connection to "
-            f"the model hub, or put its {FILE} in a folder and add --set reconstructor.backbone.weights=FOLDER."
+            f"the model hub, or put its {FILE} in a folder and add --set {setting}=FOLDER."
         ) from error
 
 
@@ -62,7 +61,8 @@ def _require_answer(url: str) -> None:
             raise
 
 
-def read(settings: BackboneSettings, depth: int) -> dict[str, np.ndarray]:
+def read(settings: BackboneSettings, needed: str, expected: str) -> Weights:
+    """The tensors by name. Without one named `needed`, the file is refused as not being what was `expected`."""
     import safetensors.numpy
 
     path = locate(settings)
@@ -72,9 +72,7 @@ def read(settings: BackboneSettings, depth: int) -> dict[str, np.ndarray]:
         )
     except (safetensors.SafetensorError, TypeError, OSError) as error:
         raise OffnormError(f"{path} is not a whole safetensors file ({error}). Download it again.") from error
-    weights = {name.removeprefix("dinov2."): value for name, value in stored.items()}
-    if f"encoder.layer.{depth - 1}.mlp.fc2.weight" not in weights or "embeddings.register_tokens" in weights:
-        raise OffnormError(
-            f"{path} is not a plain DINOv2 with {depth} blocks or more. Use facebook/dinov2-small's file."
-        )
+    weights = {re.sub(r"^dinov2(_with_registers)?\.", "", name): value for name, value in stored.items()}
+    if needed not in weights:
+        raise OffnormError(f"{path} is not {expected}. Check reconstructor.backbone, and the blocks that are used.")
     return weights

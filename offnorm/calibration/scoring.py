@@ -57,7 +57,7 @@ def _in_chunks(run: "tf.types.experimental.Callable", count: tf.Tensor, outputs:
 def score(trained: Trained, distribution: Distribution, image: tf.Tensor, fold: tf.Tensor | None = None) -> Named:
     """Adds `score` and `anomaly_map` to what `reconstruct` gives."""
     found = reconstruct(trained, image, fold)
-    return found | _judge(distribution, found, trained.frame)
+    return found | judge(distribution, found, trained.frame)
 
 
 def score_tile(trained: Trained, distribution: Distribution, tile: tf.Tensor) -> Named:
@@ -65,12 +65,11 @@ def score_tile(trained: Trained, distribution: Distribution, tile: tf.Tensor) ->
     frame = trained.frame
     found = {name: values[0] for name, values in trained(tile[None]).items()}
     errors = tf.image.resize(found["errors"], [side // frame.stride for side in tile.shape[:2]])
-    return _judge(distribution, found | {"errors": errors}, frame)
+    return judge(distribution, found | {"errors": errors}, frame)
 
 
-def _judge(distribution: Distribution, found: Named, frame: Frame) -> Named:
-    distances = distribution.distances(found["errors"])
-    return {
-        "score": distribution.score(distances, found.get("diffuse"), frame),
-        "anomaly_map": distribution.map_at(distances, frame.map_size),
-    }
+def judge(distribution: Distribution, found: Named, frame: Frame) -> Named:
+    """`errors`, and perhaps `diffuse` -> `score` and `anomaly_map`."""
+    errors = found["errors"]
+    image_score = distribution.score(distribution.distances(errors), found.get("diffuse"), frame)
+    return {"score": image_score, "anomaly_map": distribution.anomaly_map(errors, image_score, frame)}

@@ -45,18 +45,23 @@ class Observed:
 def choose(
     settings: ThresholdSettings, normal: Observed, labelled: Observed | None = None, cross_fitted: int = 0
 ) -> Thresholds:
-    scores, rate = np.array(normal.normal), (settings.false_alarm_rate, settings.confidence)
-    image, pixel = conformal(scores, *rate), conformal(np.array(normal.peaks), *rate)
+    """The thresholds by `settings.method`. The p-values come from `normal` alone, whatever the method."""
+    scores, rate, confidence = np.array(normal.normal), settings.false_alarm_rate, settings.confidence
+    image, pixel = conformal(scores, rate, confidence), conformal(np.array(normal.peaks), rate, confidence)
     if settings.method == "sigma":
-        pixels = np.concatenate(normal.normal_pixels).astype(np.float64)
-        image, pixel = (float(v.mean() + settings.sigmas * v.std(ddof=len(v) > 1)) for v in (scores, pixels))
+        image = _above_mean(scores, settings.sigmas)
+        pixel = _above_mean(np.concatenate(normal.normal_pixels).astype(np.float64), settings.sigmas)
     elif settings.method == "supervised":
         assert labelled is not None
         image = best_f_beta(np.array(labelled.normal or normal.normal), np.array(labelled.anomalous), settings.beta)
         if sum(map(len, labelled.defect_pixels)):
-            sides = (np.concatenate(part) for part in (labelled.normal_pixels, labelled.defect_pixels))
-            pixel = best_f_beta(next(sides), next(sides), settings.beta, Observed.PIXEL_STEP)
-    rank = conformal_rank(len(scores), *rate)
+            clean, defective = np.concatenate(labelled.normal_pixels), np.concatenate(labelled.defect_pixels)
+            pixel = best_f_beta(clean, defective, settings.beta, Observed.PIXEL_STEP)
+    has_masks = labelled is not None and any(map(len, labelled.defect_pixels))
+    if normal.peaks == normal.normal and not has_masks:
+        # These maps peak at the score, so with one threshold an image is outlined just when it is flagged.
+        pixel = image
+    rank = conformal_rank(len(scores), rate, confidence)
     return Thresholds(
         settings=ThresholdRule(**settings.model_dump()),
         image=float(np.float32(image)),
@@ -65,3 +70,7 @@ def choose(
         cross_fitted=cross_fitted,
         rank=rank if settings.method == "conformal" and rank <= len(scores) else None,
     )
+
+
+def _above_mean(values: np.ndarray, sigmas: float) -> float:
+    return float(values.mean() + sigmas * values.std(ddof=len(values) > 1))

@@ -1,83 +1,56 @@
-"""The work of ErrorDistributionTrainer and ThresholdTrainer: passes over images that the reconstructor never saw."""
+"""The work of ErrorDistributionTrainer and ThresholdTrainer."""
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Iterator
 
 import numpy as np
 import tensorflow as tf
 
-from offnorm.base import progress
 from offnorm.base.errors import OffnormError, UnreadableError
-from offnorm.calibration import distribution, scoring, thresholds
+from offnorm.calibration import fitting, passes, scoring, sensitivity, thresholds
+from offnorm.calibration.distribution import Distribution
 from offnorm.config.parts import CalibrationSettings, ErrorSettings
 from offnorm.data import records, splitting
-from offnorm.engine import graphs
-from offnorm.images import decoding
+from offnorm.reconstructors.choices import UPRIGHT_WEIGHT, Choices
 from offnorm.reconstructors.stored import Trained
 from offnorm.runtime import masks
+from offnorm.runtime.frame import Frame
+from offnorm.runtime.thresholds import Sensitivity
 
-BATCH = 16
-DISTRIBUTION_IMAGES = 48  # cross-fitted images make up a smaller split to this many
-Function = Callable[[tf.Tensor, tf.Tensor | None], scoring.Named]
-Arrays = dict[str, np.ndarray]
-
-
-def _pass(
-    trained: Trained, function: Function, dataset: tf.data.Dataset, count: int, cross_fit: bool
-) -> Iterator[Arrays]:
-    """Batches of records, with the function's results. With `cross_fit`, each is scored without its own fold."""
-
-    def one(item: tuple[tf.Tensor, tf.Tensor]) -> scoring.Named:
-        fold = item[1] % trained.description.folds if cross_fit else None
-        return function(decoding.decode(item[0], trained.frame.levels), fold)
-
-    specs = [tf.TensorSpec([None], tf.string), tf.TensorSpec([None], tf.int64)]
-    run = tf.function(lambda data, blocks: graphs.for_each(one, (data, blocks)), specs, autograph=False)
-    done = 0
-    for batch in dataset.take(count).batch(BATCH).prefetch(1):
-        results = {name: value.numpy() for name, value in run(batch[records.IMAGE], batch["block"]).items()}
-        if not all(np.isfinite(value).all() for value in results.values()):
-            raise OffnormError(
-                "The reconstructor gives NaN or infinite errors. Train it again with a lower learning rate."
-            )
-        done += len(batch["block"])
-        progress.advance("cross-fitting" if cross_fit else "scoring", done, count)
-        yield {name: value.numpy() for name, value in batch.items()} | results
-
-
-def _normal_batches(
-    trained: Trained, function: Function, examples: records.Examples, split: str, extra: int, skip: int = 0
-) -> Iterator[Arrays]:
-    yield from _pass(trained, function, examples.dataset(split), examples.count(split), False)
-    if extra:
-        yield from _pass(trained, function, examples.dataset(splitting.RECONSTRUCTION).skip(skip), extra, True)
-
-
-def _top_up(trained: Trained, examples: records.Examples, split: str, wanted: int) -> int:
-    available = examples.count(splitting.RECONSTRUCTION) if trained.description.folds else 0
-    return max(0, min(available, wanted - examples.count(split)))
+# Cross-fitted images make up a smaller split to this many. The soft maximum needs more, since it measures tails.
+DISTRIBUTION_IMAGES = {"mean": 48, "soft_maximum": 300}
 
 
 def fit_distribution(examples: records.Examples, reconstructor: str, settings: ErrorSettings, out: str) -> None:
-    trained = Trained(reconstructor)
-    frame = trained.frame
-    grid = [side // frame.stride for side in scoring.typical_size(frame)]
-    roi = None
-    if settings.roi:
-        try:
-            roi = masks.resize(masks.fit(masks.read_roi(settings.roi), frame.typical), frame.map_size)
-        except UnreadableError as error:
-            raise OffnormError(f"image.roi: cannot use {settings.roi}: {error}.") from error
+    """Store in `out` what the errors of the reconstructor in that folder look like on normal images."""
+    trained, chosen = Trained(reconstructor), settings.distribution
+    if chosen.diffuse_weight == "auto":
+        choices = Choices.load(reconstructor) if Choices.is_in(reconstructor) else Choices()
+        chosen = chosen.model_copy(update={"diffuse_weight": choices.diffuse_weight or UPRIGHT_WEIGHT})
+    roi = _read_roi(settings.roi, trained.frame) if settings.roi else None
 
-    def errors(image: tf.Tensor, fold: tf.Tensor | None) -> scoring.Named:
-        found = scoring.reconstruct(trained, image, fold)
-        # Nearest, since interpolation would shrink the variance.
-        on_grid = {"errors": tf.image.resize(found["errors"], grid, "nearest")}
-        return on_grid | ({"diffuse": found["diffuse"]} if "diffuse" in found else {})
+    in_split = examples.count(splitting.ERROR_DISTRIBUTION)
+    borrowed = max(0, min(_cross_fittable(trained, examples), DISTRIBUTION_IMAGES[chosen.combine] - in_split))
+    cases = itertools.chain(
+        passes.held_out(examples, splitting.ERROR_DISTRIBUTION), passes.cross_fitted(trained, examples, 0, borrowed)
+    )
+    grid = [side // trained.frame.stride for side in scoring.typical_size(trained.frame)]
+    kept: list[passes.Arrays] = []
 
-    extra = _top_up(trained, examples, splitting.ERROR_DISTRIBUTION, DISTRIBUTION_IMAGES)
-    batches = _normal_batches(trained, errors, examples, splitting.ERROR_DISTRIBUTION, extra)
-    pairs = ((batch["errors"], batch.get("diffuse")) for batch in batches)
-    distribution.fit(pairs, settings.distribution, trained.description.distance, frame, roi).save(out)
+    def on_one_grid() -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+        kept_bytes = 0
+        for case, found in passes.Reconstructing(trained).over(cases, in_split + borrowed):
+            if case.fold is not None and kept_bytes < fitting.KEPT_BYTES:
+                kept.append(found)
+                kept_bytes += found["errors"].nbytes
+            # Nearest, since interpolation would shrink the variance.
+            errors = tf.image.resize(found["errors"], grid, "nearest").numpy()
+            yield errors[None], found["diffuse"][None] if "diffuse" in found else None
+
+    description = trained.description
+    fitted = fitting.fit(on_one_grid(), chosen, description.distance, trained.frame, roi, description.diffuse_parts)
+    passes.save_errors(kept, out)
+    fitted.save(out)
 
 
 def fit_thresholds(
@@ -88,35 +61,86 @@ def fit_thresholds(
     settings: CalibrationSettings,
     out: str,
 ) -> None:
-    trained, fitted = Trained(reconstructor), distribution.Distribution.load(error_distribution)
-
-    def score(image: tf.Tensor, fold: tf.Tensor | None) -> scoring.Named:
-        found = scoring.score(trained, fitted, image, fold)
-        return {name: found[name] for name in ("score", "anomaly_map")}
+    """Store in `out` the thresholds, and the scores of the normal images that they come from."""
+    trained, fitted = Trained(reconstructor), Distribution.load(error_distribution)
+    reconstructing, judge = passes.Reconstructing(trained), _Judge(fitted, trained.frame)
 
     known = None
     if settings.threshold.method == "supervised":
-        count = labelled.count(splitting.LABELLED) if labelled else 0
-        known = _observe(
-            _pass(trained, score, labelled.dataset(splitting.LABELLED), count, False) if labelled else iter(())
-        )
+        known = thresholds.Observed()
+        if labelled:
+            cases = passes.held_out(labelled, splitting.LABELLED)
+            for case, found in reconstructing.over(cases, labelled.count(splitting.LABELLED)):
+                judge.observe(known, found, case)
         if not known.anomalous:
             raise OffnormError(
                 "threshold.method: supervised needs two or more anomalous images. Add them, or use conformal."
             )
-    # Per-position statistics flatter the images that they were fitted on, so those are left out.
-    used = fitted.fit.images - examples.count(splitting.ERROR_DISTRIBUTION) if fitted.fit.per_position else 0
-    available = _top_up(trained, examples, splitting.THRESHOLD, 2**31) - used
-    extra = max(0, min(available, settings.most_images - examples.count(splitting.THRESHOLD)))
-    normal = _observe(_normal_batches(trained, score, examples, splitting.THRESHOLD, extra, used))
-    thresholds.choose(settings.threshold, normal, known, extra).save(out)
+
+    # Statistics for each position flatter the training images that they were fitted on, so those are passed over.
+    in_split = examples.count(splitting.THRESHOLD)
+    fitted_on = fitted.fit.images - examples.count(splitting.ERROR_DISTRIBUTION)
+    start = fitted_on if fitted.fit.per_position else 0
+    stop = max(start, min(_cross_fittable(trained, examples), start + settings.most_images - in_split))
+    kept = passes.load_errors(error_distribution)[start:stop]
+    cases = itertools.chain(
+        passes.held_out(examples, splitting.THRESHOLD), passes.cross_fitted(trained, examples, start + len(kept), stop)
+    )
+    normal = thresholds.Observed()
+    computed = (found for _, found in reconstructing.over(cases, in_split + stop - start - len(kept)))
+    for found in itertools.chain(kept, computed):
+        judge.observe(normal, found)
+
+    chosen = thresholds.choose(settings.threshold, normal, known, cross_fitted=stop - start)
+    if settings.threshold.paint_defects:
+        canvases = itertools.chain(
+            passes.held_out(examples, splitting.THRESHOLD), passes.cross_fitted(trained, examples, start, stop)
+        )
+        chosen.sensitivity = _sensitivity(canvases, reconstructing, judge, chosen.image)
+    chosen.save(out)
 
 
-def _observe(batches: Iterator[Arrays]) -> thresholds.Observed:
-    observed = thresholds.Observed()
-    for batch in batches:
-        for score, values, label, mask in zip(
-            *(batch[key] for key in ("score", "anomaly_map", "label", records.MASK)), strict=True
-        ):
-            observed.add(score, values, bool(label), masks.resize(masks.decode(mask), values.shape) if mask else None)
-    return observed
+class _Judge:
+    """The exported model's own steps from errors to score and map."""
+
+    def __init__(self, fitted: Distribution, frame: Frame) -> None:
+        self.fitted, self.frame = fitted, frame
+        specs = {"errors": tf.TensorSpec([None, None, fitted.mean.shape[-1]])}
+        if fitted.fit.diffuse:
+            specs["diffuse"] = tf.TensorSpec([len(fitted.fit.diffuse)])
+        self._inputs = list(specs)
+        self._judge = tf.function(lambda found: scoring.judge(fitted, found, frame), [specs], autograph=False)
+
+    def __call__(self, found: passes.Arrays) -> tuple[float, np.ndarray]:
+        judged = self._judge({name: found[name] for name in self._inputs})
+        return float(judged["score"]), judged["anomaly_map"].numpy()
+
+    def observe(self, observed: thresholds.Observed, found: passes.Arrays, case: passes.Case | None = None) -> None:
+        score, anomaly_map = self(found)
+        mask = masks.resize(masks.decode(case.mask), self.frame.map_size) if case and case.mask else None
+        observed.add(score, anomaly_map, bool(case and case.anomalous), mask)
+
+
+def _sensitivity(
+    canvases: Iterator[passes.Case], reconstructing: passes.Reconstructing, judge: _Judge, threshold: float
+) -> Sensitivity:
+    def decode(case: passes.Case) -> np.ndarray:
+        return np.asarray(reconstructing.decode(case.data))
+
+    def is_flagged(image: np.ndarray, case: passes.Case) -> bool:
+        score, _ = judge(reconstructing.errors_of(image, case.fold))
+        return score > threshold
+
+    cases = list(itertools.islice(canvases, sensitivity.PAINTED))
+    return sensitivity.measure(cases, decode, is_flagged, judge.frame.typical, judge.fitted.roi)
+
+
+def _cross_fittable(trained: Trained, examples: records.Examples) -> int:
+    return examples.count(splitting.RECONSTRUCTION) if trained.description.folds else 0
+
+
+def _read_roi(path: str, frame: Frame) -> np.ndarray:
+    try:
+        return masks.resize(masks.fit(masks.read_roi(path), frame.typical), frame.map_size)
+    except UnreadableError as error:
+        raise OffnormError(f"image.roi: cannot use {path}: {error}.") from error

@@ -49,6 +49,13 @@ def choices(annotation: Any) -> list[Any]:
     return [choice for inner in typing.get_args(annotation) for choice in choices(inner)]
 
 
+def _as_choice(value: Any, known: list[Any]) -> Any:
+    """A word, or each of a list of words, in the spelling of the choice that it names."""
+    if isinstance(value, list) and known:
+        return [_as_choice(item, known) for item in value]
+    return plain_key(value) if isinstance(value, str) and plain_key(value) in known else value
+
+
 class Section(pydantic.BaseModel):
     """A frozen group of settings. It refuses unknown keys, and takes keys and choices in any case."""
 
@@ -64,8 +71,8 @@ class Section(pydantic.BaseModel):
         tidy = {plain_key(key): value for key, value in values.items()}
         for key, value in tidy.items():
             field = cls.model_fields.get(key)
-            if field and isinstance(value, str) and plain_key(value) in choices(field.annotation):
-                tidy[key] = plain_key(value)
+            if field:
+                tidy[key] = _as_choice(value, choices(field.annotation))
         return tidy
 
     @classmethod

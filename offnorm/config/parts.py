@@ -4,9 +4,10 @@ import math
 
 from offnorm.config import Config
 from offnorm.config.base import Section
+from offnorm.config.choosing import ChooseSettings
 from offnorm.config.data import CheckSettings, DataSettings, SplitSettings
 from offnorm.config.image import ImageSettings
-from offnorm.config.reconstructors import ReconstructorSettings
+from offnorm.config.reconstructors import CodebookSettings, ReconstructorSettings
 from offnorm.config.scoring import DistributionSettings, ThresholdSettings
 from offnorm.config.training import TrainingSettings
 
@@ -38,6 +39,7 @@ def calibration_images(config: Config) -> int:
 
 class TrainerSettings(Section):
     image: ImageSettings = ImageSettings()
+    choose: ChooseSettings = ChooseSettings()
     reconstructor: ReconstructorSettings = ReconstructorSettings()
     training: TrainingSettings = TrainingSettings()
     checks: CheckSettings = CheckSettings()
@@ -47,11 +49,30 @@ class TrainerSettings(Section):
     def of(cls, config: Config) -> "TrainerSettings":
         return cls(
             image=config.image.model_copy(update={"roi": None}),
+            choose=config.choose,
             reconstructor=config.reconstructor,
             training=config.training,
             checks=CheckSettings(on_anomaly=config.checks.on_anomaly),
             seed=config.seed,
         )
+
+    @classmethod
+    def for_choosing(cls, config: Config) -> "TrainerSettings":
+        """Without what cannot change a choice."""
+        read = {"views", "axes", "neighbours", "ridge", "poses"}
+        chosen = config.reconstructor
+        codebook = CodebookSettings(**chosen.codebook.model_dump(include=read))
+        return cls(
+            image=cls.of(config).image,
+            choose=config.choose,
+            reconstructor=ReconstructorSettings(kind=chosen.kind, backbone=chosen.backbone, codebook=codebook),
+            seed=config.seed,
+        )
+
+    @property
+    def leaves_choices(self) -> bool:
+        """Whether Chooser has anything to settle."""
+        return self.reconstructor.can_choose and "auto" in (self.image.size, self.reconstructor.codebook.poses)
 
     def what_is_learned(self) -> str:
         """Without the settings that may change between a kill and its resumption."""

@@ -1,22 +1,20 @@
 """Which reconstructor to train, and the settings of those that work on features."""
 
-from typing import Annotated, Any
+from collections.abc import Collection
+from typing import Annotated, Any, Literal
 
 import pydantic
 from pydantic import Field
 
+from offnorm.config.backbones import BackboneSettings
 from offnorm.config.base import Count, Positive, Section, Share, Weight, Whole, plain_key
-from offnorm.config.gan import GanSettings
-from offnorm.config.training import NetworkSettings
+from offnorm.config.gan import GanSettings, for_block
+from offnorm.config.training import NetworkSettings, TrainingSettings
 
 KINDS = ("codebook", "decoder", "gan")
 Blocks = Annotated[tuple[Annotated[Count, Field(le=40)], ...], Field(min_length=1)]
-
-
-class BackboneSettings(Section):
-    name: str = Field("facebook/dinov2-small", description="A DINOv2 on the model hub, such as facebook/dinov2-base.")
-    revision: str | None = Field(None, description="Its commit; those two are pinned already.")
-    weights: str | None = Field(None, description="A folder with `model.safetensors`, in place of the hub.")
+Pose = Literal["mirror", "flip", "half", "left", "right", "diagonal", "antidiagonal"]
+LAYOUT_MODEL = "timm/resnet18.a1_in1k"
 
 
 class View(Section):
@@ -45,6 +43,14 @@ class CodebookSettings(Section):
     orientations: Annotated[Count, Field(le=8)] = Field(
         1, description="Flips and turns of a training image whose mean features count as normal; 1 for none."
     )
+    poses: tuple[Pose, ...] | Literal["auto"] = Field(
+        (),
+        description="Mirrorings and turns after which a good image is still good, and can be learned.",
+    )
+    layout: Literal["auto"] | bool = Field(
+        False, description="Also learn what belongs where. `auto` does, unless that alone would need the hub."
+    )
+    layout_weights: str | None = Field(None, description="A folder with ResNet-18's `model.safetensors`, for `layout`.")
     folds: Annotated[Whole, Field(le=20)] = Field(10, description="Folds for cross-fitted calibration; 0 for none.")
     screen: Annotated[Share, Field(le=0.5)] = Field(
         0.1, description="The largest share left out as suspect; 0 for none."
@@ -53,6 +59,11 @@ class CodebookSettings(Section):
     doubt_deviations: Positive | None = Field(
         None, description="From here on an image is doubtful, and learned without its rarest features."
     )
+
+    @property
+    def normal_poses(self) -> tuple[str, ...]:
+        """None while they are yet to be chosen."""
+        return () if self.poses == "auto" else tuple(dict.fromkeys(self.poses))
 
 
 class DecoderSettings(Section):
@@ -90,6 +101,80 @@ class ReconstructorSettings(Section):
             raise ValueError(f"it should be {', '.join(KINDS)}, or an import path such as my_package.module:MyClass")
         return kind
 
+    # What must be known of a reconstructor before TensorFlow is imported. The rest is on its class.
+
+    @property
+    def is_plug_in(self) -> bool:
+        return self.kind not in KINDS
+
     @property
     def uses_backbone(self) -> bool:
         return self.kind in ("codebook", "decoder")
+
+    @property
+    def can_choose(self) -> bool:
+        """Whether Chooser can try sizes and poses for it."""
+        return self.kind == "codebook"
+
+    @property
+    def cross_fits(self) -> bool:
+        """Whether its training images can calibrate it too."""
+        return self.kind == "codebook" and self.codebook.folds > 1
+
+    @property
+    def layout_backbone(self) -> BackboneSettings | None:
+        """The codebook's second network. Whoever brings the first one's weights may have no hub to fetch it from."""
+        wanted, weights = self.codebook.layout, self.codebook.layout_weights
+        if wanted == "auto":
+            wanted = bool(weights) or not self.backbone.weights
+        return BackboneSettings(name=LAYOUT_MODEL, weights=weights) if wanted and self.kind == "codebook" else None
+
+    @property
+    def batch_group(self) -> int:
+        """How many examples of a batch belong together on one replica, for the critic's minibatch deviation."""
+        return self.gan.minibatch_group if self.kind == "gan" and self.gan.use_critic else 1
+
+    def batch_sizes(self, size: int | Literal["auto"]) -> list[int]:
+        """Those that training at this image size uses, as far as the settings tell."""
+        if self.kind == "gan":
+            blocks = int(size).bit_length() - 2  # from 4 px, doubling
+            return [for_block(self.gan.batch_size, block) for block in range(blocks)]
+        return [self.decoder.batch_size] if self.kind == "decoder" else []
+
+    def check(self, size: int | Literal["auto"], training: TrainingSettings, outputs: Collection[str]) -> None:
+        """Raises ValueError if it cannot work at that image size, train so, or give those outputs."""
+        if self.uses_backbone:
+            self._check_features(size, outputs)
+        if self.kind == "codebook":
+            _check_one_pass(training)
+        if self.kind == "gan":
+            self._check_gan(size, outputs)
+
+    def _check_features(self, size: int | Literal["auto"], outputs: Collection[str]) -> None:
+        patch = self.backbone.known_patch
+        if patch and size != "auto" and (size % patch or size < 2 * patch):
+            nearest = max(2, size // patch) * patch
+            raise ValueError(f"image.size must be a multiple of {patch} for this backbone, such as {nearest}")
+        if "reconstruction" in outputs or "latent" in outputs:
+            raise ValueError(f"export.outputs: a {self.kind} has no reconstruction or latent; use the preset gan")
+        if "samples" in outputs:
+            raise ValueError("export.outputs: samples need the preset berg")
+
+    def _check_gan(self, size: int | Literal["auto"], outputs: Collection[str]) -> None:
+        gan = self.gan
+        if "samples" in outputs and gan.form != "berg":
+            raise ValueError("export.outputs: samples need the preset berg")
+        if size == "auto" or size not in [4 << block for block in range(len(gan.filters))]:
+            raise ValueError(
+                f"image.size must be a power of two from 4 to {2 << len(gan.filters)} for a GAN with "
+                f"{len(gan.filters)} entries in reconstructor.gan.filters"
+            )
+        if gan.norm == "batch" and for_block(gan.batch_size, size.bit_length() - 3) < 2:
+            raise ValueError("batch norm needs reconstructor.gan.batch_size of 2 or more")
+
+
+def _check_one_pass(training: TrainingSettings) -> None:
+    if (training.strategy, training.precision) != ("single", "float32"):
+        raise ValueError("a codebook is fitted in one pass on one device, so leave training.strategy and precision")
+    if training.xla is True:
+        raise ValueError("a codebook's step decodes images, which XLA cannot, so leave training.xla")

@@ -19,9 +19,19 @@ class DistributionSettings(Section):
     channel_weights: tuple[Positive, ...] = Field(
         (), description="For features: each error channel's weight in the sum."
     )
+    map_weights: tuple[Positive, ...] = Field(
+        (), description="Factors on those weights for the map, but not the score."
+    )
     blur: Annotated[Weight, Field(le=32)] = Field(0.0, description="A Gaussian blur of the map, in error cells.")
     top_share: Rate = Field(0.01, description="The local score is the mean of this top share of a tile's map.")
-    diffuse_weight: Weight = Field(1.0, description="The weight of whole-image errors in the score; 0 for none.")
+    background: Share = Field(0.0, description="The share of an image's median distance that is taken off its map.")
+    combine: Literal["mean", "soft_maximum"] = Field(
+        "mean", description="How the local score and the whole-image errors make one score."
+    )
+    diffuse_weight: Weight | Literal["auto"] = Field(
+        1.0, description="The weight of whole-image errors; 0 for none. `auto` follows from the normal poses."
+    )
+    layout_weight: Weight = Field(0.5, description="The weight of the layout's error; 0 for none.")
 
 
 class ThresholdSettings(Section):
@@ -30,6 +40,7 @@ class ThresholdSettings(Section):
     confidence: Rate | None = Field(None, description="Hold the rate with this probability, not only on average.")
     sigmas: Positive = Field(3.0, description="For `sigma`: standard deviations above the mean.")
     beta: Positive = Field(1.0, description="For `supervised`: the beta of F-beta; above 1 favours recall.")
+    paint_defects: bool = Field(False, description="Measure the smallest painted defect that the threshold finds.")
 
 
 class ExportSettings(Section):

@@ -15,6 +15,7 @@ from offnorm.evaluation import charts, drift, pages
 from offnorm.evaluation.gallery import Gallery
 from offnorm.evaluation.metrics import Curve
 from offnorm.evaluation.results import Metrics
+from offnorm.reconstructors.choices import Choices
 from offnorm.reconstructors.stored import Description
 from offnorm.runtime.card import Card
 
@@ -41,7 +42,7 @@ class Background:
 def training_section(reconstructor: str | None) -> dict[str, Any]:
     """Loss curves, the last stages' reconstructions and the suspect images, for `training.html`."""
     if reconstructor is None:
-        return {"losses": None, "samples": {}, "suspects": [], "parameters": ""}
+        return {"losses": None, "samples": {}, "suspects": [], "choices": None, "parameters": ""}
     log = logs.read_log(reconstructor)
     samples = {}
     for stage in dict.fromkeys(record["stage"] for record in log):
@@ -54,6 +55,7 @@ def training_section(reconstructor: str | None) -> dict[str, Any]:
         "losses": charts.losses(log) if log else None,
         "samples": dict(list(samples.items())[-3:]),
         "suspects": Description.load(reconstructor).suspects,
+        "choices": Choices.load(reconstructor) if Choices.is_in(reconstructor) else None,
         "parameters": files.read(parameters).decode() if files.exists(parameters) else "",
     }
 

@@ -12,6 +12,7 @@ from offnorm.base import files
 from offnorm.calibration.distribution import Distribution
 from offnorm.data import records
 from offnorm.evaluation import charts, pages, report
+from offnorm.reconstructors.choices import Choices
 from offnorm.reconstructors.stored import Description
 from offnorm.runtime import card, reading, tables
 from offnorm.runtime.thresholds import Thresholds
@@ -33,6 +34,11 @@ def examples(folder: str) -> str:
     return _page(
         "Examples", [*found.summary.counts.items(), *([warning] for warning in found.summary.warnings)], pictures
     )
+
+
+def choices(folder: str) -> str:
+    """What Chooser settled, and why."""
+    return _page("Choices", ([reason] for reason in Choices.load(folder).reasons))
 
 
 def reconstructor(folder: str) -> str:

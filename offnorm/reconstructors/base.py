@@ -10,11 +10,16 @@ from offnorm.engine import Network, Stage
 from offnorm.reconstructors.training_data import TrainingData
 from offnorm.runtime.frame import Frame
 
-Distance = Literal["mahalanobis", "sum"]
+# How a position's error channels become one value of the map.
+ChannelRule = Literal["mahalanobis", "sum"]
+# The kinds of whole-image error, each of which has its own weight in the score.
+WHOLE, LAYOUT = "whole", "layout"
 
 
 @dataclasses.dataclass(frozen=True)
 class Context:
+    """What a reconstructor is built from."""
+
     settings: ReconstructorSettings
     frame: Frame
     seed: int = 0
@@ -23,6 +28,8 @@ class Context:
 
 
 class Reconstruction(NamedTuple):
+    """What a reconstructor makes of a batch of tiles."""
+
     errors: tf.Tensor  # [batch, height, width, channels], at any resolution
     diffuse: tf.Tensor | None = None  # [batch, parts]: errors of the image as a whole
     image: tf.Tensor | None = None  # the rebuilt pixels, in [0, 1]
@@ -36,21 +43,31 @@ class Reconstructor(tf.Module):
     flexible: ClassVar[bool] = False  # takes any multiples of the stride, not only the square tile
     needs_colour: ClassVar[bool] = False  # grey images arrive as three equal channels
     # `sum` adds the standardised channels, for errors of which less than usual is no anomaly.
-    distance: ClassVar[Distance] = "mahalanobis"
+    distance: ClassVar[ChannelRule] = "mahalanobis"
+    one_pass: ClassVar[bool] = False  # it only looks at each image once, so images get a core each
+    training_format: ClassVar[int] = 1  # raise it when older checkpoints can no longer be continued
+
+    @classmethod
+    def stride_for(cls, settings: ReconstructorSettings) -> int:
+        """Override it where the stride depends on the settings, as on their backbone."""
+        return cls.stride
 
     def __init__(self, context: Context) -> None:
         super().__init__()
         self.folds = 0  # above 0, `reconstruct_held_out` works
         self.latent_size = 0  # above 0, `generate` works
+        self.diffuse_parts: tuple[str, ...] = ()  # each part of `diffuse`; if empty, all are WHOLE
 
     def learned(self) -> tf.Module:
         """What checkpoints hold."""
         return self
 
     def networks(self) -> list[Network]:
+        """The weights that the engine optimises."""
         return []
 
     def stages(self, data: TrainingData) -> list[Stage]:
+        """The training, in order."""
         return []
 
     def finish(self) -> list[int]:
@@ -66,4 +83,5 @@ class Reconstructor(tf.Module):
         raise NotImplementedError
 
     def generate(self, latents: tf.Tensor) -> tf.Tensor:
+        """[batch, latent_size] -> images [batch, height, width, channels] in [0, 1]."""
         raise NotImplementedError

@@ -51,9 +51,9 @@ def fingerprint(settings: TrainerSettings, root: str | None) -> str:
     chosen = settings.reconstructor
     parts = [listing.fingerprint_local([_plugin_file(chosen.kind)])]
     if "backbone" in SECTIONS_READ.get(chosen.kind, ("backbone",)):
-        backbone = chosen.backbone
-        parts.append(listing.fingerprint_local([backbone.weights]))
-        parts.append(backbone.revision or weights.REVISIONS.get(backbone.name, ""))
+        for backbone in filter(None, (chosen.backbone, chosen.layout_backbone)):
+            parts.append(listing.fingerprint_local([backbone.weights, _plugin_file(backbone.architecture)]))
+            parts.append(backbone.revision or weights.REVISIONS.get(backbone.name, ""))
     if settings.training.warm_start and not files.is_remote(settings.training.warm_start):
         parts.append(_warm_start(settings, root))
     return digests.key_of(*parts)

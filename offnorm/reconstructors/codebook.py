@@ -1,136 +1,122 @@
-"""The default reconstructor: frozen features, rebuilt from a codebook of normal ones."""
-
-import math
+"""The default reconstructor: frozen features, rebuilt from codebooks of normal ones."""
 
 import numpy as np
 import tensorflow as tf
 
-from offnorm.backbones.dinov2 import PATCH
-from offnorm.data import records
-from offnorm.engine import Loss, Stage, Step, Turn, graphs
-from offnorm.images import geometry
-from offnorm.reconstructors import coreset, screening
-from offnorm.reconstructors.base import Context, Reconstruction, Reconstructor
-from offnorm.reconstructors.features import Features
-from offnorm.reconstructors.mixing import Book
+from offnorm.config.reconstructors import ReconstructorSettings
+from offnorm.engine import Stage, Turn
+from offnorm.reconstructors import coreset, sampling, screening
+from offnorm.reconstructors.base import LAYOUT, WHOLE, Context, Reconstruction, Reconstructor
+from offnorm.reconstructors.books import Book, WholeImageBook
+from offnorm.reconstructors.features import Features, patch_of
+from offnorm.reconstructors.layout import Layout, LayoutFeatures
 from offnorm.reconstructors.training_data import TrainingData
 
 BATCH = 16
-MEANS = 512  # entries in a codebook of mean features, for each orientation
-TILES_SAMPLED = 12  # of one large image
-
-
-def _turn(tiles: tf.Tensor, number: int) -> tf.Tensor:
-    """One of the eight ways to lay a tile down. The first four differ most in the direction of its textures."""
-    tiles = tf.transpose(tiles, [0, 2, 1, 3]) if number & 1 else tiles
-    return tf.reverse(tiles, [axis for axis, bit in ((2, 2), (1, 4)) if number & bit])
-
-
-class _Sample(tf.Module):
-    """A bounded sample of features, with the same number from every image."""
-
-    def __init__(self, images: int, shapes: list[tuple[int, int]]) -> None:
-        self.tables = [tf.Variable(tf.zeros([images, *shape], tf.float16), trainable=False) for shape in shapes]
-        self.blocks = tf.Variable(tf.zeros([images], tf.int64), trainable=False)
 
 
 class Codebook(Reconstructor):
-    stride = PATCH
+    """Each of `views` gives an error channel. Each of `diffuse`, and the layout, gives an error of the whole tile."""
+
     flexible = True
     needs_colour = True
     distance = "sum"
+    one_pass = True
+    training_format = 2
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._settings = settings = context.settings.codebook
-        self._frame, self._seed, self._local = context.frame, context.seed, len(settings.views)
-        self.folds = settings.folds if settings.folds > 1 else 0
+        self._stride, self._seed = context.frame.stride, context.seed
+        self.folds = folds = settings.folds if settings.folds > 1 else 0
         self.features = Features(context.settings.backbone, settings.views + settings.diffuse)
-        width = self.features.width
-        per_image = max(1, min(settings.sample // context.images, context.frame.area // PATCH**2))
-        means = MEANS * settings.orientations
-        self._turns = min(settings.orientations, math.ceil(means / context.images))  # many images need none
-        whole = 2 * width if settings.diffuse_spread else width
-        shapes = [(per_image, width)] * self._local + [(self._turns, whole)] * len(settings.diffuse)
-        self.sample = _Sample(context.images, shapes)
-        self.books = [
-            Book(settings.size, width, settings.axes, self.folds, settings.neighbours, settings.ridge)
-            for _ in settings.views
+        local_widths = self.features.widths[: len(settings.views)]
+        whole_widths = [sampling.whole_width(width, settings) for width in self.features.widths[len(settings.views) :]]
+
+        self.local_books = [
+            Book(settings.size, width, settings.axes, folds, settings.neighbours, settings.ridge)
+            for width in local_widths
         ]
-        self.books += [
-            Book(means, whole, whole, self.folds, settings.diffuse_neighbours, settings.diffuse_ridge, floored=True)
-            for _ in settings.diffuse
+        whole_size = sampling.WHOLE_ENTRIES * settings.orientations
+        self.whole_books = [
+            WholeImageBook(whole_size, width, folds, settings.diffuse_neighbours, settings.diffuse_ridge)
+            for width in whole_widths
         ]
+        layout_backbone = context.settings.layout_backbone
+        self.layout_features = LayoutFeatures(layout_backbone) if layout_backbone else None
+        layout_width = self.layout_features.width if self.layout_features else 0
+        self.layout = Layout(layout_width, folds) if layout_backbone else None
+        self.diffuse_parts = (WHOLE,) * len(whole_widths) + ((LAYOUT,) if layout_backbone else ())
+
+        plan = sampling.Plan.of(context)
+        self.sample = sampling.Sample(context.images, plan, local_widths, whole_widths, layout_width)
+        self._gather = sampling.Sampler(context, plan, self.features, self.layout_features, self.sample).gather
+
+    @classmethod
+    def stride_for(cls, settings: ReconstructorSettings) -> int:
+        return patch_of(settings.backbone)
 
     def learned(self) -> tf.Module:
         return self.sample
 
     def stages(self, data: TrainingData) -> list[Stage]:
         size = self.sample.blocks.shape[0]
-        return [
-            Stage("features", data.records.enumerate, size, min(BATCH, size), [Turn((), self._gather)], shuffle=False)
-        ]
+        turns = [Turn((), self._gather)]
+        return [Stage("features", data.records.enumerate, size, min(BATCH, size), turns, shuffle=False)]
 
     def finish(self) -> list[int]:
+        """Screen the sample, and fill the books from what is left."""
         random = np.random.default_rng(self._seed)
-        tables, blocks = [table.numpy() for table in self.sample.tables], self.sample.blocks.numpy()
-        found = screening.screen(tables[: self._local], tables[self._local :], blocks, self._settings, random)
-        allowed = ~np.isin(np.arange(len(blocks)), found.suspects)
+        local = [table.numpy() for table in self.sample.local]
+        whole = [table.numpy() for table in self.sample.whole]
+        blocks = self.sample.blocks.numpy()
+        screened = screening.screen([table[:, 0] for table in local], whole, blocks, self._settings, random)
         if len(set(blocks)) < 2:
             self.folds = 0
-        for book, table, floors in zip(self.books, tables, [None] * self._local + found.floors, strict=True):
-            features, each = table.reshape(-1, table.shape[-1]), table.shape[1]
-            fold_of = np.repeat(blocks % max(1, self.folds), each)
-            usable = np.repeat(allowed, each) & (~found.rare.ravel() if floors is None else True)
-            rows = coreset.select(features, fold_of, usable, book.size, self.folds, random)
-            book.fill(features, rows, None if floors is None else np.repeat(floors, each))
-        return found.suspects.tolist()
+        fold_of = blocks % max(1, self.folds)
+        trusted = ~np.isin(np.arange(len(blocks)), screened.suspects)
+
+        for book, table in zip(self.local_books, local, strict=True):
+            # Rare features are known in the upright image alone, so a doubtful image gives no turned copies.
+            usable = np.zeros(table.shape[:3], bool)
+            usable[:, 0] = trusted[:, None] & ~screened.rare
+            usable[trusted & ~screened.doubtful, 1:] = True
+            self._fill(book, table, usable, fold_of, random)
+        for whole_book, table, floors in zip(self.whole_books, whole, screened.floors, strict=True):
+            copies = table.shape[1]
+            chosen = self._fill(whole_book, table, np.repeat(trusted, copies), fold_of, random)
+            whole_book.set_floors(np.repeat(floors, copies), chosen)
+        if self.layout:
+            features = self.sample.layout.numpy()
+            kept = trusted[: len(features)]
+            self.layout.fit(features[kept], fold_of[: len(features)][kept], self.folds)
+        return screened.suspects.tolist()
 
     def reconstruct(self, tiles: tf.Tensor) -> Reconstruction:
         return self.reconstruct_held_out(tiles, None)
 
     def reconstruct_held_out(self, tiles: tf.Tensor, fold: tf.Tensor | None) -> Reconstruction:
         views = self.features(tiles)
-        local = [book(view, fold)[..., None] for book, view in zip(self.books, views[: self._local], strict=False)]
-        means = [self._as_a_whole(view) for view in views[self._local :]]
-        diffuse = [book(mean, fold) for book, mean in zip(self.books[self._local :], means, strict=True)]
-        cells = tf.shape(tiles)[1:3] // PATCH
-        errors = [
-            e if view.zoom == 1 else tf.image.resize(e, cells)
-            for e, view in zip(local, self._settings.views, strict=True)
+        local_views, whole_views = views[: len(self.local_books)], views[len(self.local_books) :]
+        cells = tf.shape(tiles)[1:3] // self._stride
+        channels = [
+            tf.image.resize(book(view, fold)[..., None], cells)
+            for book, view in zip(self.local_books, local_views, strict=True)
         ]
-        return Reconstruction(tf.concat(errors, -1), tf.stack(diffuse, 1) if diffuse else None)
+        diffuse = [
+            book(sampling.as_a_whole(view, self._settings), fold)
+            for book, view in zip(self.whole_books, whole_views, strict=True)
+        ]
+        if self.layout and self.layout_features:
+            diffuse.append(self.layout(self.layout_features(tiles), fold))
+        return Reconstruction(tf.concat(channels, -1), tf.stack(diffuse, 1) if diffuse else None)
 
-    def _as_a_whole(self, view: tf.Tensor) -> tf.Tensor:
-        mean, variance = tf.nn.moments(view, [1, 2])
-        spread = self._settings.diffuse_spread
-        return tf.concat([mean, spread * tf.sqrt(variance)], 1) if spread else mean
-
-    def _gather(self, batch: tuple[tf.Tensor, dict[str, tf.Tensor]], step: Step) -> list[Loss]:
-        positions, found = batch
-
-        def sample(item: tuple[tf.Tensor, tf.Tensor]) -> list[tf.Tensor]:
-            position, data = item
-            seed = tf.stack([self._seed, position])
-
-            def some(rows: tf.Tensor, count: int | tf.Tensor) -> tf.Tensor:
-                order = tf.argsort(tf.random.stateless_uniform(tf.shape(rows)[:1], seed))
-                return tf.gather(rows, tf.gather(order, tf.range(count) % tf.size(order)))
-
-            tiles = geometry.tiles_of(geometry.load(data, self._frame), self._frame)
-            tiles = some(tiles, tf.minimum(tf.shape(tiles)[0], TILES_SAMPLED))
-            views, cells = self.features(tiles), tf.shape(tiles)[1:3] // PATCH
-            # On one grid, so that every view is sampled at the same places.
-            grids = [tf.image.resize(view, cells, "nearest") for view in views[: self._local]]
-            rows = [some(tf.reshape(grid, [-1, self.features.width]), self.sample.tables[0].shape[1]) for grid in grids]
-            turned = [views, *(self.features(_turn(tiles[:1], number)) for number in range(1, self._turns))]
-            for at in range(self._local, len(views)):
-                rows.append(tf.stack([self._as_a_whole(own[at])[0] for own in turned]))
-            return [tf.cast(part, tf.float16) for part in rows]
-
-        for table, rows in zip(
-            self.sample.tables, graphs.for_each(sample, (positions, found[records.IMAGE])), strict=True
-        ):
-            table.scatter_nd_update(positions[:, None], rows)
-        self.sample.blocks.scatter_nd_update(positions[:, None], found["block"])
-        return []
+    def _fill(
+        self, book: Book, table: np.ndarray, usable: np.ndarray, fold_of: np.ndarray, random: np.random.Generator
+    ) -> list[np.ndarray]:
+        """`table` is [images, ..., width]. `usable` has a value for each feature, and `fold_of` for each image."""
+        features = table.reshape(-1, table.shape[-1])
+        feature_folds = np.repeat(fold_of, len(features) // len(table))
+        chosen = coreset.select(features, feature_folds, usable.ravel(), book.size, self.folds, random)
+        book.fill(features, chosen)
+        return chosen

@@ -6,14 +6,16 @@ from collections.abc import Iterator
 import numpy as np
 import tensorflow as tf
 
-from offnorm.backbones.dinov2 import HEAD_WIDTH, PATCH, standardise
-from offnorm.config.reconstructors import DecoderSettings, View
+from offnorm.backbones.base import standardise
+from offnorm.base.errors import OffnormError
+from offnorm.config.reconstructors import DecoderSettings, ReconstructorSettings, View
 from offnorm.engine import Loss, Network, Stage, Step, Turn
 from offnorm.engine.stages import Review
 from offnorm.reconstructors.base import Context, Reconstructor
-from offnorm.reconstructors.features import Features
+from offnorm.reconstructors.features import Features, patch_of
 from offnorm.reconstructors.training_data import TrainingData
 
+HEAD_WIDTH = 64
 EASY_GRADIENT = 0.1
 RAMP = 0.1  # the share of training over which the easy share rises from 0
 
@@ -92,16 +94,27 @@ def damp_easy(rebuilt: tf.Tensor, distances: tf.Tensor, easy_share: tf.Tensor) -
 
 
 class Decoder(Reconstructor):
-    stride = PATCH
+    """Its errors are one cosine distance for each group of blocks."""
+
     needs_colour = True
     distance = "sum"
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._settings = settings = context.settings.decoder
-        self._side = context.frame.tile // PATCH
+        self._side = context.frame.tile // context.frame.stride
         self.features = Features(context.settings.backbone, [View(blocks=blocks) for blocks in settings.groups])
-        self.net = _Net(settings, self.features.width, context.seed)
+        self._width = self.features.widths[0]
+        if set(self.features.widths) != {self._width} or self._width % HEAD_WIDTH:
+            raise OffnormError(
+                f"reconstructor.decoder.groups have the widths {list(self.features.widths)} in this backbone. "
+                f"Choose blocks of one width that is a multiple of {HEAD_WIDTH}."
+            )
+        self.net = _Net(settings, self._width, context.seed)
+
+    @classmethod
+    def stride_for(cls, settings: ReconstructorSettings) -> int:
+        return patch_of(settings.backbone)
 
     def learned(self) -> tf.Module:
         return self.net
@@ -138,8 +151,8 @@ class Decoder(Reconstructor):
         )
 
     def _encode(self, tiles: tf.Tensor) -> tf.Tensor:
-        groups = self.features(tiles)
-        return tf.reshape(tf.stack(groups, 3), [-1, self._side**2, len(groups), self.features.width])
+        groups = [tf.image.resize(view, [self._side] * 2, "nearest") for view in self.features(tiles)]
+        return tf.reshape(tf.stack(groups, 3), [-1, self._side**2, len(groups), self._width])
 
     def _encoded(self, tiles: tf.data.Dataset) -> tf.data.Dataset:
         """Through a generator, since a dataset's own `map` would keep the backbone off the GPU."""
@@ -151,7 +164,7 @@ class Decoder(Reconstructor):
         def generate() -> Iterator[tf.Tensor]:
             return (encode(batch) for batch in batches)
 
-        spec = tf.TensorSpec([None, self._side**2, len(self._settings.groups), self.features.width], tf.float16)
+        spec = tf.TensorSpec([None, self._side**2, len(self._settings.groups), self._width], tf.float16)
         return tf.data.Dataset.from_generator(generate, output_signature=spec).unbatch()
 
     def _losses(self, batch: tf.Tensor, step: Step) -> list[Loss]:

@@ -19,8 +19,11 @@ FLOOR = 2.25  # in median errors: about as close as unrelated images come
 
 
 @dataclasses.dataclass(frozen=True)
-class Findings:
+class Screened:
+    """What screening keeps out of the codebooks."""
+
     suspects: np.ndarray  # the positions of images to leave out, worst first
+    doubtful: np.ndarray  # [images]
     rare: np.ndarray  # [images, features]: features to leave out
     floors: list[np.ndarray]  # [images] for each diffuse view: the least distance at which that image counts
 
@@ -31,22 +34,24 @@ def screen(
     blocks: np.ndarray,
     settings: CodebookSettings,
     random: np.random.Generator,
-) -> Findings:
+) -> Screened:
     """Judge each image by the others. A view's sample is [images, features, width], at the same places in all views.
 
     A faint defect and a rare normal image look alike from here. So only blatant ones are left out, and the doubtful
     rest lose just what could hide a defect.
     """
     if len(blocks) < LEAST_IMAGES or len(set(blocks)) < 2 or not settings.screen:
-        return Findings(np.zeros(0, int), np.zeros(local[0].shape[:2], bool), [np.zeros(len(blocks)) for _ in means])
+        nothing = np.zeros(local[0].shape[:2], bool)
+        return Screened(np.zeros(0, int), nothing[:, 0], nothing, [np.zeros(len(blocks)) for _ in means])
     # In a random book a defect seldom finds its like, even if it is repeated. In a wide one a rare normal image does.
     rarity, novelty = np.sum([_local_errors(sample, blocks, settings, random) for sample in local], 0)
     diffuse = [_diffuse_errors(sample[:, :1], blocks, settings, random) for sample in means]
     scores = _standard(_peak(rarity) + _peak(novelty) + sum(_standard(errors) / len(means) for errors in diffuse))
     worst = np.argsort(-scores)[: int(settings.screen * len(blocks))]
     doubtful = scores > (settings.doubt_deviations or np.inf)
-    return Findings(
+    return Screened(
         suspects=worst[scores[worst] > settings.screen_deviations],
+        doubtful=doubtful,
         rare=doubtful[:, None] & (rarity > np.quantile(rarity, 1 - RARE)),
         floors=[doubtful * FLOOR * np.median(errors) for errors in diffuse],
     )
@@ -88,8 +93,7 @@ def _errors(
     features, block_of = sample.reshape(-1, sample.shape[-1]), np.repeat(blocks.astype(np.int32), sample.shape[1])
     entries, owners = features[rows].astype(np.float32), block_of[rows]
     projection = mixing.main_axes(entries, axes)
-    keys = entries @ projection
-    closeness = -np.einsum("ij,ij->i", keys, keys) / 2
+    keys, closeness = mixing.Index.of(entries, projection)
     count = max(1, min(neighbours, len(rows) - np.bincount(owners).max()))
 
     def rebuild(queries: tf.Tensor, own: tf.Tensor) -> tf.Tensor:

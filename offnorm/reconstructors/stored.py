@@ -7,7 +7,7 @@ import tensorflow as tf
 from offnorm.base import files
 from offnorm.base.stored import Stored
 from offnorm.engine import graphs
-from offnorm.reconstructors.base import Distance, Reconstruction, Reconstructor
+from offnorm.reconstructors.base import ChannelRule, Reconstruction, Reconstructor
 from offnorm.runtime.frame import Frame
 
 GRAPH = "graph"
@@ -18,9 +18,10 @@ class Description(Stored):
 
     kind: str
     frame: Frame
-    distance: Distance
+    distance: ChannelRule
     folds: int = 0
     latent_size: int = 0
+    diffuse_parts: list[str] = []
     suspects: list[str] = []
 
 

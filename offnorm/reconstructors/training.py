@@ -28,27 +28,24 @@ STAIN_IMAGES = 200
 
 
 def reconstructor_class(kind: str) -> type[Reconstructor]:
-    return _subclass(BUILT_IN.get(kind, kind), Reconstructor, "reconstructor.kind")
-
-
-def _subclass(path: str, base: type, setting: str) -> type:
-    found = plugins.import_object(path, setting)
-    if not (isinstance(found, type) and issubclass(found, base)):
-        raise OffnormError(
-            f"{setting}: '{path}' must be a subclass of {base.__module__.rpartition('.')[0]}.{base.__name__}."
-        )
-    return found
+    """The class that `reconstructor.kind` names."""
+    return plugins.import_subclass(BUILT_IN.get(kind, kind), Reconstructor, "reconstructor.kind")
 
 
 def fit_frame(examples: records.Examples, settings: TrainerSettings, kind: type[Reconstructor]) -> Frame:
+    """How this data's images are brought to that kind of reconstructor. A size still on `auto` is the smallest."""
     summary, image = examples.summary, settings.image
     pixels = math.prod(summary.typical)
+    stride = kind.stride_for(settings.reconstructor)
+    size = settings.choose.sizes_for(stride)[0] if image.size == "auto" else image.size
+    if size % stride:
+        raise OffnormError(f"image.size must be a multiple of {stride}, such as {max(2, size // stride) * stride}.")
     tiled = pixels > TILING_PIXELS if image.tiling == "auto" else image.tiling
     frame = Frame(
-        tile=image.size,
-        stride=kind.stride,
+        tile=size,
+        stride=stride,
         flexible=kind.flexible,
-        area=max(image.size**2, round(pixels / image.reduction**2) if tiled else 0),
+        area=max(size**2, round(pixels / image.reduction**2) if tiled else 0),
         typical=summary.typical,
         levels=summary.levels,
         mpp=summary.mpp or image.mpp,
@@ -69,10 +66,11 @@ def train(examples: records.Examples, settings: TrainerSettings, checkpoints: st
     `checkpoints` outlives this execution, so that the same data and settings resume where they were.
     `code` is any further text on which the training depends, such as `checkpoint_key.fingerprint`.
     """
-    if settings.reconstructor.kind == "codebook":
+    kind = reconstructor_class(settings.reconstructor.kind)
+    if kind.one_pass:
         graphs.favour_many_images()
     strategy = replicas.create_strategy(settings.training)  # before any other op, as multi-worker training demands
-    kind, worker = reconstructor_class(settings.reconstructor.kind), replicas.worker_name(strategy)
+    worker = replicas.worker_name(strategy)
     summary, frame = examples.summary, fit_frame(examples, settings, kind)
     context = Context(
         settings.reconstructor, frame, settings.seed, summary.counts[splitting.RECONSTRUCTION], tuple(summary.classes)
@@ -93,13 +91,16 @@ def train(examples: records.Examples, settings: TrainerSettings, checkpoints: st
             distance=kind.distance,
             folds=reconstructor.folds,
             latent_size=reconstructor.latent_size,
+            diffuse_parts=list(reconstructor.diffuse_parts),
             suspects=list(suspects),
         )
         if not worker:
             stored.save(plain, description, target)
 
     networks = reconstructor.networks()
-    callbacks = [_subclass(path, Callback, "training.callbacks")() for path in settings.training.callbacks]
+    callbacks = [
+        plugins.import_subclass(path, Callback, "training.callbacks")() for path in settings.training.callbacks
+    ]
     if networks:
         callbacks.append(_Exports(settings.training.log.export_each, files.join(folder, "exports"), export))
     with tempfile.TemporaryDirectory(prefix="offnorm-") as scratch:

@@ -21,6 +21,18 @@ class ThresholdRule(pydantic.BaseModel):
     beta: float = 1.0
 
 
+class Sensitivity(pydantic.BaseModel):
+    """The narrowest painted defects that are flagged nine times in ten or, if none are, the widest that were tried."""
+
+    width: int  # in the image's pixels
+    found: bool
+
+    def describe(self) -> str:
+        if self.found:
+            return f"Painted defects are found nine times in ten from a width of {self.width} px."
+        return f"Even painted defects {self.width} px wide are found less than nine times in ten."
+
+
 class Thresholds(Stored):
     """A model's two thresholds, and the scores that its p-values come from."""
 
@@ -32,6 +44,7 @@ class Thresholds(Stored):
     scores: list[float]  # of the normal calibration images, ascending
     cross_fitted: int = 0  # how many of those were training images, scored by a codebook without them
     rank: int | None = None  # set where the threshold is one of the scores, and so carries the guarantee
+    sensitivity: Sensitivity | None = None
 
     @property
     def expected_range(self) -> tuple[float, float] | None:

@@ -165,8 +165,9 @@ def save_as_new_model(graph: Any, card: Card, out: str) -> Card:
         signatures["serving_default"] = _mended(graph, "serving_default", _IMAGE_BYTES)
         signatures["pixels"] = _mended(graph, "pixels", _PIXELS)
     graph.model_id = tf.Variable(card.id, trainable=False)
-    tf.saved_model.save(graph, out, signatures)
-    write_extras(card, out)
+    with files.uploading(out) as local:
+        tf.saved_model.save(graph, local, signatures)
+        write_extras(card, local)
     return card
 
 

@@ -41,7 +41,15 @@ def read(path: str) -> tuple[Format, list[Drawn]]:
             return "asap", list(_from_asap(root))
         if root.tag == "Annotations":
             return "aperio", list(_from_aperio(root))
-    except (ValueError, TypeError, KeyError, AttributeError, IndexError, shapely.errors.ShapelyError) as error:
+    except (
+        ValueError,
+        TypeError,
+        KeyError,
+        AttributeError,
+        IndexError,
+        RecursionError,
+        shapely.errors.ShapelyError,
+    ) as error:
         raise UnreadableError(f"it holds a malformed shape ({error}); export it again") from error
     raise UnreadableError(f"<{root.tag}> is neither ASAP's nor Aperio's XML; export GeoJSON instead")
 

@@ -30,6 +30,8 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
     found = listing.list_data(args.data, DataSettings(kind="images"))
     with outputs.claim(args.out, ("model", run_folder.LOG)), tempfile.TemporaryDirectory(prefix="offnorm-") as scratch:
         terminal.log_to(files.join(args.out, run_folder.LOG))
+        for warning in found.warnings:
+            progress.warn(warning)
         from offnorm.serving import recalibration
         from offnorm.serving.model import Model
 

@@ -7,12 +7,15 @@ import sys
 from offnorm.backbones import weights
 from offnorm.base import files, outputs, progress
 from offnorm.base.errors import OffnormError
-from offnorm.config import Config
+from offnorm.config import Config, backbones
+from offnorm.config.reconstructors import ReconstructorSettings
 from offnorm.data import listing
 from offnorm.pipeline import run_folder
 from offnorm.pipeline.settings import load_config
 from offnorm.pipeline.terminal import Terminal
+from offnorm.runtime import card
 from offnorm.runtime.entries import Listing
+from offnorm.runtime.thresholds import Thresholds
 
 NOT_BLESSED = 3
 
@@ -36,11 +39,10 @@ def train(config: Config, out: str, runner: str, terminal: Terminal) -> int:
         # The run changes directory, and TFX parses the command line for flags of its own.
         sys.path[:], sys.argv[1:] = [os.path.abspath(entry) for entry in sys.path], []
         from offnorm.pipeline import local
-        from offnorm.runtime import card
 
         metrics = local.train(config, found, out, runner, terminal)
     if metrics.blessed:
-        progress.say(card.Card.load(os.path.join(out, "model")).thresholds.describe())
+        _describe_thresholds(card.Card.load(os.path.join(out, "model")).thresholds, config.choose.smallest_defect)
     progress.say(metrics.describe())
     if metrics.blessed:
         progress.say(f"Model:  {os.path.join(out, 'model')}")
@@ -48,6 +50,17 @@ def train(config: Config, out: str, runner: str, terminal: Terminal) -> int:
     if not metrics.blessed:
         terminal.fail(f"Not blessed, so what was served stays. {' '.join(metrics.objections)}")
     return 0 if metrics.blessed else NOT_BLESSED
+
+
+def _describe_thresholds(thresholds: Thresholds, smallest_defect: float | None) -> None:
+    progress.say(thresholds.describe())
+    if reach := thresholds.sensitivity:
+        progress.say(reach.describe())
+        if smallest_defect and (not reach.found or reach.width > smallest_defect):
+            progress.warn(
+                f"Defects of {smallest_defect:g} px (choose.smallest_defect) may be missed. Add good images, "
+                "photograph the part closer, or allow more false alarms."
+            )
 
 
 def _check_inputs(config: Config) -> Listing:
@@ -77,9 +90,24 @@ def _check_inputs(config: Config) -> Listing:
             "threshold.method: supervised needs two or more anomalous images. Add them, or use conformal."
         )
     if config.reconstructor.uses_backbone:
-        weights.locate(config.reconstructor.backbone)
-    elif config.reconstructor.kind != "gan":
+        _check_backbones(config.reconstructor)
+    elif config.reconstructor.is_plug_in:
         from offnorm.reconstructors import training
 
         training.reconstructor_class(config.reconstructor.kind)
     return found
+
+
+def _check_backbones(settings: ReconstructorSettings) -> None:
+    if settings.backbone.architecture in backbones.KINDS:
+        weights.locate(settings.backbone)
+    else:
+        from offnorm.reconstructors import features
+
+        features.backbone_class(settings.backbone)
+    if settings.layout_backbone:
+        weights.locate(settings.layout_backbone, "reconstructor.codebook.layout_weights")
+    elif settings.codebook.layout == "auto":
+        progress.say(
+            "The layout is not learned. With weights from a folder, it needs reconstructor.codebook.layout_weights."
+        )

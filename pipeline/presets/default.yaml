@@ -1,19 +1,28 @@
-# Frozen DINOv2 features, rebuilt from codebooks of normal ones.
+# Frozen DINOv2 features, rebuilt from codebooks of normal ones, at a size chosen for the data.
 image:
-  size: 224
-split:
-  # Next to nothing, since cross-fitting lets the training images calibrate too.
-  error_distribution: 0.004
-  threshold: 0.004
+  size: auto
 reconstructor:
   kind: codebook
   codebook:
+    views:
+      - {blocks: [3, 4]}
+      - {blocks: [5, 6]}
+    diffuse:
+      - {blocks: [5, 6]}
     size: 8192
     sample: 80000
     diffuse_spread: 2.5
-    doubt_deviations: 1
+    poses: auto
+    layout: auto
+    screen_deviations: 7
+    doubt_deviations: 3
 distribution:
-  channel_weights: [2, 1]
-  diffuse_weight: 1.5
-  # Features already carry their position; statistics for each one made the maps of aligned parts worse.
+  # Features already carry their position, and the layout has statistics for each one.
   per_position: false
+  map_weights: [3, 1]  # the earlier blocks give sharper outlines
+  background: 0.6
+  top_share: 0.003
+  combine: soft_maximum
+  diffuse_weight: auto
+threshold:
+  paint_defects: true

@@ -1,14 +1,9 @@
-# The default method on fewer pixels and smaller codebooks.
+# The default method on fewer pixels, with smaller codebooks and without the layout.
 preset: default
 image:
-  size: 168
+  size: 196
 reconstructor:
   codebook:
-    size: 3072
-    views:
-      - {blocks: [3, 4]}
-      - {blocks: [5], pool: 3}
-    diffuse:
-      - {blocks: [5]}
-distribution:
-  channel_weights: [3, 1]
+    size: 4096
+    sample: 60000
+    layout: false

@@ -7,6 +7,7 @@ import numpy as np
 import shapely
 import tensorflow as tf
 
+from offnorm.backbones import Backbone
 from offnorm.config.training import NetworkSettings
 from offnorm.engine import Callback, Loss, Network, Stage, Turn
 from offnorm.reconstructors import Reconstruction, Reconstructor
@@ -45,3 +46,28 @@ class SignalAtStep(Callback):
 def dark_blob(pixels, mpp):
     rows, columns = np.nonzero(pixels[..., 0] < 60)
     return [shapely.box(columns.min(), rows.min(), columns.max() + 1, rows.max() + 1)] if len(rows) else []
+
+
+class ColourPyramid(Backbone):
+    """Random filters on patches of 6 px, and wider ones on patches of 12 px."""
+
+    def __init__(self, settings, depth):
+        super().__init__(settings, depth)
+        random = np.random.default_rng(0)
+        self.filters = [
+            np.float32(random.normal(size=(6 * block, 6 * block, 3, self.width(block)))) for block in (1, 2)
+        ]
+
+    @classmethod
+    def patch(cls, settings):
+        return 6
+
+    def width(self, block):
+        return 4 + 8 * block
+
+    def __call__(self, images, blocks):
+        # The offset keeps contrast visible once the features have been scaled to unit length.
+        return [
+            tf.nn.conv2d(images - 0.5, self.filters[block - 1], 6 * block, "SAME") + np.arange(self.width(block))
+            for block in blocks
+        ]

@@ -1,0 +1,35 @@
+"""Putting the parts of a score on one scale, by how they spread over normal images."""
+
+import math
+
+import numpy as np
+
+from offnorm.reconstructors.robust import robust_scale
+
+TAIL = 0.2  # the share of normal images that shows how a score's tail falls off
+NORMAL_TAIL = 0.56  # the mean excess in that tail of a normal distribution, in deviations
+Scaling = tuple[float, float]  # what is subtracted, and what the rest is divided by
+
+
+def in_deviations(values: np.ndarray) -> Scaling:
+    """Normal images then lie about 0, with a deviation of 1."""
+    centre, spread = robust_scale(values)
+    return centre, max(spread, _least_spread(centre, len(values)))
+
+
+def in_surprise(values: np.ndarray) -> Scaling:
+    """A high value then reads as -log of the share of normal images above it, taking their tail for exponential.
+
+    So a part whose normal values have a long tail needs a higher value to count, and none needs a tuned weight.
+    """
+    start = float(np.quantile(values, 1 - TAIL))
+    excesses = values[values > start] - start
+    # A few excesses can be small by chance, so the bulk has a say while they are few.
+    _, deviation = in_deviations(values)
+    mean_excess = (float(excesses.sum()) + NORMAL_TAIL * deviation) / (len(excesses) + 1)
+    return start + mean_excess * math.log(TAIL), mean_excess
+
+
+def _least_spread(centre: float, count: int) -> float:
+    # A handful of images can agree by chance, so the floor is higher the fewer they are.
+    return max(abs(centre) * max(0.02, 0.5 / count), 1e-6)
