@@ -1,87 +1,85 @@
-"""Accuracy, fit time, scoring speed and memory of presets, beside the peers' results from this machine."""
+"""Accuracy of presets on sets in the MVTec AD layout, by an independent judge. Only `train/` is trained on."""
 
 import argparse
 import json
 import pathlib
-import re
+import random
 import shutil
 import statistics
 import sys
 import tempfile
-import time
 
 import common
 
-COLUMNS = ("image_auroc", "pixel_auroc", "pixel_ap", "aupro", "false_alarms", "fit_s", "images_per_s", "peak_mib")
-FIT = ("DataPrep", "ReconstructionTrainer", "ErrorDistributionTrainer", "ThresholdTrainer")
+COLUMNS = ("image_auroc", "pixel_auroc", "pixel_ap", "aupro", "recall", "false_alarms")
 
 
-def time_scoring(run: str, images: str, out: str) -> None:
-    """From files to maps on disk. Like the peers' times, it leaves out imports and loading the model."""
+def fit_and_predict(data: str, preset: str, run: str, *settings: str) -> None:
+    """In a process of its own, so that runs share no state."""
     from offnorm.jobs import batch
+    from offnorm.reconstructors.choices import Choices
+    from offnorm.reconstructors.stored import Description
 
-    paths = batch.expand([images])
-    batch.shared_model(run).predict(paths[0])  # TensorFlow finishes loading at the first call
-    began = time.perf_counter()
-    list(batch.score_each(batch.Request(run, out, maps=True), 0, paths))
-    print(json.dumps(len(paths) / (time.perf_counter() - began)))
-
-
-def percentages(metrics: dict[str, float | None], names: tuple[str, ...]) -> dict[str, float]:
-    named = metrics | {"false_alarms": metrics["false_alarm_rate"]}
-    return {name: 100 * value for name in names if (value := named[name]) is not None}
-
-
-def run_command(data: pathlib.Path, preset: str, settings: list[str], run: pathlib.Path) -> dict[str, float]:
-    trained = common.measure(*common.OFFNORM, "train", data, "--out", run, "--preset", preset, *common.sets(settings))
-    steps = dict(re.findall(r"^(\w+) +done in ([\d.]+) s", trained.output, re.MULTILINE))
-    scored = common.measure(sys.executable, __file__, "--time", run, data / "test", run / "timed")
-    return percentages(json.loads((run / "metrics.json").read_text()), COLUMNS[:5]) | {
-        "fit_s": sum(float(steps[name]) for name in FIT),
-        "command_s": trained.seconds,
-        "images_per_s": scored.last_json(),
-        "peak_mib": trained.peak_mib,
+    common.fit(pathlib.Path(data), preset, settings, pathlib.Path(run))
+    request = batch.Request(f"{run}/model", f"{run}/test", maps=True)
+    batch.score_files(request, batch.expand([f"{data}/test"]))
+    trained, card = Description.load(f"{run}/reconstructor"), batch.shared_model(request.model).card
+    facts = {
+        "size": card.frame.tile,
+        "poses": Choices.load(f"{run}/reconstructor").poses,
+        "suspects": len(trained.suspects),
+        "smallest_defect": card.thresholds.sensitivity and card.thresholds.sensitivity.model_dump(),
     }
+    print(json.dumps(facts))
 
 
-def row(name: str, method: str, runs: list[dict[str, float]]) -> None:
-    values = ([run[column] for run in runs if column in run] for column in COLUMNS)
-    print(
-        f"| {name} | {method} | " + " | ".join(f"{statistics.mean(v):.1f}" if v else "" for v in values) + " |",
-        flush=True,
-    )
+def with_few(data: pathlib.Path, count: int, seed: int, folder: pathlib.Path) -> pathlib.Path:
+    """The same set with `count` of its training images."""
+    shutil.rmtree(folder, ignore_errors=True)
+    common.link_all(random.Random(seed).sample(sorted(data.glob("train/good/*")), count), folder / "train/good")
+    for name in ("test", "ground_truth"):
+        if (data / name).exists():
+            (folder / name).symlink_to((data / name).resolve())
+    return folder
+
+
+def run_once(args: argparse.Namespace, data: pathlib.Path, method: str, seed: int, work: pathlib.Path) -> dict:
+    run = work / f"{data.name}-{method}-{seed}"
+    shutil.rmtree(run, ignore_errors=True)
+    if args.train_images:
+        data = with_few(data, args.train_images, seed, work / f"{data.name}-few-{seed}")
+    if method in common.PEERS:
+        facts = common.measure(*args.peers.split(), method, data, run / "test").last_json()
+    else:
+        settings = [f"seed={seed}", *args.settings]
+        done = common.measure(sys.executable, __file__, "--fit", data, method, run, *settings)
+        facts = done.last_json() | {"peak_mib": done.peak_mib}
+    judged = common.measure(sys.executable, args.judge, data, run / "test/predictions.csv").last_json()
+    print(f"{run.name}: {json.dumps(judged | facts)}", file=sys.stderr, flush=True)
+    return judged
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="+", type=pathlib.Path, help="folders in the MVTec AD layout")
-    parser.add_argument("--presets", nargs="+", default=["default", "fast", "accurate"])
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument(
-        "--timed", action="store_true", help="run the first seed through the whole command, and time it"
-    )
+    parser.add_argument("--judge", required=True, help="a script that takes a set and predictions.csv, and prints JSON")
+    parser.add_argument("--presets", nargs="+", default=["default", "fast", "accurate"], help="or the peers' names")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--set", action="append", default=[], dest="settings")
-    parser.add_argument("--peers", type=pathlib.Path, help="holds SET/PEER/results.json, with the columns as keys")
-    parser.add_argument("--work", type=pathlib.Path, help="keep the runs here")
+    parser.add_argument("--train-images", type=int, help="train on this many, drawn by the seed")
+    parser.add_argument("--peers", help="a command that takes a peer's name, a set and a folder for predictions.csv")
+    parser.add_argument("--work", type=pathlib.Path, help="keep the runs here, for speed.py")
     args = parser.parse_args()
     print("| set | method | " + " | ".join(COLUMNS) + " |")
     with tempfile.TemporaryDirectory() as scratch:
         for data in args.sets:
-            for peer in sorted(args.peers.glob(f"{data.name}/*/results.json")) if args.peers else ():
-                row(data.name, peer.parent.name, [json.loads(peer.read_text())])
-            for preset in args.presets:
-                runs = []
-                for seed in args.seeds:
-                    run = (args.work or pathlib.Path(scratch)) / f"{data.name}-{preset}-{seed}"
-                    settings = [f"seed={seed}", *args.settings]
-                    shutil.rmtree(run, ignore_errors=True)
-                    if args.timed and seed == args.seeds[0]:
-                        runs.append(run_command(data, preset, settings, run))
-                    else:
-                        runs.append(percentages(common.ranking_metrics(data, preset, settings, run), COLUMNS[:4]))
-                    print(f"{run.name}: {json.dumps(runs[-1])}", file=sys.stderr, flush=True)
-                row(data.name, preset, runs)
+            for method in args.presets:
+                runs = [run_once(args, data, method, seed, args.work or pathlib.Path(scratch)) for seed in args.seeds]
+                means = [
+                    f"{statistics.mean(run[name] for run in runs):.1f}" if name in runs[0] else "" for name in COLUMNS
+                ]
+                print(f"| {data.name} | {method} | {' | '.join(means)} |", flush=True)
 
 
 if __name__ == "__main__":
-    time_scoring(*sys.argv[2:]) if sys.argv[1:2] == ["--time"] else main()
+    fit_and_predict(*sys.argv[2:]) if sys.argv[1:2] == ["--fit"] else main()

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import Any
 
 OFFNORM = (sys.executable, "-m", "offnorm.pipeline")
+PEERS = ("padim", "patchcore", "anomalydino")
 os.environ.setdefault("NO_GCE_CHECK", "true")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
@@ -39,29 +40,42 @@ def measure(*command: object) -> Measured:
     return Measured(round(time.perf_counter() - began, 2), usage.ru_maxrss // 1024, output)
 
 
-def ranking_metrics(data: pathlib.Path, preset: str, settings: Sequence[str], run: pathlib.Path) -> dict[str, Any]:
-    """The components' library calls without TFX. Thresholds move no AUROC, so they get no cross-fitted images."""
+def fit(data: pathlib.Path, preset: str, settings: Sequence[str], run: pathlib.Path) -> None:
+    """The components' library calls up to `run/model`, without TFX."""
     from offnorm.calibration import training as calibration
+    from offnorm.choosing import chooser
+    from offnorm.config import parts
+    from offnorm.data import preparation, records
+    from offnorm.pipeline import load_config
+    from offnorm.reconstructors import training
+    from offnorm.serving import export
+
+    config = load_config(preset, None, settings)
+    prepared = preparation.Outputs(records.Examples(f"{run}/examples"), records.Examples(f"{run}/properties"))
+    preparation.prepare(str(data), parts.PrepSettings.for_training(config), None, prepared)
+    examples, trainer_settings = prepared.examples, parts.TrainerSettings.of(config)
+    trained, distribution, thresholds = (f"{run}/{name}" for name in ("reconstructor", "distribution", "thresholds"))
+    choices = chooser.choose(examples, trainer_settings)
+    choices.save(trained)
+    training.train(examples, choices.applied_to(trainer_settings), f"{run}/checkpoints", "", trained)
+    calibration.fit_distribution(examples, trained, parts.ErrorSettings.of(config), distribution)
+    calibration.fit_thresholds(examples, None, trained, distribution, parts.CalibrationSettings.of(config), thresholds)
+    export.export(trained, distribution, thresholds, prepared.properties, (), f"{run}/model")
+
+
+def ranking_metrics(data: pathlib.Path, preset: str, settings: Sequence[str], run: pathlib.Path) -> dict[str, Any]:
+    """Evaluator's figures for a model that `fit` makes."""
     from offnorm.config import parts
     from offnorm.data import preparation, records
     from offnorm.evaluation import evaluator
-    from offnorm.pipeline import load_config
-    from offnorm.reconstructors import training
-    from offnorm.serving import export, model
+    from offnorm.serving import model
 
-    config = load_config(preset, None, settings)
+    fit(data, preset, settings, run)
     train, test = (
-        preparation.Outputs(records.Examples(f"{run}/{name}"), records.Examples(f"{run}/{name}-p")) for name in "ab"
+        preparation.Outputs(records.Examples(f"{folder}/examples"), records.Examples(f"{folder}/properties"))
+        for folder in (run, run / "test")
     )
-    preparation.prepare(str(data), parts.PrepSettings.for_training(config), None, train)
-    preparation.prepare(str(data), parts.PrepSettings.for_eval(config), train, test)
-    made = [f"{run}/{name}" for name in ("reconstructor", "distribution", "thresholds")]
-    training.train(train.examples, parts.TrainerSettings.of(config), f"{run}/checkpoints", "", made[0])
-    calibration.fit_distribution(train.examples, made[0], parts.ErrorSettings.of(config), made[1])
-    calibration.fit_thresholds(
-        train.examples, None, made[0], made[1], parts.CalibrationSettings(most_images=0), made[2]
-    )
-    export.export(*made, train.properties, (), f"{run}/model")
+    preparation.prepare(str(data), parts.PrepSettings(), train, test)
     return evaluator.measure(model.Model(str(run)), test.examples).metrics.model_dump()
 
 

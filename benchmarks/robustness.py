@@ -1,4 +1,4 @@
-"""Few training images, defects among them, a hairline in a large frame, and parts out of place."""
+"""Defects among the training images, a hairline in a large frame, and parts out of place."""
 
 import argparse
 import io
@@ -67,9 +67,25 @@ def hairline(scratch: pathlib.Path) -> None:
     )
 
 
+def screening(data: pathlib.Path, scratch: pathlib.Path) -> None:
+    """Which widths of painted defect get a training image listed. Each width is painted on three images."""
+    from offnorm.data import painting
+    from offnorm.reconstructors.stored import Description
+
+    paths, widths = sorted(data.glob("train/good/*")), (6, 12, 24, 48)
+    defects = [(width, kind) for width in widths for kind in painting.KINDS]
+    common.link_all(paths[len(defects) :], scratch / "data")
+    for seed, (path, (width, kind)) in enumerate(zip(paths, defects, strict=False)):
+        image = np.asarray(Image.open(path).convert("RGB"), np.float32) / 255
+        painted = painting.paint(image, kind, width, np.random.default_rng(seed))
+        Image.fromarray(np.uint8(painted * 255 + 0.5)).save(scratch / "data" / f"painted-{width}-{kind}.png")
+    common.fit(scratch / "data", "default", ["split.holdout=0", "threshold.paint_defects=false"], scratch / "run")
+    common.show("screening", widths=widths, listed=Description.load(f"{scratch}/run/reconstructor").suspects)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["few", "dirty", "hairline", "layout"])
+    parser.add_argument("what", choices=["dirty", "screening", "hairline", "layout"])
     parser.add_argument("data", type=pathlib.Path, nargs="?", help="a folder in the MVTec AD layout")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     args = parser.parse_args()
@@ -78,6 +94,8 @@ def main() -> None:
             scratch = pathlib.Path(name)
             if args.what == "hairline":
                 return hairline(scratch)
+            if args.what == "screening":
+                return screening(args.data, scratch)
             if args.what == "layout":
                 found = common.ranking_metrics(
                     boards.write_set(scratch / "boards"), "default", [f"seed={seed}"], scratch / "run"
@@ -90,13 +108,6 @@ def main() -> None:
                 continue
             train, good = (sorted((args.data / split / "good").iterdir()) for split in ("train", "test"))
             bad = sorted(set(args.data.glob("test/*/*")) - set(good))
-            if args.what == "few":
-                common.show(
-                    "eight images",
-                    seed=seed,
-                    image_auroc=auroc(make_set(scratch / "few", random.Random(seed).sample(train, 8), good, bad), seed),
-                )
-                continue
             random.Random(seed).shuffle(bad)
             moved = round(len(train) / 19)
             clean, dirty = (

@@ -84,7 +84,7 @@ def main() -> None:
             )
             speed = common.measure(
                 sys.executable,
-                pathlib.Path(__file__).with_name("accuracy.py"),
+                pathlib.Path(__file__).with_name("speed.py"),
                 "--time",
                 run,
                 args.data / "test",
