@@ -1,6 +1,7 @@
 """offnorm's TFX components. Each takes channels and the `Config`, of which it keeps only its own part."""
 
 from offnorm.components import display
+from offnorm.components.adapter import Adapter
 from offnorm.components.chooser import Chooser
 from offnorm.components.data_checks import ExampleValidator, SchemaGen, StatisticsGen
 from offnorm.components.data_prep import DataPrep
@@ -13,6 +14,7 @@ from offnorm.components.scorers import BatchScorer, SlideScorer
 from offnorm.components.threshold_trainer import ThresholdTrainer
 
 __all__ = [
+    "Adapter",
     "BatchScorer",
     "Chooser",
     "DataPrep",

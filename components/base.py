@@ -71,8 +71,8 @@ class Task:
         """Absolute, since a Beam worker may have another working directory."""
         return files.absolute(self.artifact(key).uri)
 
-    def model(self) -> str:
-        return files.join(self.path("model"), "Format-Serving")
+    def model(self, key: str = "model") -> str:
+        return files.join(self.path(key), "Format-Serving")
 
     def examples(self, key: str) -> Examples:
         return Examples(self.path(key))

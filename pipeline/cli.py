@@ -80,6 +80,10 @@ def parser() -> argparse.ArgumentParser:
     recalibrate.add_argument("data", metavar="DATA", help="normal images that the model was not trained on")
     settings(recalibrate, "threshold.false_alarm_rate=0.01")
 
+    adapt = command("adapt", "copy a model for a new light, focus or camera position", model=True, out="DIR")
+    adapt.add_argument("normals", metavar="NORMALS", help="20 or more good images of the new condition")
+    settings(adapt, "threshold.false_alarm_rate=0.01")
+
     export = command("export", "convert a model to LiteRT, for devices", model=True, out="DIR")
     export.add_argument("--check", metavar="PATH", nargs="+", required=True, help="images on which to compare the two")
     export.add_argument("--quantise", action="store_true", help="store the weights as float16")

@@ -57,7 +57,10 @@ def build(config: Config, bindings: Bindings) -> pipeline.Pipeline:
     threshold = components.ThresholdTrainer(examples, reconstructor, distribution, config, labelled=tests)
 
     exporter = components.Exporter(reconstructor, distribution, threshold.outputs["thresholds"], properties, config)
-    model = exporter.outputs["model"]
+    model, changers = exporter.outputs["model"], []
+    if config.pipeline.adapt_to:
+        changers.append(components.Adapter(model, config.pipeline.adapt_to, config))
+        model = changers[-1].outputs["adapted"]
     evaluator = components.Evaluator(model, tests, config, reconstructor, **checks, baseline=bindings.baseline)
     pusher = components.Pusher(model, evaluator.outputs["blessing"], config)
 
@@ -78,6 +81,7 @@ def build(config: Config, bindings: Bindings) -> pipeline.Pipeline:
             errors,
             threshold,
             exporter,
+            *changers,
             evaluator,
             pusher,
         ],

@@ -36,7 +36,8 @@ class PipelineRun:
 
     @property
     def model_id(self) -> str | None:
-        return self.output("Exporter", "model", "model_id")
+        """Of the model that was evaluated."""
+        return self.output("Adapter", "adapted", "model_id") or self.output("Exporter", "model", "model_id")
 
     @property
     def outcome(self) -> str:

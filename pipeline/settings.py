@@ -24,6 +24,7 @@ PATHS = (
     "reconstructor.codebook.layout_weights",
     "training.warm_start",
     "pipeline.data",
+    "pipeline.adapt_to",
     "pipeline.root",
     "pipeline.serving_dir",
 )

@@ -1,5 +1,6 @@
 """Fitting the distribution of errors, in one pass over those of normal images."""
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -72,13 +73,24 @@ def fit(
     return result
 
 
+def refit(old: Distribution, batches: Sequence[tuple[np.ndarray, np.ndarray | None]], frame: Frame) -> Distribution:
+    """For a new condition, from batches as for `fit`. A few images show where scores lie, but hardly their spread."""
+    errors = [one for batch, _ in batches for one in batch]
+    diffuse = [one for _, whole in batches if whole is not None and old.fit.diffuse for one in whole]
+    new = dataclasses.replace(old, fit=old.fit.model_copy(deep=True))
+    _fit_scalings(new, errors, diffuse, frame, old.fit)
+    return new
+
+
 def _shares(given: Sequence[float], channels: int) -> np.ndarray:
     """With a mean of 1. A list that is too short counts the remaining channels once."""
     shares = np.array([*given, *[1.0] * channels][:channels])
     return shares / shares.mean()
 
 
-def _fit_scalings(fitted: Distribution, errors: list[np.ndarray], diffuse: list[np.ndarray], frame: Frame) -> None:
+def _fit_scalings(
+    fitted: Distribution, errors: list[np.ndarray], diffuse: list[np.ndarray], frame: Frame, old: Fit | None = None
+) -> None:
     found, is_soft = fitted.fit, fitted.fit.rule.combine == "soft_maximum"
 
     if found.rule.background:
@@ -96,6 +108,10 @@ def _fit_scalings(fitted: Distribution, errors: list[np.ndarray], diffuse: list[
     scaling_of = scaling.in_surprise if is_soft else scaling.in_deviations
     found.local = scaling_of(local)
     found.diffuse = [scaling_of(part) for part in np.transpose(diffuse)]
+    if old:
+        anchor = scaling.TAIL_START if is_soft else 0.0
+        found.local = scaling.blended(found.local, old.local, anchor)
+        found.diffuse = [scaling.blended(*pair, anchor) for pair in zip(found.diffuse, old.diffuse, strict=True)]
     if is_soft:
         combined = [fitted.combined(tf.constant(one), diffuse[at] if diffuse else None) for at, one in enumerate(local)]
         centre, spread = scaling.in_deviations(np.array(combined))

@@ -3,15 +3,16 @@
 import bisect
 import math
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from offnorm.base import progress
 from offnorm.base.machine import side_by_side
-from offnorm.calibration.passes import Case
 from offnorm.data import painting
 from offnorm.runtime.thresholds import Sensitivity
 
+Case = TypeVar("Case")  # whatever stands for a good image
 PAINTED = 20
 MOST_MISSES = 2
 STEP = 2**0.5

@@ -1,12 +1,15 @@
 """Thresholds from the scores of normal images: conformal, sigma, or the best F-beta on labelled ones."""
 
-import dataclasses
-from typing import ClassVar
+from collections.abc import Sequence
 
 import numpy as np
 
+from offnorm.calibration.observed import PIXEL_STEP, Observed, block_numbers
 from offnorm.config.scoring import ThresholdSettings
-from offnorm.runtime.thresholds import ThresholdRule, Thresholds, conformal, conformal_rank
+from offnorm.runtime.conformal import conformal, conformal_rank  # noqa: F401  (public here in release 0.1)
+from offnorm.runtime.thresholds import ThresholdRule, Thresholds
+
+LEAST_OF_A_PRODUCT = 10  # images; with fewer, the threshold of all products together is the better estimate
 
 
 def best_f_beta(normal: np.ndarray, anomalous: np.ndarray, beta: float, normal_weight: float = 1.0) -> float:
@@ -18,58 +21,56 @@ def best_f_beta(normal: np.ndarray, anomalous: np.ndarray, beta: float, normal_w
     return float((values[best] + (values[best - 1] if best else values[0] - 1)) / 2)
 
 
-@dataclasses.dataclass
-class Observed:
-    """What scoring a set of images has shown."""
-
-    normal: list[float] = dataclasses.field(default_factory=list)
-    anomalous: list[float] = dataclasses.field(default_factory=list)
-    peaks: list[float] = dataclasses.field(default_factory=list)  # of the normal images' maps
-    normal_pixels: list[np.ndarray] = dataclasses.field(default_factory=list)  # one in PIXEL_STEP
-    defect_pixels: list[np.ndarray] = dataclasses.field(default_factory=list)
-
-    PIXEL_STEP: ClassVar[int] = 13
-
-    def add(
-        self, score: float, anomaly_map: np.ndarray, anomalous: bool = False, mask: np.ndarray | None = None
-    ) -> None:
-        (self.anomalous if anomalous else self.normal).append(float(score))
-        if not anomalous:
-            self.peaks.append(float(anomaly_map.max()))
-            self.normal_pixels.append(anomaly_map.ravel()[:: self.PIXEL_STEP].copy())
-        elif mask is not None:
-            self.normal_pixels.append(anomaly_map[~mask][:: self.PIXEL_STEP].copy())
-            self.defect_pixels.append(anomaly_map[mask])
-
-
 def choose(
-    settings: ThresholdSettings, normal: Observed, labelled: Observed | None = None, cross_fitted: int = 0
+    settings: ThresholdSettings, normal: Observed, labelled: Observed | None = None, products: Sequence[str] = ()
 ) -> Thresholds:
     """The thresholds by `settings.method`. The p-values come from `normal` alone, whatever the method."""
-    scores, rate, confidence = np.array(normal.normal), settings.false_alarm_rate, settings.confidence
-    image, pixel = conformal(scores, rate, confidence), conformal(np.array(normal.peaks), rate, confidence)
+    chosen = _of_all(settings, normal, labelled)
+    pooled, by_product = chosen.model_copy(), normal.by_product()
+
+    def of_product(name: str) -> Thresholds:
+        own = by_product.get(name, Observed())
+        is_enough = sum(not image.is_copy for image in own.images) >= LEAST_OF_A_PRODUCT
+        return _of_all(settings, own, labelled) if is_enough else pooled
+
+    chosen.products = {name: of_product(name) for name in products}
+    return chosen
+
+
+def _of_all(settings: ThresholdSettings, normal: Observed, labelled: Observed | None) -> Thresholds:
+    images = sorted(normal.images, key=lambda image: image.score)
+    scores, peaks, blocks = [image.score for image in images], [image.peak for image in images], block_numbers(images)
+    # Where the maps peak at the score, one threshold outlines an image just when it flags it.
+    has_one_threshold = peaks == scores
+    chosen = Thresholds(
+        settings=ThresholdRule(),
+        image=0.0,
+        pixel=0.0,
+        scores=scores,
+        peaks=[] if has_one_threshold else peaks,
+        blocks=blocks.tolist() if len(set(blocks)) < len(blocks) else [],
+        grouped=normal.grouped,
+        cross_fitted=sum(image.cross_fitted for image in images),
+        copies=sum(image.is_copy for image in images),
+        left_out=normal.left_out,
+    ).at_rate(settings.false_alarm_rate, settings.confidence)
+    chosen.settings = ThresholdRule(**settings.model_dump())
+    if settings.method == "conformal":
+        return chosen
+
+    pixel = chosen.pixel
     if settings.method == "sigma":
-        image = _above_mean(scores, settings.sigmas)
-        pixel = _above_mean(np.concatenate(normal.normal_pixels).astype(np.float64), settings.sigmas)
-    elif settings.method == "supervised":
+        image = _above_mean(np.array(scores), settings.sigmas)
+        pixel = _above_mean(normal.normal_pixels.astype(np.float64), settings.sigmas)
+    else:
         assert labelled is not None
-        image = best_f_beta(np.array(labelled.normal or normal.normal), np.array(labelled.anomalous), settings.beta)
-        if sum(map(len, labelled.defect_pixels)):
-            clean, defective = np.concatenate(labelled.normal_pixels), np.concatenate(labelled.defect_pixels)
-            pixel = best_f_beta(clean, defective, settings.beta, Observed.PIXEL_STEP)
-    has_masks = labelled is not None and any(map(len, labelled.defect_pixels))
-    if normal.peaks == normal.normal and not has_masks:
-        # These maps peak at the score, so with one threshold an image is outlined just when it is flagged.
+        image = best_f_beta(np.array(labelled.normal or scores), np.array(labelled.anomalous), settings.beta)
+    if labelled and any(map(len, labelled.defect_pixels)):
+        pixel = best_f_beta(labelled.normal_pixels, np.concatenate(labelled.defect_pixels), settings.beta, PIXEL_STEP)
+    elif has_one_threshold:
         pixel = image
-    rank = conformal_rank(len(scores), rate, confidence)
-    return Thresholds(
-        settings=ThresholdRule(**settings.model_dump()),
-        image=float(np.float32(image)),
-        pixel=float(np.float32(pixel)),
-        scores=sorted(normal.normal),
-        cross_fitted=cross_fitted,
-        rank=rank if settings.method == "conformal" and rank <= len(scores) else None,
-    )
+    chosen.image, chosen.pixel, chosen.rank = float(np.float32(image)), float(np.float32(pixel)), None
+    return chosen
 
 
 def _above_mean(values: np.ndarray, sigmas: float) -> float:

@@ -1,24 +1,42 @@
 """The work of ErrorDistributionTrainer and ThresholdTrainer."""
 
+import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import ClassVar
 
 import numpy as np
 import tensorflow as tf
 
+from offnorm.base import progress
 from offnorm.base.errors import OffnormError, UnreadableError
-from offnorm.calibration import fitting, passes, scoring, sensitivity, thresholds
+from offnorm.base.stored import Stored
+from offnorm.calibration import fitting, observed, passes, scoring, sensitivity, thresholds
+from offnorm.calibration.cases import Case, CrossFitted, held_out
+from offnorm.calibration.descriptors import DESCRIPTORS
 from offnorm.calibration.distribution import Distribution
+from offnorm.calibration.observed import Observed
+from offnorm.calibration.products import Recogniser
 from offnorm.config.parts import CalibrationSettings, ErrorSettings
 from offnorm.data import records, splitting
 from offnorm.reconstructors.choices import UPRIGHT_WEIGHT, Choices
 from offnorm.reconstructors.stored import Trained
-from offnorm.runtime import masks
+from offnorm.runtime import masks, properties, reading
 from offnorm.runtime.frame import Frame
 from offnorm.runtime.thresholds import Sensitivity
 
 # Cross-fitted images make up a smaller split to this many. The soft maximum needs more, since it measures tails.
 DISTRIBUTION_IMAGES = {"mean": 48, "soft_maximum": 300}
+POSITION_IMAGES = 100
+UNNAMED = "unnamed"  # the product of images that were given none, among others that were
+
+
+class Positions(Stored):
+    """`properties.position` of some calibration images, for the drift warnings."""
+
+    FILE: ClassVar[str] = "positions.json"
+
+    values: dict[str, list[float]]
 
 
 def fit_distribution(examples: records.Examples, reconstructor: str, settings: ErrorSettings, out: str) -> None:
@@ -29,28 +47,31 @@ def fit_distribution(examples: records.Examples, reconstructor: str, settings: E
         chosen = chosen.model_copy(update={"diffuse_weight": choices.diffuse_weight or UPRIGHT_WEIGHT})
     roi = _read_roi(settings.roi, trained.frame) if settings.roi else None
 
-    in_split = examples.count(splitting.ERROR_DISTRIBUTION)
-    borrowed = max(0, min(_cross_fittable(trained, examples), DISTRIBUTION_IMAGES[chosen.combine] - in_split))
-    cases = itertools.chain(
-        passes.held_out(examples, splitting.ERROR_DISTRIBUTION), passes.cross_fitted(trained, examples, 0, borrowed)
-    )
-    grid = [side // trained.frame.stride for side in scoring.typical_size(trained.frame)]
-    kept: list[passes.Arrays] = []
+    training = CrossFitted(trained, examples)
+    borrowed = _borrowed(training, examples, chosen.combine)
+    cases = itertools.chain(held_out(examples, splitting.ERROR_DISTRIBUTION), training.cases(0, borrowed))
+    count = examples.count(splitting.ERROR_DISTRIBUTION) + borrowed + training.copies(borrowed)
+    kept: dict[str, passes.Arrays] = {}
 
     def on_one_grid() -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
         kept_bytes = 0
-        for case, found in passes.Reconstructing(trained).over(cases, in_split + borrowed):
+        for case, found in passes.Reconstructing(trained).over(cases, count):
             if case.fold is not None and kept_bytes < fitting.KEPT_BYTES:
-                kept.append(found)
+                kept[case.key] = found
                 kept_bytes += found["errors"].nbytes
-            # Nearest, since interpolation would shrink the variance.
-            errors = tf.image.resize(found["errors"], grid, "nearest").numpy()
-            yield errors[None], found["diffuse"][None] if "diffuse" in found else None
+            yield as_a_batch(found, trained.frame)
 
     description = trained.description
     fitted = fitting.fit(on_one_grid(), chosen, description.distance, trained.frame, roi, description.diffuse_parts)
     passes.save_errors(kept, out)
     fitted.save(out)
+
+
+def as_a_batch(found: passes.Arrays, frame: Frame) -> tuple[np.ndarray, np.ndarray | None]:
+    """One image's errors on the typical image's grid, and its whole-image errors."""
+    grid = [side // frame.stride for side in scoring.typical_size(frame)]
+    errors = tf.image.resize(found["errors"], grid, "nearest").numpy()  # interpolation would shrink the variance
+    return errors[None], found["diffuse"][None] if "diffuse" in found else None
 
 
 def fit_thresholds(
@@ -63,80 +84,114 @@ def fit_thresholds(
 ) -> None:
     """Store in `out` the thresholds, and the scores of the normal images that they come from."""
     trained, fitted = Trained(reconstructor), Distribution.load(error_distribution)
-    reconstructing, judge = passes.Reconstructing(trained), _Judge(fitted, trained.frame)
-
-    known = None
-    if settings.threshold.method == "supervised":
-        known = thresholds.Observed()
-        if labelled:
-            cases = passes.held_out(labelled, splitting.LABELLED)
-            for case, found in reconstructing.over(cases, labelled.count(splitting.LABELLED)):
-                judge.observe(known, found, case)
-        if not known.anomalous:
-            raise OffnormError(
-                "threshold.method: supervised needs two or more anomalous images. Add them, or use conformal."
-            )
+    reconstructing, judge = passes.Reconstructing(trained), passes.Judge(fitted, trained.frame)
+    known = _observe_labelled(labelled, reconstructing, judge) if settings.threshold.method == "supervised" else None
 
     # Statistics for each position flatter the training images that they were fitted on, so those are passed over.
-    in_split = examples.count(splitting.THRESHOLD)
-    fitted_on = fitted.fit.images - examples.count(splitting.ERROR_DISTRIBUTION)
-    start = fitted_on if fitted.fit.per_position else 0
-    stop = max(start, min(_cross_fittable(trained, examples), start + settings.most_images - in_split))
-    kept = passes.load_errors(error_distribution)[start:stop]
-    cases = itertools.chain(
-        passes.held_out(examples, splitting.THRESHOLD), passes.cross_fitted(trained, examples, start + len(kept), stop)
-    )
-    normal = thresholds.Observed()
-    computed = (found for _, found in reconstructing.over(cases, in_split + stop - start - len(kept)))
-    for found in itertools.chain(kept, computed):
-        judge.observe(normal, found)
+    training, in_split = CrossFitted(trained, examples), examples.count(splitting.THRESHOLD)
+    start = _borrowed(training, examples, fitted.fit.rule.combine) if fitted.fit.per_position else 0
+    if not in_split:
+        start = min(start, len(training) // 2)
+    stop = max(start, min(len(training), start + settings.most_images - in_split))
 
-    chosen = thresholds.choose(settings.threshold, normal, known, cross_fitted=stop - start)
+    def cases() -> Iterator[Case]:
+        return itertools.chain(held_out(examples, splitting.THRESHOLD), training.cases(start, stop))
+
+    count = in_split + stop - start + training.copies(stop - start)
+    normal = observe(reconstructing.over(cases(), count, passes.load_errors(error_distribution)), judge)
+    normal = _in_groups(normal, examples.summary)
+    if trained.description.folds:
+        normal.left_out = round(len(trained.description.suspects) * (stop - start) / max(1, len(training)))
+    if settings.screened and not normal.grouped:  # a whole group may stand out, and be good
+        normal = normal.without_blatant()
+
+    by_product = _products(normal)
+    chosen = thresholds.choose(settings.threshold, normal, known, list(by_product))
+    if by_product:
+        Recogniser.fit([own.images for own in by_product.values()]).save(out)
+    kept_names = {image.name for image in normal.images}
+    originals = (case for case in cases() if case.copy is None and case.name in kept_names)
+    sample = list(itertools.islice(originals, POSITION_IMAGES))
     if settings.threshold.paint_defects:
-        canvases = itertools.chain(
-            passes.held_out(examples, splitting.THRESHOLD), passes.cross_fitted(trained, examples, start, stop)
-        )
-        chosen.sensitivity = _sensitivity(canvases, reconstructing, judge, chosen.image)
+        chosen.sensitivity = _sensitivity(sample, reconstructing, judge, chosen)
+    positions = [properties.position(reading.decode(case.data.numpy())) for case in sample]
+    Positions(values={name: [one[name] for one in positions] for name in properties.POSITION_WORDS}).save(out)
+    observed.save_record(observed.record_of(normal.images, list(by_product)), out)
     chosen.save(out)
 
 
-class _Judge:
-    """The exported model's own steps from errors to score and map."""
+def observe(scored: Iterable[tuple[Case, passes.Arrays]], judge: passes.Judge) -> Observed:
+    """The scores and maps of cases whose errors are known."""
+    seen = Observed()
+    for case, found in scored:
+        score, anomaly_map = judge(found)
+        seen.add(
+            score,
+            anomaly_map,
+            case.anomalous,
+            masks.resize(masks.decode(case.mask), judge.frame.map_size) if case.mask else None,
+            name=case.name,
+            block=case.block,
+            product=case.product or UNNAMED,
+            cross_fitted=case.fold is not None,
+            is_copy=case.copy is not None,
+            descriptors={name: found[name] for name in DESCRIPTORS if name in found},
+        )
+    return seen
 
-    def __init__(self, fitted: Distribution, frame: Frame) -> None:
-        self.fitted, self.frame = fitted, frame
-        specs = {"errors": tf.TensorSpec([None, None, fitted.mean.shape[-1]])}
-        if fitted.fit.diffuse:
-            specs["diffuse"] = tf.TensorSpec([len(fitted.fit.diffuse)])
-        self._inputs = list(specs)
-        self._judge = tf.function(lambda found: scoring.judge(fitted, found, frame), [specs], autograph=False)
 
-    def __call__(self, found: passes.Arrays) -> tuple[float, np.ndarray]:
-        judged = self._judge({name: found[name] for name in self._inputs})
-        return float(judged["score"]), judged["anomaly_map"].numpy()
+def _borrowed(training: CrossFitted, examples: records.Examples, combine: str) -> int:
+    """How many training images help to fit the distribution."""
+    return max(0, min(len(training), DISTRIBUTION_IMAGES[combine] - examples.count(splitting.ERROR_DISTRIBUTION)))
 
-    def observe(self, observed: thresholds.Observed, found: passes.Arrays, case: passes.Case | None = None) -> None:
-        score, anomaly_map = self(found)
-        mask = masks.resize(masks.decode(case.mask), self.frame.map_size) if case and case.mask else None
-        observed.add(score, anomaly_map, bool(case and case.anomalous), mask)
+
+def _observe_labelled(
+    labelled: records.Examples | None, reconstructing: passes.Reconstructing, judge: passes.Judge
+) -> Observed:
+    known = Observed()
+    if labelled:
+        cases = held_out(labelled, splitting.LABELLED)
+        known = observe(reconstructing.over(cases, labelled.count(splitting.LABELLED)), judge)
+    if not known.anomalous:
+        raise OffnormError(
+            "threshold.method: supervised needs two or more anomalous images. Add them, or use conformal."
+        )
+    return known
+
+
+def _in_groups(normal: Observed, summary: records.Summary) -> Observed:
+    """Groups that were too few to be kept whole say no more about a new group than one would."""
+    images = normal.images
+    if summary.grouped and not summary.split_by_group:
+        images = [dataclasses.replace(image, block="all") for image in images]
+    return dataclasses.replace(normal, images=images, grouped=summary.grouped)
+
+
+def _products(normal: Observed) -> dict[str, Observed]:
+    """Nothing unless there are several, and the model can tell them apart."""
+    by_product = normal.by_product()
+    if len(by_product) < 2 or not normal.images[0].descriptors:
+        return {}
+    for name, own in by_product.items():
+        if (count := sum(not image.is_copy for image in own.images)) < thresholds.LEAST_OF_A_PRODUCT:
+            progress.warn(
+                f"The product {name} has only {count} of the {thresholds.LEAST_OF_A_PRODUCT} images that a threshold "
+                "of its own needs, so it gets that of all products together. Add more."
+            )
+    return by_product
 
 
 def _sensitivity(
-    canvases: Iterator[passes.Case], reconstructing: passes.Reconstructing, judge: _Judge, threshold: float
+    canvases: list[Case], reconstructing: passes.Reconstructing, judge: passes.Judge, chosen: thresholds.Thresholds
 ) -> Sensitivity:
-    def decode(case: passes.Case) -> np.ndarray:
+    def decode(case: Case) -> np.ndarray:
         return np.asarray(reconstructing.decode(case.data))
 
-    def is_flagged(image: np.ndarray, case: passes.Case) -> bool:
+    def is_flagged(image: np.ndarray, case: Case) -> bool:
         score, _ = judge(reconstructing.errors_of(image, case.fold))
-        return score > threshold
+        return score > chosen.of(case.product).image
 
-    cases = list(itertools.islice(canvases, sensitivity.PAINTED))
-    return sensitivity.measure(cases, decode, is_flagged, judge.frame.typical, judge.fitted.roi)
-
-
-def _cross_fittable(trained: Trained, examples: records.Examples) -> int:
-    return examples.count(splitting.RECONSTRUCTION) if trained.description.folds else 0
+    return sensitivity.measure(canvases, decode, is_flagged, judge.frame.typical, judge.fitted.roi)
 
 
 def _read_roi(path: str, frame: Frame) -> np.ndarray:

@@ -8,6 +8,7 @@ import tensorflow as tf
 from offnorm.base import progress
 from offnorm.choosing import scales, symmetry, trial
 from offnorm.config.parts import TrainerSettings
+from offnorm.config.tolerance import ToleranceSettings
 from offnorm.data import records, splitting
 from offnorm.engine import graphs
 from offnorm.images import geometry, poses
@@ -68,7 +69,7 @@ class _Bench:
         return trial.Backend(Features(chosen.backbone, chosen.codebook.views), chosen.codebook)
 
     def _at(self, scale: Scale) -> TrainerSettings:
-        return Choices(scale=scale).applied_to(self.settings)
+        return Choices(scale=scale).applied_to(self.settings.model_copy(update={"tolerance": ToleranceSettings()}))
 
 
 def _choose_scale(bench: _Bench, choices: Choices) -> None:

@@ -12,6 +12,7 @@ from offnorm.config.data import CheckSettings, DataSettings, SplitSettings
 from offnorm.config.image import ImageSettings
 from offnorm.config.reconstructors import ReconstructorSettings
 from offnorm.config.scoring import DistributionSettings, EvaluationSettings, ExportSettings, ThresholdSettings
+from offnorm.config.tolerance import ToleranceSettings
 from offnorm.config.training import TrainingSettings
 
 __all__ = ["Config"]
@@ -29,6 +30,7 @@ class Config(Section):
     split: SplitSettings = SplitSettings()
     checks: CheckSettings = CheckSettings()
     image: ImageSettings = ImageSettings()
+    tolerance: ToleranceSettings = ToleranceSettings()
     choose: ChooseSettings = ChooseSettings()
     reconstructor: ReconstructorSettings = ReconstructorSettings()
     training: TrainingSettings = TrainingSettings()
@@ -51,4 +53,6 @@ class Config(Section):
         self.reconstructor.check(size, self.training, self.export.outputs)
         if (choose.smallest_defect or choose.seconds) and not (size == "auto" and self.reconstructor.can_choose):
             raise ValueError("choose.smallest_defect and choose.seconds need a codebook with image.size: auto")
+        if self.pipeline.adapt_to and not self.reconstructor.can_adapt:
+            raise ValueError("pipeline.adapt_to needs a codebook; train this reconstructor on the new images instead")
         return self

@@ -43,6 +43,7 @@ class S3Settings(Section):
 class PipelineSettings(Section):
     name: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]{0,62}$")] = Field("offnorm", description="Its name.")
     data: str | None = Field(None, description="The data; `train` and `compile` take it as an argument.")
+    adapt_to: str | None = Field(None, description="Good images of a new condition, to which the model is adapted.")
     root: str | None = Field(None, description="Where artifacts go; `train` uses the run folder.")
     serving_dir: str | None = Field(None, description="Where blessed models go; the default is `serving` in the root.")
     beam_args: tuple[str, ...] = Field((), description="Arguments for Beam; the default runs on this machine.")

@@ -30,7 +30,8 @@ class DataSettings(Section):
     group_pattern: str | None = Field(
         None, description="A regular expression that finds the group (slide, patient, lot) in a file's name."
     )
-    class_pattern: str | None = Field(None, description="Likewise for the class, for conditional batch norm.")
+    product_pattern: str | None = Field(None, description="Likewise for the product; each gets its own threshold.")
+    class_pattern: str | None = Field(None, description="The name that `product_pattern` had in release 0.1.")
     max_unreadable: Share = Field(0.1, description="Training stops if more than this share of files is unreadable.")
     kind: Literal["auto", "images", "slides"] = Field("auto", description="Whether files are images or slides.")
     encoding: str | None = Field(
@@ -39,7 +40,7 @@ class DataSettings(Section):
     records: RecordSettings = RecordSettings()
     slides: TilingSettings = TilingSettings()
 
-    @pydantic.field_validator("group_pattern", "class_pattern")
+    @pydantic.field_validator("group_pattern", "product_pattern", "class_pattern")
     @classmethod
     def _compiles(cls, pattern: str | None) -> str | None:
         try:

@@ -40,7 +40,7 @@ class MaskSettings(Section):
 class BatchNormSettings(Section):
     scale: bool = Field(True, description="Learn a scale.")
     offset: bool = Field(True, description="Learn an offset.")
-    conditional: bool = Field(False, description="Learn them for each class; see `data.class_pattern`.")
+    conditional: bool = Field(False, description="Learn them for each product; see `data.product_pattern`.")
     moments: Literal["moving", "accumulated"] = Field("moving", description="Which moments scoring uses.")
     decay: Rate = Field(0.999, description="The decay of the moving averages.")
 

@@ -9,6 +9,7 @@ from offnorm.config.data import CheckSettings, DataSettings, SplitSettings
 from offnorm.config.image import ImageSettings
 from offnorm.config.reconstructors import CodebookSettings, ReconstructorSettings
 from offnorm.config.scoring import DistributionSettings, ThresholdSettings
+from offnorm.config.tolerance import ToleranceSettings
 from offnorm.config.training import TrainingSettings
 
 
@@ -17,6 +18,7 @@ class PrepSettings(Section):
     split: SplitSettings = SplitSettings()
     seed: int = 0
     supervised: bool = False
+    cross_fitted: bool = False
 
     @classmethod
     def for_training(cls, config: Config, images: int | None = None) -> "PrepSettings":
@@ -25,7 +27,8 @@ class PrepSettings(Section):
         most = split.max_threshold
         if images is None or images * split.threshold > most:
             most = calibration_images(config)
-        return cls(data=config.data, split=split.model_copy(update={"max_threshold": most}), seed=config.seed)
+        split = split.model_copy(update={"max_threshold": most})
+        return cls(data=config.data, split=split, seed=config.seed, cross_fitted=config.reconstructor.cross_fits)
 
     @classmethod
     def for_eval(cls, config: Config) -> "PrepSettings":
@@ -34,11 +37,14 @@ class PrepSettings(Section):
 
 def calibration_images(config: Config) -> int:
     """Enough for the false-alarm rate with room to spare, and the same number for all usual rates."""
-    return max(config.split.max_threshold, math.ceil(2 / config.threshold.false_alarm_rate))
+    rate, confidence = config.threshold.false_alarm_rate, config.threshold.confidence or 0.0
+    for_confidence = math.log1p(-confidence) / math.log1p(-rate)  # so many that one is likely to lie above the rate
+    return max(config.split.max_threshold, math.ceil(2 * max(1 / rate, for_confidence)))
 
 
 class TrainerSettings(Section):
     image: ImageSettings = ImageSettings()
+    tolerance: ToleranceSettings = ToleranceSettings()
     choose: ChooseSettings = ChooseSettings()
     reconstructor: ReconstructorSettings = ReconstructorSettings()
     training: TrainingSettings = TrainingSettings()
@@ -49,6 +55,7 @@ class TrainerSettings(Section):
     def of(cls, config: Config) -> "TrainerSettings":
         return cls(
             image=config.image.model_copy(update={"roi": None}),
+            tolerance=config.tolerance,
             choose=config.choose,
             reconstructor=config.reconstructor,
             training=config.training,
@@ -92,7 +99,23 @@ class ErrorSettings(Section):
 class CalibrationSettings(Section):
     threshold: ThresholdSettings = ThresholdSettings()
     most_images: int = 1000
+    screened: bool = False  # whether images that look defective are left out
 
     @classmethod
     def of(cls, config: Config) -> "CalibrationSettings":
-        return cls(threshold=config.threshold, most_images=calibration_images(config))
+        screened = config.reconstructor.cross_fits and config.reconstructor.codebook.screen > 0
+        return cls(threshold=config.threshold, most_images=calibration_images(config), screened=screened)
+
+
+class AdaptSettings(Section):
+    """For new good images that a trained model is given."""
+
+    threshold: ThresholdSettings = ThresholdSettings()
+    data: DataSettings = DataSettings()
+
+    @classmethod
+    def of(cls, config: Config) -> "AdaptSettings":
+        """The new images need not be named as the training images were, and have no labels to set a threshold."""
+        method = "conformal" if config.threshold.method == "supervised" else config.threshold.method
+        threshold = config.threshold.model_copy(update={"method": method})
+        return cls(threshold=threshold, data=DataSettings(encoding=config.data.encoding))

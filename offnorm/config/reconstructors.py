@@ -117,6 +117,11 @@ class ReconstructorSettings(Section):
         return self.kind == "codebook"
 
     @property
+    def can_adapt(self) -> bool:
+        """Whether a trained one can take in new good images."""
+        return self.kind == "codebook"
+
+    @property
     def cross_fits(self) -> bool:
         """Whether its training images can calibrate it too."""
         return self.kind == "codebook" and self.codebook.folds > 1

@@ -42,7 +42,13 @@ def entry_of(values: Values, file: Entry, index: int, settings: RecordSettings) 
     kind = (_text(values, "kind") or file.kind or "anomalous") if anomalous else ""
     group = _text(values, settings.group_key) or file.group
     return dataclasses.replace(
-        file, path=name, name=name, anomalous=anomalous, kind=kind, group=group, image_class=_text(values, "class")
+        file,
+        path=name,
+        name=name,
+        anomalous=anomalous,
+        kind=kind,
+        group=group,
+        image_class=_text(values, "product") or _text(values, "class"),
     )
 
 

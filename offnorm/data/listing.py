@@ -6,7 +6,7 @@ import posixpath
 import re
 from collections.abc import Iterable
 
-from offnorm.base import files, text
+from offnorm.base import files, progress, text
 from offnorm.base.errors import OffnormError
 from offnorm.config.data import DataSettings
 from offnorm.data.splitting import MIN_IMAGES
@@ -37,6 +37,14 @@ def list_data(location: str, settings: DataSettings) -> Listing:
     entries = [_with_names(entry, settings, found.source) for entry in entries]
     found = dataclasses.replace(found, entries=entries)
     return dataclasses.replace(found, warnings=warnings + _gaps(entries) + _named_like_defects(found.training()))
+
+
+def list_normals(location: str, settings: DataSettings) -> list[Entry]:
+    """The good images of a folder or a manifest, whatever their split. Warns as training would."""
+    found = list_data(location, settings.model_copy(update={"kind": "images"}))
+    for warning in found.warnings:
+        progress.warn(warning)
+    return [entry for entry in found.entries if not entry.anomalous]
 
 
 def _list_manifest(path: str, settings: DataSettings) -> Listing:
@@ -116,7 +124,8 @@ def _with_names(entry: Entry, settings: DataSettings, source: SourceKind) -> Ent
         return (match[1 if match.re.groups else 0] or "") if match else ""
 
     group = entry.group or find(settings.group_pattern, "group_pattern") or (entry.name if source == "slides" else "")
-    image_class = entry.image_class or find(settings.class_pattern, "class_pattern")
+    product_setting = "product_pattern" if settings.product_pattern else "class_pattern"
+    image_class = entry.image_class or find(getattr(settings, product_setting), product_setting)
     return dataclasses.replace(entry, group=group, image_class=image_class)
 
 
@@ -154,15 +163,15 @@ def _named_like_defects(training: list[Entry]) -> list[str]:
 def training_fingerprint(found: Listing, settings: DataSettings) -> str:
     """Of the test images it holds only what decides the holdout, so that a new one retrains nothing."""
     annotations = fingerprint_files([settings.slides.include, settings.slides.exclude])
-    return _fingerprint(found.training(), f"{annotations}{found.lacks}")
+    return fingerprint_entries(found.training(), f"{annotations}{found.lacks}")
 
 
 def eval_fingerprint(found: Listing) -> str:
     """Changes when any test file, mask or label does."""
-    return _fingerprint(found.testing(), "")
+    return fingerprint_entries(found.testing())
 
 
-def _fingerprint(entries: list[Entry], extra: str) -> str:
+def fingerprint_entries(entries: list[Entry], extra: str = "") -> str:
     """Changes when any file, label or group does."""
     described = extra + repr([dataclasses.replace(entry, path="", mask="") for entry in entries])
     return fingerprint_files([path for entry in entries for path in (entry.path, entry.mask) if path], described)

@@ -23,6 +23,7 @@ class Plan:
     least: int = 0
     taken: Mapping[str, str] = dataclasses.field(default_factory=dict)  # digests of training images, to their paths
     mpp: float | None = None
+    cross_fitted: bool = False  # whether the training images calibrate too
 
 
 def decide(all_rows: Iterable[Row], plan: Plan) -> tuple[list[Route], Summary]:
@@ -130,15 +131,26 @@ def _assign_training(rows: list[Row], plan: Plan, summary: Summary) -> tuple[lis
     def is_too_small_a_holdout(quota: splitting.Quota) -> bool:
         return quota.split == splitting.HOLDOUT and quota.share * len(rows) < 3 and quota.share < 0.2
 
-    quotas = [quota for quota in plan.quotas if not is_too_small_a_holdout(quota)]
     keys = [row.entry.group or row.digest for row in rows]
-    blocks, needed = len(set(keys)), len(quotas) + 2
-    if blocks < needed:
-        summary.warnings.append(
-            f"There are too few groups or slides ({blocks}) to split by, so images are split one by one. "
-            f"New groups may then raise more false alarms than chosen; add groups to reach {needed}."
-        )
-        keys = [row.digest for row in rows]
+    blocks = len(set(keys))
+    summary.grouped = any(row.entry.group for row in rows)
+
+    def would_waste_a_group(quota: splitting.Quota) -> bool:
+        """Under cross-fitting every group calibrates anyway, so a tiny split must not keep one from training."""
+        calibrates = quota.split != splitting.HOLDOUT
+        return calibrates and plan.cross_fitted and summary.grouped and quota.share * blocks < 0.5
+
+    quotas = [quota for quota in plan.quotas if not is_too_small_a_holdout(quota)]
+    quotas_of_groups = [quota for quota in quotas if not would_waste_a_group(quota)]
+    needed = len(quotas_of_groups) + 2
+    if blocks >= needed:
+        summary.split_by_group = summary.grouped
+        return keys, splitting.assign(collections.Counter(keys), quotas_of_groups, plan.rest)
+    summary.warnings.append(
+        f"There are too few groups or slides ({blocks}) to split by, so images are split one by one. "
+        f"New groups may then raise more false alarms than chosen; add groups to reach {needed}."
+    )
+    keys = [row.digest for row in rows]
     return keys, splitting.assign(collections.Counter(keys), quotas, plan.rest)
 
 

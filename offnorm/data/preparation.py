@@ -52,7 +52,13 @@ def prepare_training(found: Listing, settings: PrepSettings, out: Outputs, beam_
         data = data.model_copy(update={"slides": slides})
     mpp = data.slides.mpp if found.source == "slides" else None
     plan = planning.Plan(
-        quotas, splitting.RECONSTRUCTION, split.max_reconstruction, data.max_unreadable, splitting.MIN_IMAGES, mpp=mpp
+        quotas,
+        splitting.RECONSTRUCTION,
+        split.max_reconstruction,
+        data.max_unreadable,
+        splitting.MIN_IMAGES,
+        mpp=mpp,
+        cross_fitted=settings.cross_fitted,
     )
     most = round(SPARE * (split.max_reconstruction + sum(quota.most for quota in quotas)))
     units = sources.units_of(found.source, _sample(found.training(), most))
@@ -60,11 +66,20 @@ def prepare_training(found: Listing, settings: PrepSettings, out: Outputs, beam_
 
 
 def prepare_eval(
-    found: Listing, settings: PrepSettings, training: Outputs | None, out: Outputs, beam_args: Sequence[str] = ()
+    found: Listing,
+    settings: PrepSettings,
+    training: Outputs | None,
+    out: Outputs,
+    beam_args: Sequence[str] = (),
+    seen: Iterable[str] = (),
 ) -> None:
-    """The `eval` split: test images that training has not seen, and the normal ones that it held out."""
+    """The `eval` split: test images that training has not seen, and the normal ones that it held out.
+
+    Without `training`, `seen` holds the digests of the images that the model was made from.
+    """
     split, data = settings.split, settings.data
-    entries, taken, held_out = found.testing(), {}, []
+    entries, held_out = found.testing(), []
+    taken = dict.fromkeys(seen, "one that the model was trained on")
     if not settings.supervised and any(entry.role == "test" for entry in entries):
         entries = [entry for entry in entries if entry.role != "validation"]
     if training:

@@ -30,6 +30,8 @@ class Summary(Stored):
     levels: Levels = Levels()
     mpp: float | None = None
     classes: list[str] = []
+    grouped: bool = False  # whether the training images were given groups
+    split_by_group: bool = False  # and enough of them to keep each whole
     skipped: list[tuple[str, str]] = []
     duplicates: list[tuple[str, str]] = []
     warnings: list[str] = []
@@ -59,7 +61,10 @@ class Examples:
     def dataset(self, split: str) -> tf.data.Dataset:
         """Parsed records in a fixed order. `block` numbers the groups, or the images if there are no groups."""
         features = {
-            **{key: tf.io.FixedLenFeature([], tf.string, "") for key in (IMAGE, MASK, "path", "kind", "class")},
+            **{
+                key: tf.io.FixedLenFeature([], tf.string, "")
+                for key in (IMAGE, MASK, "path", "kind", "class", "digest")
+            },
             **{key: tf.io.FixedLenFeature([], tf.int64, 0) for key in ("label", "block")},
         }
         shards = [copies.kept(shard) for shard in self.shards(split)]

@@ -53,7 +53,7 @@ def _unordered_passes() -> Iterator[None]:
         graph._add_control_dependencies = before
 
 
-def save(folder: str, functions: Mapping[str, Any], signatures: Collection[str] = (), **variables: tf.Variable) -> None:
+def save(folder: str, functions: Mapping[str, Any], signatures: Collection[str] = (), **variables: Any) -> None:
     """A SavedModel of concrete functions with just the variables that they read, and so without a critic."""
     module = tf.Module()
     for name, value in {**functions, **variables}.items():

@@ -5,14 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from offnorm.runtime.properties import WORDS
+from offnorm.runtime.properties import ALL_WORDS, least_change, listed
 
 LEAST_IMAGES = 10
 DIVERGENCE = 0.3  # Jensen-Shannon, in bits
-# Differences below these shares of the training value go unnoticed, however steady the training images are.
-LEAST_CHANGE = {"sharpness": 0.15, "contrast": 0.1}
-OTHER_CHANGE = 0.05
-COLOUR_CHANGE = 0.03
 
 
 def describe(
@@ -21,28 +17,23 @@ def describe(
     """A warning, or nothing if the batch is like the training images or too small to tell."""
     if len(batch) < LEAST_IMAGES or not training:
         return ""
-    values = {name: [image[name] for image in batch] for name in WORDS}
-    shifts = {name: float(np.median(values[name]) - np.median(training[name])) for name in WORDS}
+    names = [name for name in ALL_WORDS if name in training and all(name in image for image in batch)]
+    values = {name: [image[name] for image in batch] for name in names}
+    shifts = {name: float(np.median(values[name]) - np.median(training[name])) for name in names}
     # Importing TFDV takes seconds, so it is asked only about properties that have visibly moved.
-    moved = [name for name in WORDS if abs(shifts[name]) > _noticeable(name, training[name])]
-    words = [WORDS[name][shifts[name] > 0] for name in (_diverged(training, values, moved) if moved else [])]
+    moved = [name for name in names if abs(shifts[name]) > _noticeable(name, training[name])]
+    words = [ALL_WORDS[name][shifts[name] > 0] for name in (_diverged(training, values, moved) if moved else [])]
     if not words:
         return ""
-    listed = " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
     return (
-        f"{subject} are {listed} than the training images, so the false-alarm rate may not hold. "
-        "If that is the new normal, run `offnorm recalibrate` on such images."
+        f"{subject} are {listed(words)} than the training images, so the false-alarm rate may not hold. "
+        "If that is the new normal, run `offnorm adapt` on 20 such images."
     )
 
 
 def _noticeable(name: str, training: Sequence[float]) -> float:
     low, middle, high = np.quantile(training, [0.25, 0.5, 0.75])
-    least = (
-        COLOUR_CHANGE
-        if name in ("saturation", "warmth", "tint")
-        else LEAST_CHANGE.get(name, OTHER_CHANGE) * abs(middle)
-    )
-    return float(max(least, (high - low) / 2))
+    return float(max(least_change(name, middle), (high - low) / 2))
 
 
 def _diverged(

@@ -53,7 +53,7 @@ class _Tally:
     """What the figures need of each image. The maps are only counted, so that memory stays small."""
 
     def __init__(self, model_card: card.Card) -> None:
-        self._pixel_threshold = model_card.thresholds.pixel
+        self._thresholds = model_card.thresholds
         self._grid = model_card.frame.map_size if model_card.frame.tiled else GRID
         self.labels: list[bool] = []
         self.scores: list[float] = []
@@ -84,7 +84,7 @@ class _Tally:
             mask = masks.resize(masks.decode(case.mask), self._grid) if case.anomalous else np.zeros(self._grid, bool)
             values = masks.resize_map(anomaly_map, self._grid)
             self.pixels.add(values, mask)
-            self.pixel_confusion += Confusion.of(mask, values > self._pixel_threshold)
+            self.pixel_confusion += Confusion.of(mask, values > self._thresholds.of(prediction.product).pixel)
 
 
 def measure(model: Model, examples: records.Examples, saved: str | None = None) -> Evaluation:

@@ -11,7 +11,14 @@ import offnorm
 from offnorm.base import digests, files, progress, text
 from offnorm.serving.model import Model, Prediction
 
-FIELDS = ("score", "p_value", "is_anomaly", "properties", "error")  # with the map, all that an evaluation needs
+FIELDS = (
+    "score",
+    "p_value",
+    "is_anomaly",
+    "properties",
+    "error",
+    "product",
+)  # with the map, all that an evaluation needs
 
 
 def stream(model: Model, images: Callable[[], Iterable[bytes]], total: int, folder: str) -> Iterator[Prediction]:

@@ -1,11 +1,13 @@
 """Resizing, tiling and stitching inside the graph. Training, calibration and serving all call these."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
+import numpy as np
 import tensorflow as tf
 
-from offnorm.images import decoding, stain
+from offnorm.base.machine import side_by_side
+from offnorm.images import decoding, light, stain
 from offnorm.runtime.frame import OVERLAP, Frame
 
 LONGEST_TILES = 16  # bounds the work that a sliver of an image can ask for
@@ -33,7 +35,9 @@ def resize(image: tf.Tensor, size: tf.Tensor | list[int]) -> tf.Tensor:
 
 
 def recolour(image: tf.Tensor, frame: Frame) -> tf.Tensor:
-    """[height, width, 3] -> [height, width, the frame's channels], in the frame's stain."""
+    """[height, width, 3] -> [height, width, the frame's channels], in the frame's light and stain."""
+    if frame.light:
+        image = light.undo(image, frame.light)
     if frame.stain:
         image = stain.normalise(image, frame.stain)
     return tf.reduce_mean(image, -1, keepdims=True) if frame.channels == 1 else image
@@ -67,6 +71,17 @@ def _convert(pixels: tf.Tensor, as_rgb: Callable[[tf.Tensor], tf.Tensor], frame:
 def load(data: tf.Tensor, frame: Frame) -> tf.Tensor:
     """A file's bytes -> [working height, working width, channels]."""
     return fit(decode(data, frame), frame)
+
+
+def light_levels(files: Iterable[bytes | tf.Tensor], frame: Frame) -> np.ndarray:
+    """Files' bytes -> [images, 3, levels], as `light.undo` will see them."""
+
+    @tf.function(input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
+    def measure(data: tf.Tensor) -> tf.Tensor:
+        image = decode(data, frame)
+        return light.levels_of(resize(image, working_size(tf.shape(image)[:2], frame)))
+
+    return np.stack(list(side_by_side(measure, files)))
 
 
 def tile_size(size: tf.Tensor, frame: Frame) -> tf.Tensor:

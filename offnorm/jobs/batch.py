@@ -111,10 +111,20 @@ def _write_pictures(request: Request, model: "Model", index: int, found: "Predic
         picture_files.write_map(files.join(request.out, map_file), found.anomaly_map, found.size)
     if request.overlays:
         target = files.join(request.out, picture_files.overlay_file(index, found.path))
-        picture_files.write_overlay(target, found.path, found.anomaly_map, model.card.thresholds.pixel)
+        picture_files.write_overlay(
+            target, found.path, found.anomaly_map, model.card.thresholds.of(found.product).pixel
+        )
     verdict = bool(found.is_anomaly)
     return Scored.of(
-        found.path, found.score, found.p_value, verdict, found.regions, map_file, found.properties, found.note
+        found.path,
+        found.score,
+        found.p_value,
+        verdict,
+        found.regions,
+        map_file,
+        found.properties,
+        found.note,
+        found.product,
     )
 
 
@@ -213,7 +223,7 @@ def _saved(out: str, count: int) -> Iterable[Scored]:
 def _write_tables(out: str, model_card: card.Card, count: int) -> Outcome:
     flagged, failures, notes, properties = 0, [], [], []
     every = 1 + count // DRIFT_IMAGES
-    with tables.writing(out) as add:
+    with tables.writing(out, bool(model_card.thresholds.products)) as add:
         for number, scored in enumerate(_saved(out, count), 1):
             add(scored)
             flagged += scored.is_flagged

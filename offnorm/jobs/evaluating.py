@@ -8,6 +8,7 @@ from offnorm.config.parts import PrepSettings
 from offnorm.data import listing, preparation, records
 from offnorm.evaluation import evaluator, report
 from offnorm.evaluation.results import Metrics
+from offnorm.runtime import card
 from offnorm.runtime.entries import Listing
 from offnorm.serving.model import Model
 
@@ -17,9 +18,13 @@ WORK = ".evaluating"  # in the output folder, until the report is written
 def evaluate(model: str, data: str, found: Listing, config: Config, out: str) -> Metrics:
     """Writes `metrics.json` and `report.html` to `out`. `found` is the listing of `data`."""
     work = files.join(files.absolute(out), WORK)
-    examples = _prepared(found, PrepSettings(data=config.data, split=config.split), files.join(work, "data"))
-    if not examples.summary.counts:
+    settings = PrepSettings(data=config.data, split=config.split)
+    examples = _prepared(found, settings, card.Seen.by(card.find(model)), files.join(work, "data"))
+    summary = examples.summary
+    if not summary.counts:
         files.remove(work)
+        if summary.duplicates:
+            raise OffnormError(f"The model was trained on the images in {data}. Name images that it has never seen.")
         raise OffnormError(f"{data} has no readable test images. Name a folder with good and bad ones.")
     metrics = evaluator.evaluate(
         Model(model), examples, config.evaluation, "", report.Background(), out, files.join(work, "scores")
@@ -28,8 +33,8 @@ def evaluate(model: str, data: str, found: Listing, config: Config, out: str) ->
     return metrics
 
 
-def _prepared(found: Listing, settings: PrepSettings, folder: str) -> records.Examples:
-    key = digests.key_of(listing.eval_fingerprint(found), settings.model_dump_json(), offnorm.__version__)
+def _prepared(found: Listing, settings: PrepSettings, seen: list[str], folder: str) -> records.Examples:
+    key = digests.key_of(listing.eval_fingerprint(found), settings.model_dump_json(), offnorm.__version__, *seen)
     finished = files.join(folder, f"finished-{key}")
     examples = records.Examples(files.join(folder, "examples"))
     if files.exists(finished):
@@ -40,6 +45,6 @@ def _prepared(found: Listing, settings: PrepSettings, folder: str) -> records.Ex
         files.remove(files.join(folder, mark))  # first, so that it never vouches for a half-deleted folder
     files.remove(folder)
     properties = records.Examples(files.join(folder, "properties"))
-    preparation.prepare_eval(found, settings, None, preparation.Outputs(examples, properties))
+    preparation.prepare_eval(found, settings, None, preparation.Outputs(examples, properties), seen=seen)
     files.write(finished, key)
     return examples

@@ -13,7 +13,7 @@ from offnorm.base import files, text
 from offnorm.base.stored import Stored
 from offnorm.evaluation import charts, pages
 from offnorm.outlining.agreement import MARGINS, OutlineMetrics
-from offnorm.runtime import thresholds
+from offnorm.runtime import conformal
 
 
 class OutlineRecipe(pydantic.BaseModel):
@@ -77,20 +77,20 @@ class SlideResult(Stored):
         return f"the score of {text.count(self.nan_tiles, 'tile')} is not a number" if self.nan_tiles else ""
 
     def _compare(self, normal_scores: Sequence[float], rate: float) -> None:
-        count, needed = len(normal_scores), thresholds.images_needed(rate)
+        count, needed = len(normal_scores), conformal.images_needed(rate)
         self.p_value = self.is_anomaly = None
         if self.score is None:
             self.verdict = "No tissue was found."
             return
         if count:
-            self.p_value = thresholds.p_value(sum(score >= self.score for score in normal_scores), count)
+            self.p_value = conformal.p_value(sum(score >= self.score for score in normal_scores), count)
         if count < needed:
             self.verdict = (
                 f"There is no verdict on the whole slide: a false-alarm rate of {100 * rate:g}% needs {needed} "
                 f"normal slides (--set normal_slides=FOLDER), and there are {count}."
             )
         else:
-            self.is_anomaly = self.score > thresholds.conformal(np.array(normal_scores), rate)
+            self.is_anomaly = self.score > conformal.conformal(np.array(normal_scores), rate)
             outcome = "stands out from" if self.is_anomaly else "is within the range of"
             self.verdict = f"The slide {outcome} {count} normal slides, at a false-alarm rate of {100 * rate:g}%."
 

@@ -14,6 +14,7 @@ from offnorm.runtime.frame import Frame
 ChannelRule = Literal["mahalanobis", "sum"]
 # The kinds of whole-image error, each of which has its own weight in the score.
 WHOLE, LAYOUT = "whole", "layout"
+LOCAL = "local"  # a codebook's books are named `local_0`, `whole_0` and so on, and `layout`
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Reconstruction(NamedTuple):
     diffuse: tf.Tensor | None = None  # [batch, parts]: errors of the image as a whole
     image: tf.Tensor | None = None  # the rebuilt pixels, in [0, 1]
     latent: tf.Tensor | None = None
+    features: dict[str, tf.Tensor] | None = None  # the codebook's, by the name of the book that each is looked up in
 
 
 class Reconstructor(tf.Module):
@@ -61,6 +63,10 @@ class Reconstructor(tf.Module):
     def learned(self) -> tf.Module:
         """What checkpoints hold."""
         return self
+
+    def adaptable(self) -> dict[str, tf.Variable]:
+        """The variables that an exported model keeps by name, so that `adapt` can change them."""
+        return {}
 
     def networks(self) -> list[Network]:
         """The weights that the engine optimises."""

@@ -28,6 +28,10 @@ class Book(tf.Module):
         self.fold_entries = _zeros(folds * size, width, dtype=tf.float16)
         self.fold_keys, self.fold_closeness = _zeros(folds, size, axes), _zeros(folds, size)
 
+    def adaptable(self) -> dict[str, tf.Variable]:
+        """The full book's variables. Its entries are in the order in which they were chosen."""
+        return {"axes": self.axes, "entries": self.entries, "keys": self.keys, "closeness": self.closeness}
+
     def fill(self, features: np.ndarray, chosen: Sequence[np.ndarray]) -> None:
         """`chosen` holds rows of `features` [count, width]: those of the full book, then those of each fold's."""
         full_rows, *fold_rows = chosen
@@ -71,6 +75,9 @@ class WholeImageBook(Book):
     def __init__(self, size: int, width: int, folds: int, neighbours: int, ridge: float) -> None:
         super().__init__(size, width, width, folds, neighbours, ridge)
         self.floors = _zeros(1 + folds, size)
+
+    def adaptable(self) -> dict[str, tf.Variable]:
+        return super().adaptable() | {"floors": self.floors}
 
     def set_floors(self, floors: np.ndarray, chosen: Sequence[np.ndarray]) -> None:
         """`floors` has one value for each row of the features, and `chosen` is as for `fill`."""

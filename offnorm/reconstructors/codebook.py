@@ -1,18 +1,39 @@
 """The default reconstructor: frozen features, rebuilt from codebooks of normal ones."""
 
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
 import numpy as np
 import tensorflow as tf
 
 from offnorm.config.reconstructors import ReconstructorSettings
 from offnorm.engine import Stage, Turn
 from offnorm.reconstructors import coreset, sampling, screening
-from offnorm.reconstructors.base import LAYOUT, WHOLE, Context, Reconstruction, Reconstructor
+from offnorm.reconstructors.base import LAYOUT, LOCAL, WHOLE, Context, Reconstruction, Reconstructor
 from offnorm.reconstructors.books import Book, WholeImageBook
 from offnorm.reconstructors.features import Features, patch_of
 from offnorm.reconstructors.layout import Layout, LayoutFeatures
 from offnorm.reconstructors.training_data import TrainingData
 
 BATCH = 16
+
+
+class _Candidates(NamedTuple):
+    """The features from which a book's entries are chosen."""
+
+    features: np.ndarray  # [count, width]
+    images: np.ndarray  # [count]: the position of the image that each is from
+    usable: np.ndarray  # [count]
+
+    @classmethod
+    def of(cls, table: np.ndarray, usable: np.ndarray) -> "_Candidates":
+        """`table` is [images, ..., width], and `usable` has a value for each feature or else for each image."""
+        features = table.reshape(-1, table.shape[-1])
+        images = np.repeat(np.arange(len(table)), len(features) // len(table))
+        return cls(features, images, usable[images] if usable.ndim == 1 else usable.ravel())
+
+    def joined(self, other: "_Candidates") -> "_Candidates":
+        return _Candidates(*map(np.concatenate, zip(self, other, strict=True)))
 
 
 class Codebook(Reconstructor):
@@ -22,7 +43,7 @@ class Codebook(Reconstructor):
     needs_colour = True
     distance = "sum"
     one_pass = True
-    training_format = 2
+    training_format = 3
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -48,21 +69,35 @@ class Codebook(Reconstructor):
         self.layout = Layout(layout_width, folds) if layout_backbone else None
         self.diffuse_parts = (WHOLE,) * len(whole_widths) + ((LAYOUT,) if layout_backbone else ())
 
+        def sampler(images: int, plan: sampling.Plan, changed: bool = False) -> sampling.Sampler:
+            sample = sampling.Sample(images, plan, local_widths, whole_widths, layout_width)
+            return sampling.Sampler(context, plan, self.features, self.layout_features, sample, changed)
+
         plan = sampling.Plan.of(context)
-        self.sample = sampling.Sample(context.images, plan, local_widths, whole_widths, layout_width)
-        self._gather = sampling.Sampler(context, plan, self.features, self.layout_features, self.sample).gather
+        self._samplers = {"features": sampler(context.images, plan)}
+        if context.frame.tolerance.needs_copies:
+            self._samplers["copies"] = sampler(min(context.images, sampling.COPIED_IMAGES), plan.upright(), True)
+        self.samples = tf.Module()
+        self.sample = self.samples.features = self._samplers["features"].sample
+        self.copies = self.samples.copies = self._samplers["copies"].sample if "copies" in self._samplers else None
 
     @classmethod
     def stride_for(cls, settings: ReconstructorSettings) -> int:
         return patch_of(settings.backbone)
 
     def learned(self) -> tf.Module:
-        return self.sample
+        return self.samples
+
+    def adaptable(self) -> dict[str, tf.Variable]:
+        books = self._named(self.local_books, self.whole_books, self.layout)
+        return {f"{name}.{part}": value for name, book in books.items() for part, value in book.adaptable().items()}
 
     def stages(self, data: TrainingData) -> list[Stage]:
-        size = self.sample.blocks.shape[0]
-        turns = [Turn((), self._gather)]
-        return [Stage("features", data.records.enumerate, size, min(BATCH, size), turns, shuffle=False)]
+        def stage(name: str, sampler: sampling.Sampler) -> Stage:
+            size, turns = sampler.sample.blocks.shape[0], [Turn((), sampler.gather)]
+            return Stage(name, data.records.take(size).enumerate, size, min(BATCH, size), turns, shuffle=False)
+
+        return [stage(name, sampler) for name, sampler in self._samplers.items()]
 
     def finish(self) -> list[int]:
         """Screen the sample, and fill the books from what is left."""
@@ -76,20 +111,27 @@ class Codebook(Reconstructor):
         fold_of = blocks % max(1, self.folds)
         trusted = ~np.isin(np.arange(len(blocks)), screened.suspects)
 
-        for book, table in zip(self.local_books, local, strict=True):
-            # Rare features are known in the upright image alone, so a doubtful image gives no turned copies.
+        undoubted = trusted & ~screened.doubtful
+
+        for view, (book, table) in enumerate(zip(self.local_books, local, strict=True)):
+            # Rare features are known in the upright image alone, so a doubtful image gives no copies of any kind.
             usable = np.zeros(table.shape[:3], bool)
             usable[:, 0] = trusted[:, None] & ~screened.rare
-            usable[trusted & ~screened.doubtful, 1:] = True
-            self._fill(book, table, usable, fold_of, random)
-        for whole_book, table, floors in zip(self.whole_books, whole, screened.floors, strict=True):
-            copies = table.shape[1]
-            chosen = self._fill(whole_book, table, np.repeat(trusted, copies), fold_of, random)
-            whole_book.set_floors(np.repeat(floors, copies), chosen)
+            usable[undoubted, 1:] = True
+            candidates = _Candidates.of(table, usable)
+            if self.copies:
+                candidates = candidates.joined(_Candidates.of(self.copies.local[view].numpy(), undoubted))
+            self._fill(book, candidates, fold_of, random)
+        for view, (whole_book, table) in enumerate(zip(self.whole_books, whole, strict=True)):
+            candidates = _Candidates.of(table, trusted)
+            if self.copies:
+                candidates = candidates.joined(_Candidates.of(self.copies.whole[view].numpy(), undoubted))
+            chosen = self._fill(whole_book, candidates, fold_of, random)
+            whole_book.set_floors(screened.floors[view][candidates.images], chosen)
         if self.layout:
-            features = self.sample.layout.numpy()
-            kept = trusted[: len(features)]
-            self.layout.fit(features[kept], fold_of[: len(features)][kept], self.folds)
+            tables = [sample.layout.numpy() for sample in (self.sample, self.copies) if sample]
+            images = np.concatenate([np.arange(len(table)) for table in tables])
+            self.layout.fit(np.concatenate(tables)[trusted[images]], fold_of[images][trusted[images]], self.folds)
         return screened.suspects.tolist()
 
     def reconstruct(self, tiles: tf.Tensor) -> Reconstruction:
@@ -103,20 +145,29 @@ class Codebook(Reconstructor):
             tf.image.resize(book(view, fold)[..., None], cells)
             for book, view in zip(self.local_books, local_views, strict=True)
         ]
-        diffuse = [
-            book(sampling.as_a_whole(view, self._settings), fold)
-            for book, view in zip(self.whole_books, whole_views, strict=True)
-        ]
-        if self.layout and self.layout_features:
-            diffuse.append(self.layout(self.layout_features(tiles), fold))
-        return Reconstruction(tf.concat(channels, -1), tf.stack(diffuse, 1) if diffuse else None)
+        wholes = [sampling.as_a_whole(view, self._settings) for view in whole_views]
+        diffuse = [book(whole, fold) for book, whole in zip(self.whole_books, wholes, strict=True)]
+        placed = self.layout_features(tiles) if self.layout_features else None
+        if self.layout:
+            diffuse.append(self.layout(placed, fold))
+        return Reconstruction(
+            tf.concat(channels, -1),
+            tf.stack(diffuse, 1) if diffuse else None,
+            features=self._named(local_views, wholes, placed),
+        )
+
+    @staticmethod
+    def _named(local: Sequence[Any], whole: Sequence[Any], layout: Any) -> dict[str, Any]:
+        """One thing for each book, under that book's name."""
+        named = {f"{LOCAL}_{number}": thing for number, thing in enumerate(local)}
+        named |= {f"{WHOLE}_{number}": thing for number, thing in enumerate(whole)}
+        return named if layout is None else named | {LAYOUT: layout}
 
     def _fill(
-        self, book: Book, table: np.ndarray, usable: np.ndarray, fold_of: np.ndarray, random: np.random.Generator
+        self, book: Book, candidates: _Candidates, fold_of: np.ndarray, random: np.random.Generator
     ) -> list[np.ndarray]:
-        """`table` is [images, ..., width]. `usable` has a value for each feature, and `fold_of` for each image."""
-        features = table.reshape(-1, table.shape[-1])
-        feature_folds = np.repeat(fold_of, len(features) // len(table))
-        chosen = coreset.select(features, feature_folds, usable.ravel(), book.size, self.folds, random)
+        """`fold_of` has each image's fold. A copy is in its image's, or it would vouch for it."""
+        features, images, usable = candidates
+        chosen = coreset.select(features, fold_of[images], usable, book.size, self.folds, random)
         book.fill(features, chosen)
         return chosen

@@ -44,6 +44,9 @@ class Layout(tf.Module):
         self.means, self.whiteners = zeros(positions, axes), zeros(positions, axes, axes)
         self.fold_means, self.fold_whiteners = zeros(folds, positions, axes), zeros(folds, positions, axes, axes)
 
+    def adaptable(self) -> dict[str, tf.Variable]:
+        return {"axes": self.axes, "means": self.means, "whiteners": self.whiteners}
+
     def fit(self, features: np.ndarray, fold_of: np.ndarray, folds: int) -> None:
         """`features` is [images, positions, width], and `fold_of` has each image's fold."""
         features = features.astype(np.float32)
@@ -70,12 +73,20 @@ class Layout(tf.Module):
 
 def gaussians(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """[images, positions, axes] -> each position's mean, and a matrix W for which |offset @ W| is its distance."""
+    means, covariances = moments(features)
+    return means, whiteners_of(covariances)
+
+
+def moments(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """[images, positions, axes] -> each position's mean, and its covariance shrunk toward that of all."""
     by_position = features.transpose(1, 0, 2).astype(np.float64)
     means = by_position.mean(1)
     centred = by_position - means[:, None]
     own = centred.transpose(0, 2, 1) @ centred / len(features)
     pooled = own.mean(0)
     floor = (1e-4 * np.trace(pooled) / len(pooled) + 1e-6) * np.eye(len(pooled))  # for images that hardly differ
-    covariances = (1 - SHRINKAGE) * own + SHRINKAGE * pooled + floor
-    whiteners = np.linalg.inv(np.linalg.cholesky(covariances)).transpose(0, 2, 1)
-    return means.astype(np.float32), whiteners.astype(np.float32)
+    return means.astype(np.float32), (1 - SHRINKAGE) * own + SHRINKAGE * pooled + floor
+
+
+def whiteners_of(covariances: np.ndarray) -> np.ndarray:
+    return np.linalg.inv(np.linalg.cholesky(covariances)).transpose(0, 2, 1).astype(np.float32)

@@ -9,7 +9,7 @@ import tensorflow as tf
 from offnorm.config.reconstructors import CodebookSettings
 from offnorm.data import records
 from offnorm.engine import Loss, Step, graphs
-from offnorm.images import geometry, poses
+from offnorm.images import changes, geometry, poses
 from offnorm.reconstructors import layout
 from offnorm.reconstructors.base import Context
 from offnorm.reconstructors.features import Features
@@ -17,6 +17,7 @@ from offnorm.reconstructors.features import Features
 WHOLE_ENTRIES = 512  # in a book of whole images, for each pose
 TILES_SAMPLED = 12  # of one large image
 LAYOUT_IMAGES = 256
+COPIED_IMAGES = 128  # the first so many are learned once more, as changed copies
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +38,9 @@ class Plan:
         whole_copies = min(settings.orientations, math.ceil(WHOLE_ENTRIES * settings.orientations / images))
         whole = tuple(dict.fromkeys(poses.POSES[:whole_copies] + local))
         return cls(max(1, min(settings.sample // images, cells)), local, whole)
+
+    def upright(self) -> "Plan":
+        return Plan(self.features, (poses.UPRIGHT,), (poses.UPRIGHT,))
 
 
 class Sample(tf.Module):
@@ -76,6 +80,7 @@ class Sampler:
     features: Features
     layout_features: layout.LayoutFeatures | None
     sample: Sample
+    changed: bool = False  # whether it samples changed copies in place of the images
 
     def gather(self, batch: tuple[tf.Tensor, dict[str, tf.Tensor]], step: Step) -> list[Loss]:
         """The engine's turn, on a batch of (position in the split, record)."""
@@ -95,7 +100,10 @@ class Sampler:
         position, data = item
         frame, settings, plan = self.context.frame, self.context.settings.codebook, self.plan
         seed = tf.stack([self.context.seed, position])
-        tiles = geometry.tiles_of(geometry.load(data, frame), frame)
+        image = geometry.decode(data, frame)
+        if self.changed:
+            image = changes.to_learn(image, frame, position)
+        tiles = geometry.tiles_of(geometry.fit(image, frame), frame)
         tiles = _some(tiles, tf.minimum(tf.shape(tiles)[0], TILES_SAMPLED), seed)
         views_of = tf.function(self.features, [tf.TensorSpec([None, None, None, 3])], autograph=False)
         local_count = len(settings.views)

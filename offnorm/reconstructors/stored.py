@@ -32,7 +32,8 @@ def save(reconstructor: Reconstructor, description: Description, folder: str) ->
 
     def named(result: Reconstruction | tf.Tensor) -> dict[str, tf.Tensor]:
         parts = result if isinstance(result, Reconstruction) else Reconstruction(result)
-        return {name: tf.cast(value, tf.float32) for name, value in parts._asdict().items() if value is not None}
+        tensors = parts._replace(features=None)._asdict() | (parts.features or {})
+        return {name: tf.cast(value, tf.float32) for name, value in tensors.items() if value is not None}
 
     def traced(function: Any, *specs: tf.TensorSpec) -> Any:
         # AutoGraph is left on for users' classes, which may branch on tensors; ours have no need to wait for it.
@@ -47,15 +48,24 @@ def save(reconstructor: Reconstructor, description: Description, folder: str) ->
         functions["generate"] = traced(
             lambda z: reconstructor.generate(z), tf.TensorSpec([None, description.latent_size])
         )
-    graphs.save(files.join(folder, GRAPH), functions)
+    graphs.save(files.join(folder, GRAPH), functions, adaptable=reconstructor.adaptable())
     description.save(folder)
 
 
 class Trained:
-    def __init__(self, folder: str) -> None:
+    """The reconstructor that is stored in `folder`. An exported model passes its own `graph`, which holds it too."""
+
+    def __init__(self, folder: str, graph: Any = None) -> None:
         self.description = Description.load(folder)
-        self.frame = self.description.frame
-        self.graph = graphs.load(files.join(folder, GRAPH))
+        self.graph = graph or graphs.load(files.join(folder, GRAPH))
+
+    @property
+    def frame(self) -> Frame:
+        return self.description.frame
+
+    @property
+    def adaptable(self) -> dict[str, tf.Variable]:
+        return dict(getattr(self.graph, "adaptable", {}))
 
     def __call__(self, tiles: tf.Tensor, fold: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
         return self.graph.reconstruct(tiles) if fold is None else self.graph.held_out(tiles, fold)

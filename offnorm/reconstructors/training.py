@@ -13,11 +13,11 @@ from offnorm.config.parts import TrainerSettings
 from offnorm.data import records, splitting
 from offnorm.engine import Callback, Position, graphs, logs, replicas
 from offnorm.engine.loop import Job, Trainer
-from offnorm.images import geometry, stain
+from offnorm.images import geometry, light, stain
 from offnorm.reconstructors import checkpoint_key, stored
 from offnorm.reconstructors.base import Context, Reconstructor
 from offnorm.reconstructors.training_data import TrainingData
-from offnorm.runtime.frame import TILING_PIXELS, Frame, Stain
+from offnorm.runtime.frame import TILING_PIXELS, Frame, Stain, Tolerance
 
 BUILT_IN = {
     "codebook": "offnorm.reconstructors.codebook:Codebook",
@@ -25,6 +25,7 @@ BUILT_IN = {
     "gan": "offnorm.reconstructors.gan.model:Gan",
 }
 STAIN_IMAGES = 200
+LIGHT_IMAGES = 200
 
 
 def reconstructor_class(kind: str) -> type[Reconstructor]:
@@ -49,6 +50,7 @@ def fit_frame(examples: records.Examples, settings: TrainerSettings, kind: type[
         typical=summary.typical,
         levels=summary.levels,
         mpp=summary.mpp or image.mpp,
+        tolerance=Tolerance(**settings.tolerance.model_dump()),
     )
     if image.stain_normalisation:
         measure = tf.function(lambda data: stain.measure(geometry.load(data, frame)), autograph=False)
@@ -57,6 +59,12 @@ def fit_frame(examples: records.Examples, settings: TrainerSettings, kind: type[
         ]
         mean, deviation = np.median(found, 0).tolist()
         frame = frame.model_copy(update={"stain": Stain(mean=mean, deviation=deviation)})
+    elif (
+        frame.tolerance.light or frame.tolerance.colour
+    ) and not summary.levels.float_range:  # floats are measurements
+        sample = examples.dataset(splitting.RECONSTRUCTION).take(LIGHT_IMAGES)
+        levels = geometry.light_levels((record[records.IMAGE] for record in sample), frame)
+        frame = frame.model_copy(update={"light": light.fit(levels, frame.tolerance.light, frame.tolerance.colour)})
     return frame.model_copy(update={"channels": 1 if summary.grey and not kind.needs_colour else 3})
 
 

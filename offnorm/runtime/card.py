@@ -11,6 +11,7 @@ from .frame import Frame
 from .thresholds import Thresholds
 
 EXTRA = "assets.extra"
+PARTS = f"{EXTRA}/parts"  # what it takes to change a model; release 0.1 wrote none
 GRAPH_FILE = "saved_model.pb"
 
 
@@ -26,6 +27,19 @@ class Card(Stored):
     thresholds: Thresholds
     outputs: list[str]
     properties: dict[str, list[float]] = {}  # of a sample of the training images, for the drift warning
+
+
+class Seen(Stored):
+    """The digests of the pixels of all images that a model was made from."""
+
+    FILE: ClassVar[str] = f"{PARTS}/seen.json"
+
+    digests: list[str]
+
+    @classmethod
+    def by(cls, model: str) -> list[str]:
+        """Those of the SavedModel in that folder."""
+        return cls.load(model).digests if cls.is_in(model) else []
 
 
 def is_model(folder: str) -> bool:

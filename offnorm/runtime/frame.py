@@ -35,6 +35,34 @@ class Stain(pydantic.BaseModel):
     deviation: tuple[float, ...]
 
 
+class Light(pydantic.BaseModel):
+    """The training images' lamp, and how far a new image is brought to it. Levels and gains are logarithms."""
+
+    reference: list[list[float]]  # [3, levels]
+    weights: list[float]  # of each level
+    headroom: float  # how much brighter than white a white pixel is taken to be
+    centre: tuple[float, ...] = (0.0, 0.0, 0.0)  # the gains that a usual image needs; `adapt` moves them
+    brightness_limits: tuple[float, float] = (0.0, 0.0)  # about that centre
+    colour_limits: tuple[float, float] = (0.0, 0.0)
+
+
+class Tolerance(pydantic.BaseModel):
+    """The changes that are no defect: the record of `tolerance.*` at training."""
+
+    light: float = 0.0
+    colour: float = 0.0
+    move: float = 0.0
+    turn: float = 0.0
+    blur: float = 0.0
+    noise: float = 0.0
+    jpeg: int = 0
+
+    @property
+    def needs_copies(self) -> bool:
+        """Whether any of them cannot be undone, and is learned from changed copies of the images."""
+        return any((self.move, self.turn, self.blur, self.noise, self.jpeg))
+
+
 class Frame(pydantic.BaseModel):
     """The sizes, channels and scale at which a model sees images."""
 
@@ -47,6 +75,8 @@ class Frame(pydantic.BaseModel):
     levels: Levels = Levels()
     stain: Stain | None = None
     mpp: float | None = None
+    tolerance: Tolerance = Tolerance()
+    light: Light | None = None
 
     @property
     def tiled(self) -> bool:

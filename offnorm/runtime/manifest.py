@@ -20,7 +20,8 @@ COLUMNS = {
     **dict.fromkeys(("path", "image", "image_path", "file", "file_path", "filepath", "filename", "file_name"), "path"),
     **dict.fromkeys(("label", "is_anomaly", "anomalous"), "label"),
     **dict.fromkeys(("mask", "mask_path"), "mask"),
-    **{name: name for name in ("split", "group", "kind", "class")},
+    **dict.fromkeys(("product", "class"), "class"),
+    **{name: name for name in ("split", "group", "kind")},
 }
 TITLE_ROWS = 50
 DELIMITERS = ",;\t|"

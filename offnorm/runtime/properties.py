@@ -1,5 +1,7 @@
 """The few numbers about an image that the data checks and the drift warning work with."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from .reading import Picture
@@ -17,6 +19,23 @@ WORDS = {
     "warmth": ("bluer", "redder"),
     "tint": ("more magenta", "greener"),
 }
+# Where the picture's detail lies. The drift warnings use these too, but the data checks do not.
+POSITION_WORDS = {"across": ("further left", "further right"), "down": ("further up", "further down")}
+ALL_WORDS = WORDS | POSITION_WORDS
+# Differences below these go unnoticed, however steady the training images are: some as they are, some as shares.
+LEAST_DIFFERENCE = {"saturation": 0.03, "warmth": 0.03, "tint": 0.03, "across": 0.01, "down": 0.01}
+LEAST_SHARE = {"sharpness": 0.15, "contrast": 0.1}
+OTHER_SHARE = 0.05
+
+
+def least_change(name: str, usual: float) -> float:
+    """The smallest change of a property from its usual value that is worth a word."""
+    return LEAST_DIFFERENCE.get(name, LEAST_SHARE.get(name, OTHER_SHARE) * abs(usual))
+
+
+def listed(words: Sequence[str]) -> str:
+    """Such as `darker, bluer and more blurred`."""
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def measure(picture: Picture) -> dict[str, float]:
@@ -41,6 +60,20 @@ def measure(picture: Picture) -> dict[str, float]:
         "warmth": (red - blue) / light,
         "tint": (green - (red + blue) / 2) / light,
     }
+
+
+def position(picture: Picture) -> dict[str, float]:
+    """The centre of the picture's edges, as shares of its sides. It follows a part that moves before the camera."""
+    step = max(1, min(picture.size) // SIDE)
+    grey = picture.opaque()[::step, ::step].astype(np.float32).mean(2)
+    edges = np.hypot(np.diff(grey, axis=0)[:, 1:], np.diff(grey, axis=1)[1:]).astype(np.float64)
+    if not edges.any():
+        return dict.fromkeys(POSITION_WORDS, 0.5)
+
+    def centre(profile: np.ndarray) -> float:
+        return float(np.average((np.arange(len(profile)) + 0.5) / len(profile), weights=profile))
+
+    return {"across": centre(edges.sum(0)), "down": centre(edges.sum(1))}
 
 
 def _edges(pixels: np.ndarray, step: int) -> float:

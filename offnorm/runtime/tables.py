@@ -25,6 +25,7 @@ class Scored:
     regions: list[list[Any]]  # under REGION_COLUMNS
     properties: dict[str, float]
     note: str
+    product: str = ""
 
     @classmethod
     def of(
@@ -37,6 +38,7 @@ class Scored:
         map_file: str = "",
         properties: dict[str, float] | None = None,
         note: str = "",
+        product: str | None = None,
     ) -> "Scored":
         """An image's result. `map_file` is relative to the table. A score that is NaN gives no verdict."""
         if np.isnan(score):
@@ -44,7 +46,7 @@ class Scored:
         shown = _shown(path)
         row = [shown, score, p_value, str(is_anomaly).lower(), map_file, ""]
         region_rows = [[shown, *dataclasses.astuple(region)] for region in regions]
-        return cls(row, region_rows, properties or {}, f"{shown}: {note}" if note else "")
+        return cls(row, region_rows, properties or {}, f"{shown}: {note}" if note else "", product or "")
 
     @classmethod
     def failed(cls, path: str, reason: str) -> "Scored":
@@ -77,7 +79,7 @@ def remove(folder: str) -> None:
 
 
 @contextlib.contextmanager
-def writing(folder: str) -> Iterator[Callable[[Scored], None]]:
+def writing(folder: str, with_products: bool = False) -> Iterator[Callable[[Scored], None]]:
     """Yields a function that adds an image. The tables appear at the end, and never beside another batch's."""
     with (
         files.writing(files.join(folder, PREDICTIONS)) as predictions,
@@ -85,10 +87,10 @@ def writing(folder: str) -> Iterator[Callable[[Scored], None]]:
     ):
 
         def add(scored: Scored) -> None:
-            predictions.write(text.csv_text([scored.row]).encode())
+            predictions.write(text.csv_text([scored.row + [scored.product] * with_products]).encode())
             regions.write(text.csv_text(scored.regions).encode())
 
-        predictions.write(text.csv_text([PREDICTION_COLUMNS]).encode())
+        predictions.write(text.csv_text([PREDICTION_COLUMNS + ("product",) * with_products]).encode())
         regions.write(text.csv_text([REGION_COLUMNS]).encode())
         yield add
         remove(folder)

@@ -1,14 +1,14 @@
-"""Thresholds as a model stores them, and the conformal arithmetic behind them and the p-values."""
+"""Thresholds as a model stores them, and what they promise."""
 
-import math
-from fractions import Fraction
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pydantic
 from scipy import special
 
+from ..base import text
 from ..base.stored import Stored
+from .conformal import block_weights, conformal, conformal_rank, images_needed, p_value
 
 
 class ThresholdRule(pydantic.BaseModel):
@@ -42,73 +42,125 @@ class Thresholds(Stored):
     image: float
     pixel: float
     scores: list[float]  # of the normal calibration images, ascending
-    cross_fitted: int = 0  # how many of those were training images, scored by a codebook without them
+    peaks: list[float] = []  # of those images' maps, where they are not the scores
+    blocks: list[int] = []  # of each score: an image with its changed copy, or a group. Empty if each stands alone
+    grouped: bool = False  # whether the blocks are the user's groups
+    cross_fitted: int = 0  # how many scores are of training images, from a codebook without them
+    copies: int = 0  # how many of those are of changed copies
+    left_out: int = 0  # images that were taken for defective, and have no score here
     rank: int | None = None  # set where the threshold is one of the scores, and so carries the guarantee
     sensitivity: Sensitivity | None = None
+    products: dict[str, "Thresholds"] = {}  # in the order of the model's `product_index`
+
+    def of(self, product: str | None) -> "Thresholds":
+        """Those that judge an image of this product."""
+        return self.products.get(product or "", self)
+
+    @property
+    def independent(self) -> int:
+        """The number of blocks."""
+        return len(set(self.blocks)) or len(self.scores)
+
+    @property
+    def has_too_few_groups(self) -> bool:
+        rule = self.settings
+        return self.grouped and self.independent < images_needed(rule.false_alarm_rate, rule.confidence)
+
+    @property
+    def weights(self) -> np.ndarray:
+        """Of each score. Too few groups still count equally, but as if their images were independent."""
+        weights = block_weights(self.blocks or range(len(self.scores)))
+        return weights * len(weights) / self.independent if self.has_too_few_groups else weights
+
+    def p_value(self, score: float) -> float:
+        """The share of normal images that score as high. A score that is not a number lies above all."""
+        weights = self.weights
+        return float(p_value(weights[np.array(self.scores, np.float32) >= np.float32(score)].sum(), weights.sum()))
+
+    def at_rate(self, rate: float, confidence: float | None = None) -> "Thresholds":
+        """Conformal thresholds from the same scores. Release 0.1 kept no peaks, so there the pixel threshold stays."""
+        rule = ThresholdRule(false_alarm_rate=rate, confidence=confidence)
+        products = {name: own.at_rate(rate, confidence) for name, own in self.products.items()}
+        new = self.model_copy(update={"settings": rule, "products": products, "sensitivity": None})
+
+        def cut(values: list[float]) -> float:
+            return float(np.float32(conformal(np.array(values), rate, confidence, new.weights)))
+
+        new.image = cut(self.scores)
+        if self.peaks:
+            new.pixel = cut(self.peaks)
+        elif self.pixel == self.image:
+            new.pixel = new.image
+        rank = conformal_rank(self.independent, rate, confidence)
+        new.rank = rank if rank <= self.independent else None
+        return new
 
     @property
     def expected_range(self) -> tuple[float, float] | None:
         """Where the true false-alarm rate lies for nine calibration sets in ten."""
         if self.rank is None:
             return None
-        low, high = special.betaincinv(len(self.scores) + 1 - self.rank, self.rank, [0.05, 0.95])
+        low, high = special.betaincinv(self.independent + 1 - self.rank, self.rank, [0.05, 0.95])
         return float(low), float(high)
 
+    def group_rates(self) -> list[float]:
+        """Each group's false-alarm rate at the threshold that the other groups would set."""
+        scores, blocks, weights = np.array(self.scores), np.array(self.blocks), self.weights
+        rates = []
+        for block in np.unique(blocks) if self.independent > 1 else ():
+            own = blocks == block
+            threshold = conformal(scores[~own], self.settings.false_alarm_rate, self.settings.confidence, weights[~own])
+            rates.append(float(np.mean(scores[own] > threshold)))
+        return rates
+
     def describe(self) -> str:
-        settings, count = self.settings, len(self.scores)
-        rate = f"{100 * settings.false_alarm_rate:g}%"
-        if settings.method == "sigma":
-            return f"The threshold is {settings.sigmas:g} deviations above the normal mean; it promises no rate."
-        if settings.method == "supervised":
-            return f"The threshold has the best F{settings.beta:g} on the labelled images; it promises no rate."
-        if self.expected_range is None:
-            needed = images_needed(settings.false_alarm_rate, settings.confidence)
-            return (
-                f"The false-alarm rate of {rate} is only an estimate: {count:,} calibration images are too few. "
-                f"{needed:,} would guarantee it."
-            )
-        low, high = self.expected_range
-        held = f"with {100 * settings.confidence:g}% confidence" if settings.confidence else "on average"
-        source = f"{count:,} calibration images" + (
-            f", {self.cross_fitted:,} cross-fitted" if self.cross_fitted else ""
-        )
+        """What the user may expect, in a sentence or two. It says `at most` only where that is a theorem."""
+        rule = self.settings
+        if self.products:
+            lines = [f"  {name}: threshold {own.image:.2f}. {own.describe()}" for name, own in self.products.items()]
+            return "\n".join([f"Each of the {len(lines)} products has its own threshold.", *lines])
+        if rule.method == "sigma":
+            return f"The threshold is {rule.sigmas:g} deviations above the normal mean; it promises no rate."
+        if rule.method == "supervised":
+            return f"The threshold has the best F{rule.beta:g} on the labelled images; it promises no rate."
+        promise = self._promise(*self.expected_range) if self.expected_range else self._estimate()
+        if not self.left_out:
+            return promise
+        share = self.left_out / (self._images + self.left_out)
         return (
-            f"False alarms are at most {rate} {held} ({source}); expect {low:.1%} to {high:.1%} on images like these."
+            f"{promise} Calibration left out {text.count(self.left_out, 'image')} as defective; "
+            f"if they are good, add up to {share:.1%}."
         )
 
+    @property
+    def _images(self) -> int:
+        return len(self.scores) - self.copies
 
-def conformal_rank(count: int, rate: float, confidence: float | None = None) -> int:
-    """Which smallest score is the threshold, from 1. Above `count`, there are too few scores."""
-    rank = math.ceil((count + 1) * (1 - Fraction(str(rate))))
-    if confidence is None:
-        return rank
-    return max(rank, int(np.searchsorted(special.bdtr(np.arange(count + 1), count, 1 - rate), confidence)) + 1)
+    def _promise(self, low: float, high: float) -> str:
+        rule = self.settings
+        is_theorem = not self.cross_fitted and not self.left_out
+        held = f"with {100 * rule.confidence:g}% confidence" if rule.confidence else "on average"
+        source = f"{self._images:,} calibration images"
+        source += f" in {self.independent:,} groups" if self.grouped else ""
+        source += f", {self.cross_fitted - self.copies:,} cross-fitted" if self.cross_fitted else ""
+        expected = f"{low:.1%} to {high:.1%} on images like these"
+        if self.grouped:
+            expected = f"up to {high:.1%} over many new groups, and more on some"
+        return (
+            f"False alarms are {'at most' if is_theorem else 'about'} {100 * rule.false_alarm_rate:g}% {held} "
+            f"({source}); expect {expected}."
+        )
 
-
-def images_needed(rate: float, confidence: float | None = None) -> int:
-    on_average = math.ceil(1 / Fraction(str(rate))) - 1
-    return max(on_average, math.ceil(math.log1p(-confidence) / math.log1p(-rate)) if confidence else 0)
-
-
-def conformal(scores: np.ndarray, rate: float, confidence: float | None = None) -> float:
-    """Flag scores strictly above the result."""
-    ordered = np.sort(scores).astype(np.float64)
-    rank = conformal_rank(len(ordered), rate, confidence)
-    if rank <= len(ordered):
-        return float(ordered[rank - 1])
-    return _tail_estimate(ordered, 1 / (images_needed(rate, confidence) + 1))
-
-
-def _tail_estimate(ordered: np.ndarray, rate: float) -> float:
-    """Treats the upper half as an exponential tail, and allows for the error in its scale."""
-    tail = len(ordered) // 2
-    if tail == 0:
-        return float(ordered[-1] + max(abs(ordered[-1]), 3.0))
-    start = ordered[-tail - 1]
-    growth = ((tail + 1) / ((len(ordered) + 1) * rate)) ** (1 / tail) - 1
-    return float(max(ordered[-1], start + (ordered[-tail:] - start).sum() * growth))
-
-
-def p_value(as_large: Any, count: Any) -> Any:
-    """Given how many of `count` normal scores are at least as large as a new one. Takes numbers or tensors."""
-    return (1 + as_large) / (1 + count)
+    def _estimate(self) -> str:
+        rule = self.settings
+        source = text.count(self.independent, "calibration group" if self.grouped else "calibration image")
+        estimate = (
+            f"The false-alarm rate of {100 * rule.false_alarm_rate:g}% is only an estimate: {source} "
+            f"{'is' if self.independent == 1 else 'are'} too few. "
+            f"{images_needed(rule.false_alarm_rate, rule.confidence):,} would guarantee it."
+        )
+        if not self.grouped:
+            return estimate
+        if rates := self.group_rates():
+            return f"{estimate} Taken in turn as new, the groups had {min(rates):.0%} to {max(rates):.0%}."
+        return f"{estimate} One group cannot show how far others differ, so a new one may have far more."

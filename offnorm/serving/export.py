@@ -1,9 +1,8 @@
 """Exporter's work: one SavedModel with decoding, resizing, scoring and thresholds inside."""
 
-import itertools
 import uuid
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import tensorflow as tf
@@ -11,8 +10,11 @@ import tensorflow as tf
 import offnorm
 from offnorm.base import files
 from offnorm.base.errors import OffnormError
-from offnorm.calibration import scoring
+from offnorm.calibration import observed, scoring
+from offnorm.calibration.descriptors import DESCRIPTORS, SUMMARY
 from offnorm.calibration.distribution import Distribution
+from offnorm.calibration.products import Recogniser
+from offnorm.calibration.training import Positions
 from offnorm.data import records, splitting
 from offnorm.engine import graphs
 from offnorm.images import decoding, geometry
@@ -21,11 +23,13 @@ from offnorm.runtime import properties, reading
 from offnorm.runtime.card import EXTRA, Card
 from offnorm.runtime.thresholds import Thresholds
 from offnorm.serving import verdicts
-from offnorm.serving.verdicts import Named
+from offnorm.serving.normals import DRIFT_IMAGES
+from offnorm.serving.parts import Parts
+from offnorm.serving.verdicts import PRODUCT, Named
 
-DRIFT_IMAGES = 256
 # Each optional output, and what the reconstructor calls it.
 _SOURCES = {"reconstruction": "image", "latent": "latent", "error": "errors"}
+_MADE_FROM = (splitting.RECONSTRUCTION, splitting.ERROR_DISTRIBUTION, splitting.THRESHOLD)
 _IMAGE_BYTES = tf.TensorSpec([None], tf.string, "image_bytes")
 _PIXELS = tf.TensorSpec([None, None, None, None], tf.uint8, "pixels")
 
@@ -34,11 +38,21 @@ def _traced(function: Callable[..., Any], spec: tf.TensorSpec) -> Any:
     return tf.function(function, autograph=False).get_concrete_function(spec)
 
 
+def _variable(values: np.ndarray) -> tf.Variable:
+    """Of any length, since recalibration may bring more images."""
+    return tf.Variable(values, trainable=False, shape=[None] * values.ndim)
+
+
 class Detector:
     """Builds the SavedModel's functions. The thresholds are variables, so that recalibration needs no other part."""
 
     def __init__(
-        self, trained: Trained, distribution: Distribution, thresholds: Thresholds, outputs: Sequence[str]
+        self,
+        trained: Trained,
+        distribution: Distribution,
+        thresholds: Thresholds,
+        outputs: Sequence[str],
+        recogniser: Recogniser | None = None,
     ) -> None:
         available = trained.graph.reconstruct.structured_outputs
         for name in outputs:
@@ -48,14 +62,10 @@ class Detector:
             if not offered:
                 raise OffnormError(f"export.outputs: this reconstructor gives no {name}. Remove it from the list.")
         self._trained, self._distribution, self._outputs = trained, distribution, outputs
-        self.image_threshold = tf.Variable(thresholds.image, trainable=False)
-        self.pixel_threshold = tf.Variable(thresholds.pixel, trainable=False)
-        self.calibration_scores = tf.Variable(thresholds.scores, trainable=False, shape=[None])
-
-    @property
-    def variables(self) -> dict[str, tf.Variable]:
-        """By the names that they have in the SavedModel."""
-        return {name: getattr(self, name) for name in ("image_threshold", "pixel_threshold", "calibration_scores")}
+        self._recogniser, self._products = recogniser, list(thresholds.products)
+        # By the names that they have in the SavedModel.
+        self.variables = {name: _variable(values) for name, values in verdicts.tables(thresholds).items()}
+        vars(self).update(self.variables)
 
     def signatures(self) -> dict[str, object]:
         """The concrete functions that a server offers, by name."""
@@ -66,15 +76,20 @@ class Detector:
         )
         score_any_files = _traced(lambda batch: _past_bad_files(score_files, decode, batch), _IMAGE_BYTES)
 
+        def served(found: Named) -> Named:
+            outputs = self.verdicts({name: value for name, value in found.items() if name not in DESCRIPTORS})
+            if self._products:  # UNKNOWN comes just before the first
+                outputs["product"] = tf.gather(["", *self._products], outputs[PRODUCT] + 1)
+            return outputs
+
         def without_map(batch: tf.Tensor) -> Named:
-            outputs = self.verdicts(score_any_files(batch))
-            return {name: value for name, value in outputs.items() if value.shape.rank == 1}
+            return {name: value for name, value in served(score_any_files(batch)).items() if value.shape.rank == 1}
 
         def from_pixels(batch: tf.Tensor) -> Named:
-            return self.verdicts(graphs.for_each(lambda pixels: score_image(decoding.to_rgb(pixels)), batch))
+            return served(graphs.for_each(lambda pixels: score_image(decoding.to_rgb(pixels)), batch))
 
         found = {
-            "serving_default": _traced(lambda batch: self.verdicts(score_any_files(batch)), _IMAGE_BYTES),
+            "serving_default": _traced(lambda batch: served(score_any_files(batch)), _IMAGE_BYTES),
             "scores": _traced(without_map, _IMAGE_BYTES),
             "strict": _traced(lambda batch: self.verdicts(score_files(batch)), _IMAGE_BYTES),
             "pixels": _traced(from_pixels, _PIXELS),
@@ -91,7 +106,7 @@ class Detector:
 
         def run(image: tf.Tensor) -> Named:
             judged = scoring.score_tile(self._trained, self._distribution, geometry.recolour(image[0], frame))
-            return self.verdicts({name: judged[name][None] for name in ("score", "anomaly_map")})
+            return self.verdicts({name: value[None] for name, value in self._judgement(judged).items()})
 
         return _traced(run, tf.TensorSpec([1, *size, 3], name="image"))
 
@@ -99,13 +114,19 @@ class Detector:
         """Adds p-values and flags to `score` [batch] and `anomaly_map` [batch, height, width]."""
         return verdicts.decide(found, self, "pixel_flags" in self._outputs)
 
+    def _judgement(self, found: Named) -> Named:
+        """Of one image's results, those that its verdict needs."""
+        product = {PRODUCT: self._recogniser(found[SUMMARY])} if self._recogniser else {}
+        return {"score": found["score"], "anomaly_map": found["anomaly_map"]} | product
+
     def _score_image(self, image: tf.Tensor) -> Named:
         """RGB [height, width, 3] -> its score, its map and the optional outputs, each of one size for all images."""
         frame = self._trained.frame
         found = scoring.score(self._trained, self._distribution, image)
         # A maximum or a top share can pass over NaN, and leave a score that looks sound.
         sound = verdicts.all_numbers(found["errors"][None])[0]
-        result = {"score": tf.where(sound, found["score"], np.nan), "anomaly_map": found["anomaly_map"]}
+        result = self._judgement(found) | {"score": tf.where(sound, found["score"], np.nan)}
+        result |= {name: found[name] for name in DESCRIPTORS if name in found}
         size = scoring.typical_size(frame)
         sizes = {"reconstruction": size, "error": [side // frame.stride for side in size]}
         for name in _SOURCES.keys() & set(self._outputs):
@@ -135,21 +156,39 @@ def export(
     reconstructor: str, distribution: str, thresholds: str, examples: records.Examples, outputs: Sequence[str], out: str
 ) -> Card:
     """Joins the parts in the first three folders into the SavedModel `out`. `examples` holds DataPrep's properties."""
-    trained, chosen = Trained(reconstructor), Thresholds.load(thresholds)
-    detector = Detector(trained, Distribution.load(distribution), chosen, outputs)
+    trained_on = [values for split in _MADE_FROM for values in examples.values(split)]
+    reference = {name: [float(values[name]) for values in trained_on[:DRIFT_IMAGES]] for name in properties.WORDS}
+    parts = Parts(
+        Trained(reconstructor),
+        Distribution.load(distribution),
+        Thresholds.load(thresholds),
+        outputs,
+        Recogniser.load(thresholds),
+        reference | (Positions.load(thresholds).values if Positions.is_in(thresholds) else {}),
+        [cast(bytes, values["digest"]).decode() for values in trained_on],
+        observed.load_record(thresholds),
+    )
+    return export_parts(parts, out)
+
+
+def export_parts(parts: Parts, out: str) -> Card:
+    """Writes the SavedModel `out`, from which `Parts.open` gives these parts back."""
+    trained = parts.trained
+    detector = Detector(trained, parts.distribution, parts.thresholds, parts.outputs, parts.recogniser)
     signatures, model_id = detector.signatures(), uuid.uuid4().hex
-    functions = signatures | {"fixed_size": detector.fixed_size()}
-    graphs.save(out, functions, signatures, model_id=tf.Variable(model_id, trainable=False), **detector.variables)
-    sample = list(itertools.islice(examples.values(splitting.RECONSTRUCTION), 0, DRIFT_IMAGES))
+    functions = signatures | {"fixed_size": detector.fixed_size(), "reconstruct": trained.graph.reconstruct}
+    variables = detector.variables | {"model_id": tf.Variable(model_id, trainable=False)}
+    graphs.save(out, functions, signatures, adaptable=trained.adaptable, **variables)
     card = Card(
         id=model_id,
         offnorm_version=offnorm.__version__,
         kind=trained.description.kind,
         frame=trained.frame,
-        thresholds=chosen,
-        outputs=list(outputs),
-        properties={name: [float(values[name]) for values in sample] for name in properties.WORDS},
+        thresholds=parts.thresholds,
+        outputs=list(parts.outputs),
+        properties=parts.properties,
     )
+    parts.save(out)
     write_extras(card, out)
     return card
 
@@ -157,9 +196,11 @@ def export(
 def save_as_new_model(graph: Any, card: Card, out: str) -> Card:
     """Gives a loaded graph the card's thresholds, and saves both under a new id. Returns the card with that id."""
     card = card.model_copy(update={"id": uuid.uuid4().hex})
-    graph.image_threshold.assign(card.thresholds.image)
-    graph.pixel_threshold.assign(card.thresholds.pixel)
-    graph.calibration_scores.assign(card.thresholds.scores)
+    for name, values in verdicts.tables(card.thresholds).items():
+        if hasattr(graph, name):
+            getattr(graph, name).assign(values)
+        else:
+            setattr(graph, name, _variable(values))
     signatures = dict(graph.signatures)
     if not hasattr(graph, "model_id"):  # from release 0.1
         signatures["serving_default"] = _mended(graph, "serving_default", _IMAGE_BYTES)

@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from offnorm.base.errors import OffnormError, UnreadableError
+from offnorm.calibration.descriptors import DESCRIPTORS
 from offnorm.engine import graphs
 from offnorm.runtime import card, properties, reading
 from offnorm.runtime.frame import Levels
@@ -41,6 +42,8 @@ class Prediction:
     properties: dict[str, float] = dataclasses.field(default_factory=dict)
     note: str = ""
     error: str | None = None
+    product: str | None = None  # for a model of several: the name, or "" if the image shows none that it knows
+    descriptors: Arrays = dataclasses.field(default_factory=dict)  # a codebook's, for finding and learning from likes
 
 
 class Model:
@@ -106,11 +109,15 @@ class Model:
         found = dataclasses.replace(
             found, score=score, p_value=float(own.pop("p_value")), is_anomaly=bool(own.pop("is_anomaly"))
         )
+        described = {name: own.pop(name) for name in DESCRIPTORS if name in own}
+        if verdicts.PRODUCT in own:
+            product = ["", *self.card.thresholds.products][own.pop(verdicts.PRODUCT) + 1]
+            found = dataclasses.replace(found, product=product)
         if not np.isfinite(score):
             return dataclasses.replace(found, error="its score is not a number; check the range of its values")
         assert found.size is not None
-        regions = find_regions(anomaly_map, self.card.thresholds.pixel, found.size)
-        return dataclasses.replace(found, anomaly_map=anomaly_map, regions=regions, extras=own)
+        regions = find_regions(anomaly_map, self.card.thresholds.of(found.product).pixel, found.size)
+        return dataclasses.replace(found, anomaly_map=anomaly_map, regions=regions, extras=own, descriptors=described)
 
 
 def _prepare(source: Source, levels: Levels) -> tuple[Prediction, bytes]:
@@ -124,7 +131,8 @@ def _prepare(source: Source, levels: Levels) -> tuple[Prediction, bytes]:
     except UnreadableError as error:
         return Prediction(path, error=str(error)), b""
     note = "; ".join(filter(None, [picture.note, picture.scale_note(levels)]))
-    return Prediction(path, size=picture.size, properties=properties.measure(picture), note=note), picture.encoded()
+    measured = properties.measure(picture) | properties.position(picture)
+    return Prediction(path, size=picture.size, properties=measured, note=note), picture.encoded()
 
 
 def _batches(items: Iterable[tuple[Prediction, bytes]]) -> Iterator[list[tuple[Prediction, bytes]]]:

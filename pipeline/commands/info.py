@@ -49,6 +49,9 @@ def _describe(made: lineage.PipelineRun, first: lineage.PipelineRun) -> None:
     progress.say(
         f"Splits      {', '.join(f'{split} {count:,}' for split, count in counts.items() if split != HOLDOUT)}"
     )
+    if "Adapter" in made.steps:
+        adapted = made.steps["Adapter"].parameters
+        progress.say(f"Adapted to  {adapted['normals']} (fingerprint {adapted['fingerprint']})")
     progress.say(f"Versions    {made.output('Exporter', 'model', 'versions')}; code {prep['code']}")
     progress.say(f"Metrics     {made.output('Evaluator', 'evaluation', 'summary')}")
     sections = {"Exporter": "export", "Evaluator": "evaluation", "SchemaGen": "checks"}
@@ -58,7 +61,9 @@ def _describe(made: lineage.PipelineRun, first: lineage.PipelineRun) -> None:
         if "settings" in step.parameters
     ]
     used = loading.merge(
-        {sections[name]: tree} if name in sections else tree for name, tree in trees if name != "EvalDataPrep"
+        {sections[name]: tree} if name in sections else tree
+        for name, tree in trees
+        if name not in ("EvalDataPrep", "Adapter")
     )
     progress.say("Settings, where they differ from the bare defaults")
     for line in _differences(used, Config().model_dump(mode="json")):

@@ -9,7 +9,7 @@ from offnorm.base import files, outputs, progress
 from offnorm.base.errors import OffnormError
 from offnorm.config import Config, backbones
 from offnorm.config.reconstructors import ReconstructorSettings
-from offnorm.data import listing
+from offnorm.data import grouping, listing
 from offnorm.pipeline import run_folder
 from offnorm.pipeline.settings import load_config
 from offnorm.pipeline.terminal import Terminal
@@ -36,6 +36,8 @@ def train(config: Config, out: str, runner: str, terminal: Terminal) -> int:
         progress.say(f"Found {found.describe()}.")
         for warning in found.warnings:
             progress.warn(warning)
+        if found.source == "images" and (hint := grouping.hint(found.training())):
+            progress.say(hint)
         # The run changes directory, and TFX parses the command line for flags of its own.
         sys.path[:], sys.argv[1:] = [os.path.abspath(entry) for entry in sys.path], []
         from offnorm.pipeline import local
@@ -73,6 +75,7 @@ def _check_inputs(config: Config) -> Listing:
         "data.slides.include": config.data.slides.include,
         "data.slides.exclude": config.data.slides.exclude,
         "training.warm_start": config.training.warm_start,
+        "pipeline.adapt_to": config.pipeline.adapt_to,
     }
     for setting, path in named.items():
         if path and not files.exists(path):

@@ -1,6 +1,14 @@
 # Frozen DINOv2 features, rebuilt from codebooks of normal ones, at a size chosen for the data.
 image:
   size: auto
+tolerance:
+  light: 15%
+  colour: 5%
+  move: 2.5%
+  turn: 2.5
+  blur: 0.12%
+  noise: 0.8%
+  jpeg: 75
 reconstructor:
   kind: codebook
   codebook:

@@ -1,0 +1,83 @@
+"""Which images a calibration pass scores: those that the reconstructor never saw, or that it can leave out."""
+
+import collections
+import dataclasses
+from collections.abc import Iterator
+
+import tensorflow as tf
+
+from offnorm.data import records, splitting
+from offnorm.reconstructors.stored import Trained
+
+COPIES = 96  # the most training images that calibrate once more, as changed copies
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    """One image. With a `fold` it is a training image, and is scored by the reconstructor without that fold."""
+
+    data: tf.Tensor
+    fold: int | None = None
+    anomalous: bool = False
+    mask: bytes = b""
+    name: str = ""  # the same for an image and its copy, and for no other
+    block: str = ""  # the name of its group, or else its own
+    product: str = ""
+    copy: int | None = None  # if it is to be changed first: the number that decides how
+
+    @property
+    def key(self) -> str:
+        return self.name if self.copy is None else f"{self.name}-copy"
+
+
+def held_out(examples: records.Examples, split: str) -> Iterator[Case]:
+    """The images of a split that the reconstructor never saw."""
+    for position, record in enumerate(examples.dataset(split)):
+        yield _case(record, split, position)
+
+
+class CrossFitted:
+    """The training images that can calibrate, in an order in which any first few come evenly from all groups."""
+
+    def __init__(self, trained: Trained, examples: records.Examples) -> None:
+        self._examples, self._folds = examples, trained.description.folds
+        self._with_copies = trained.frame.tolerance.needs_copies
+        suspects, met = set(trained.description.suspects), collections.Counter[int]()
+        turns = {}  # by position: how many of its group come before it
+        for position, record in enumerate(examples.dataset(splitting.RECONSTRUCTION) if self._folds else ()):
+            if record["path"].numpy().decode() not in suspects:
+                turns[position] = met[int(record["block"])]
+                met[int(record["block"])] += 1
+        self._order = sorted(turns, key=turns.__getitem__)
+
+    def __len__(self) -> int:
+        return len(self._order)
+
+    def copies(self, images: int) -> int:
+        """How many of so many images get a changed copy. Most must stay as they are, as most new images will."""
+        return min(COPIES, images // 2) if self._with_copies else 0
+
+    def cases(self, start: int, stop: int) -> Iterator[Case]:
+        """The images from `start` up to `stop` in that order, and the copies of the first of them."""
+        wanted = self._order[start:stop]
+        copy_numbers = {position: number for number, position in enumerate(wanted[: self.copies(len(wanted))])}
+        positions = set(wanted)
+        dataset = self._examples.dataset(splitting.RECONSTRUCTION).take(max(wanted, default=-1) + 1)
+        for position, record in enumerate(dataset):
+            if position in positions:
+                fold = int(record["block"]) % self._folds
+                case = dataclasses.replace(_case(record, splitting.RECONSTRUCTION, position), fold=fold)
+                yield case
+                if position in copy_numbers:
+                    yield dataclasses.replace(case, copy=copy_numbers[position])
+
+
+def _case(record: dict[str, tf.Tensor], split: str, position: int) -> Case:
+    return Case(
+        record[records.IMAGE],
+        anomalous=bool(record["label"]),
+        mask=record[records.MASK].numpy(),
+        name=f"{split}-{position}",
+        block=f"{split}-{int(record['block'])}",
+        product=record["class"].numpy().decode(),
+    )

@@ -1,0 +1,51 @@
+"""Two short descriptions of an image, made from a codebook's features: of the whole, and of its worst spot."""
+
+import tensorflow as tf
+
+from offnorm.reconstructors.base import LAYOUT, LOCAL, WHOLE
+
+SUMMARY, SPOT = DESCRIPTORS = "summary", "spot"
+SPOT_ERROR = "spot_error"
+SPOT_CELLS = 3
+Named = dict[str, tf.Tensor]
+
+
+def is_feature(name: str) -> bool:
+    """Whether this output of a reconstructor holds the features for one of its books."""
+    return name.partition("_")[0] in (LOCAL, WHOLE, LAYOUT)
+
+
+def names_after(outputs: Named) -> list[str]:
+    """The names of what `of_tiles` makes of such outputs."""
+    plain = [name for name in outputs if not is_feature(name)]
+    return plain if len(plain) == len(outputs) else [*plain, SUMMARY, SPOT, SPOT_ERROR]
+
+
+def of_tiles(outputs: Named) -> Named:
+    """A reconstructor's outputs, with the descriptors [tiles, width] in place of the bulky features."""
+    plain = {name: value for name, value in outputs.items() if not is_feature(name)}
+    local, whole = ([outputs[name] for name in sorted(outputs) if name.startswith(kind)] for kind in (LOCAL, WHOLE))
+    if not local:
+        return plain
+    errors = tf.reduce_sum(outputs["errors"], -1)
+    tiles, cells = tf.shape(errors)[0], tf.shape(errors)[1:]
+    worst = tf.math.top_k(tf.reshape(errors, [tiles, -1]), SPOT_CELLS)
+    rows = worst.indices + tf.range(tiles)[:, None] * tf.reduce_prod(cells)
+
+    def at_worst(view: tf.Tensor) -> tf.Tensor:
+        on_grid = tf.reshape(tf.image.resize(view, cells), [-1, view.shape[-1]])
+        return tf.reduce_mean(tf.gather(on_grid, rows), 1)
+
+    return plain | {
+        SUMMARY: tf.concat(whole or [tf.reduce_mean(view, [1, 2]) for view in local], 1),
+        SPOT: tf.concat([at_worst(view) for view in local], 1),
+        SPOT_ERROR: tf.reduce_mean(worst.values, 1, keepdims=True),
+    }
+
+
+def of_image(by_tile: Named) -> Named:
+    """From `of_tiles` of all its tiles to the image's descriptors [width], if the reconstructor has features."""
+    if SUMMARY not in by_tile:
+        return {}
+    worst_tile = tf.argmax(by_tile[SPOT_ERROR][:, 0])
+    return {SUMMARY: tf.reduce_mean(by_tile[SUMMARY], 0), SPOT: tf.gather(by_tile[SPOT], worst_tile)}

@@ -1,0 +1,40 @@
+"""What the commands share that take a model and give a changed one."""
+
+import argparse
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+
+from offnorm.base import files, outputs, progress
+from offnorm.base.errors import OffnormError
+from offnorm.config import loading
+from offnorm.config.parts import AdaptSettings
+from offnorm.pipeline import run_folder
+from offnorm.pipeline.settings import require_sections
+from offnorm.pipeline.terminal import Terminal
+from offnorm.runtime import card
+
+
+def settings_for(args: argparse.Namespace, model: str) -> AdaptSettings:
+    """The model's own rule for its thresholds, with `--set` on top."""
+    require_sections(args.set, args.command, ("threshold", "data"))
+    before = {"threshold": card.Card.load(model).thresholds.settings.model_dump()}
+    settings = loading.validate(AdaptSettings, loading.merge([before, *map(loading.parse_assignment, args.set)]))
+    if settings.threshold.method == "supervised":
+        raise OffnormError(f"{args.command} uses normal images alone. Add --set threshold.method=conformal.")
+    return settings
+
+
+@contextlib.contextmanager
+def new_model(out: str, terminal: Terminal) -> Iterator[str]:
+    """Yields a folder to write a model to. It becomes `out/model` once it is whole."""
+    if run_folder.RunState.is_in(out):
+        raise OffnormError(f"--out {out} is a run folder, whose model must match its history. Name a new folder.")
+    target = os.path.join(out, "model")
+    with outputs.claim(out, ("model", run_folder.LOG)), tempfile.TemporaryDirectory(prefix="offnorm-") as scratch:
+        terminal.log_to(files.join(out, run_folder.LOG))
+        yield scratch
+        run_folder.install_model(scratch, target)
+    progress.say(card.Card.load(target).thresholds.describe())
+    progress.say(f"Model: {target}")
