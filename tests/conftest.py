@@ -32,9 +32,11 @@ def pytest_configure():
 
 @pytest.fixture(scope="session")
 def once(tmp_path_factory):
-    """Makes a folder a single time, however many test processes want it."""
+    """Makes a folder a single time, however many test processes want it. OFFNORM_TEST_FOLDERS keeps them."""
     base = tmp_path_factory.getbasetemp()
-    root = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    root = Path(
+        os.environ.get("OFFNORM_TEST_FOLDERS") or (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base)
+    )
 
     def make(name, build):
         folder = root / name
