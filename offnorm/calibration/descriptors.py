@@ -1,10 +1,10 @@
-"""Two short descriptions of an image, made from a codebook's features: of the whole, and of its worst spot."""
+"""Short descriptions of an image: a codebook's features of the whole and of the worst spot, and its errors' profile."""
 
 import tensorflow as tf
 
 from offnorm.reconstructors.base import LAYOUT, LOCAL, WHOLE
 
-SUMMARY, SPOT = DESCRIPTORS = "summary", "spot"
+SUMMARY, SPOT, PROFILE = DESCRIPTORS = "summary", "spot", "profile"
 SPOT_ERROR = "spot_error"
 SPOT_CELLS = 3
 Named = dict[str, tf.Tensor]
@@ -18,7 +18,7 @@ def is_feature(name: str) -> bool:
 def names_after(outputs: Named) -> list[str]:
     """The names of what `of_tiles` makes of such outputs."""
     plain = [name for name in outputs if not is_feature(name)]
-    return plain if len(plain) == len(outputs) else [*plain, SUMMARY, SPOT, SPOT_ERROR]
+    return plain if len(plain) == len(outputs) else [*plain, *DESCRIPTORS, SPOT_ERROR]
 
 
 def of_tiles(outputs: Named) -> Named:
@@ -40,7 +40,16 @@ def of_tiles(outputs: Named) -> Named:
         SUMMARY: tf.concat(whole or [tf.reduce_mean(view, [1, 2]) for view in local], 1),
         SPOT: tf.concat([at_worst(view) for view in local], 1),
         SPOT_ERROR: tf.reduce_mean(worst.values, 1, keepdims=True),
+        PROFILE: _profile(outputs),
     }
+
+
+def _profile(outputs: Named) -> tf.Tensor:
+    """Each error channel's highest cell, highest 3 x 3 cells and mean, and then the whole-image errors."""
+    errors = outputs["errors"]
+    pooled = tf.nn.avg_pool2d(errors, 3, 1, "SAME")
+    of_channels = [tf.reduce_max(errors, [1, 2]), tf.reduce_max(pooled, [1, 2]), tf.reduce_mean(errors, [1, 2])]
+    return tf.concat([*of_channels, outputs["diffuse"]] if "diffuse" in outputs else of_channels, 1)
 
 
 def of_image(by_tile: Named) -> Named:
@@ -48,4 +57,8 @@ def of_image(by_tile: Named) -> Named:
     if SUMMARY not in by_tile:
         return {}
     worst_tile = tf.argmax(by_tile[SPOT_ERROR][:, 0])
-    return {SUMMARY: tf.reduce_mean(by_tile[SUMMARY], 0), SPOT: tf.gather(by_tile[SPOT], worst_tile)}
+    return {
+        SUMMARY: tf.reduce_mean(by_tile[SUMMARY], 0),
+        SPOT: tf.gather(by_tile[SPOT], worst_tile),
+        PROFILE: tf.reduce_max(by_tile[PROFILE], 0),
+    }
