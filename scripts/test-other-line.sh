@@ -17,6 +17,6 @@ if weed=$(command -v "${OFFNORM_WEED:-weed}"); then
     sh scripts/debian-root.sh "$root" true
     cp -Lu "$weed" "$root/usr/local/bin/weed"
 fi
-unset OFFNORM_WEED
+unset OFFNORM_WEED OFFNORM_BROWSER
 sh scripts/debian-root.sh "$root" sh -c \
     'OFFNORM_VENV=/opt/tests sh scripts/setup.sh && /opt/tests/bin/pytest -n 2 --dist loadgroup -p no:cacheprovider "$@"' sh "$@"
