@@ -7,6 +7,7 @@ import yaml
 
 from offnorm.base import files
 from offnorm.base.errors import OffnormError
+from offnorm.base.outputs import install_model
 from offnorm.base.stored import Stored
 from offnorm.config import Config
 
@@ -42,20 +43,3 @@ def publish(run: str, config: Config, evaluation: str, served: str | None) -> No
     )
     if served:
         install_model(served, os.path.join(run, "model"))
-
-
-def install_model(source: str, target: str) -> None:
-    """Copy `source` over `target`. Between the two renames, `card.find` falls back on the serving folder."""
-    folder = os.path.dirname(target)
-    new, old = os.path.join(folder, ".model-new"), os.path.join(folder, ".model-old")
-    files.remove(new)
-    files.remove(old)
-    try:
-        files.copy(source, new)
-    except BaseException:
-        files.remove(new)
-        raise
-    if os.path.lexists(target):
-        os.replace(target, old)
-    os.replace(new, target)
-    files.remove(old)

@@ -52,6 +52,23 @@ def claim(folder: str, names: Iterable[str]) -> Iterator[None]:
         yield
 
 
+def install_model(source: str, target: str) -> None:
+    """Copy `source` over `target`. Between the two renames, `card.find` falls back on the serving folder."""
+    folder = os.path.dirname(target)
+    new, old = os.path.join(folder, ".model-new"), os.path.join(folder, ".model-old")
+    files.remove(new)
+    files.remove(old)
+    try:
+        files.copy(source, new)
+    except BaseException:
+        files.remove(new)
+        raise
+    if os.path.lexists(target):
+        os.replace(target, old)
+    os.replace(new, target)
+    files.remove(old)
+
+
 def _lock(folder: str) -> contextlib.AbstractContextManager[object]:
     """A bucket has no locks."""
     try:

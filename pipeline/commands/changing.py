@@ -35,6 +35,6 @@ def new_model(out: str, terminal: Terminal) -> Iterator[str]:
     with outputs.claim(out, ("model", run_folder.LOG)), tempfile.TemporaryDirectory(prefix="offnorm-") as scratch:
         terminal.log_to(files.join(out, run_folder.LOG))
         yield scratch
-        run_folder.install_model(scratch, target)
+        outputs.install_model(scratch, target)
     progress.say(card.Card.load(target).thresholds.describe())
     progress.say(f"Model: {target}")
