@@ -1,9 +1,8 @@
-"""Defects among the training images, a hairline in a large frame, and parts out of place."""
+"""What screening finds, a hairline in a large frame, and parts out of place."""
 
 import argparse
 import io
 import pathlib
-import random
 import tempfile
 
 import boards
@@ -11,22 +10,6 @@ import common
 import numpy as np
 from PIL import Image, ImageDraw
 from scipy import ndimage
-
-
-def auroc(data: pathlib.Path, seed: int) -> float:
-    return round(
-        100
-        * common.ranking_metrics(data, "default", [f"seed={seed}"], data.with_name(f"{data.name}-run"))["image_auroc"],
-        1,
-    )
-
-
-def make_set(
-    folder: pathlib.Path, train: list[pathlib.Path], good: list[pathlib.Path], bad: list[pathlib.Path]
-) -> pathlib.Path:
-    for part, paths in (("train/good", train), ("test/good", good), ("test/bad", bad)):
-        common.link_all(paths, folder / part)
-    return folder
 
 
 def plate(seed: int, crack_at: tuple[int, int] | None = None) -> bytes:
@@ -83,39 +66,21 @@ def screening(data: pathlib.Path, scratch: pathlib.Path) -> None:
     common.show("screening", widths=widths, listed=Description.load(f"{scratch}/run/reconstructor").suspects)
 
 
+def layout(scratch: pathlib.Path) -> None:
+    found = common.ranking_metrics(boards.write_set(scratch / "boards"), "default", [], scratch / "run")
+    common.show("layout", **{key: round(100 * found[key], 1) for key in ("image_auroc", "pixel_auroc", "aupro")})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["dirty", "screening", "hairline", "layout"])
-    parser.add_argument("data", type=pathlib.Path, nargs="?", help="a folder in the MVTec AD layout")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("what", choices=["screening", "hairline", "layout"])
+    parser.add_argument("data", type=pathlib.Path, nargs="?", help="for screening: a folder in the MVTec AD layout")
     args = parser.parse_args()
-    for seed in args.seeds:
-        with tempfile.TemporaryDirectory() as name:
-            scratch = pathlib.Path(name)
-            if args.what == "hairline":
-                return hairline(scratch)
-            if args.what == "screening":
-                return screening(args.data, scratch)
-            if args.what == "layout":
-                found = common.ranking_metrics(
-                    boards.write_set(scratch / "boards"), "default", [f"seed={seed}"], scratch / "run"
-                )
-                common.show(
-                    "layout",
-                    seed=seed,
-                    **{key: round(100 * found[key], 1) for key in ("image_auroc", "pixel_auroc", "aupro")},
-                )
-                continue
-            train, good = (sorted((args.data / split / "good").iterdir()) for split in ("train", "test"))
-            bad = sorted(set(args.data.glob("test/*/*")) - set(good))
-            random.Random(seed).shuffle(bad)
-            moved = round(len(train) / 19)
-            clean, dirty = (
-                auroc(make_set(scratch / f"set{len(extra)}", train + extra, good, bad[moved:]), seed)
-                for extra in ([], bad[:moved])
-            )
-            common.show("5% defects in training", seed=seed, clean=clean, dirty=dirty)
-    return None
+    with tempfile.TemporaryDirectory() as name:
+        if args.what == "screening":
+            screening(args.data, pathlib.Path(name))
+        else:
+            {"hairline": hairline, "layout": layout}[args.what](pathlib.Path(name))
 
 
 if __name__ == "__main__":
