@@ -1,42 +1,19 @@
 """A LiteRT copy of a model for devices, and how well it agrees with the SavedModel."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from offnorm.base import files, progress
+from offnorm.base import files
 from offnorm.base.errors import OffnormError
-from offnorm.base.stored import Stored
 from offnorm.images import geometry
-from offnorm.runtime import reading
 from offnorm.serving import verdicts
+from offnorm.serving.agreement import MOST_IMAGES, Agreement, references
 from offnorm.serving.model import Model
 
 FILE = "model.tflite"
-MOST_IMAGES = 200
-
-
-class Agreement(Stored):
-    """How closely the LiteRT copy follows the SavedModel on the images that were checked."""
-
-    FILE: ClassVar[str] = "agreement.json"
-
-    model_id: str
-    quantised: bool
-    input_shape: list[int]
-    megabytes: float
-    images: int
-    largest_score_difference: float
-    mean_score_difference: float
-    same_verdicts: int
-
-    def describe(self) -> str:
-        return (
-            f"On {self.images} images, {self.same_verdicts} verdicts are the SavedModel's, and scores differ by "
-            f"{self.mean_score_difference:.2g} on average and {self.largest_score_difference:.2g} at most."
-        )
 
 
 def export(model: Model, quantise: bool, paths: Sequence[str], out: str) -> Agreement:
@@ -51,22 +28,16 @@ def export(model: Model, quantise: bool, paths: Sequence[str], out: str) -> Agre
     converted = converter.convert()
     run = tf.lite.Interpreter(model_content=converted).get_signature_runner()
     shape = function.inputs[0].shape.as_list()
-    differences, same, paths = [], 0, paths[:MOST_IMAGES]
-    for found in model.stream(paths):
-        if found.error:
-            progress.warn(f"Skipped {found.path}: {found.error}.")
-            continue
-        assert found.path is not None and found.score is not None
-        image = geometry.decode(tf.constant(reading.read(found.path).encoded()), model.card.frame)
+    differences, same = [], 0
+    for found, picture in references(model, paths[:MOST_IMAGES]):
+        assert found.score is not None
+        image = geometry.decode(tf.constant(picture.encoded()), model.card.frame)
         outputs = run(image=geometry.resize(image, shape[1:3])[None].numpy())
         differences.append(abs(float(outputs["score"][0]) - found.score))
         same += bool(outputs["is_anomaly"][0]) == found.is_anomaly
-        progress.advance("comparing", len(differences), len(paths))
     if not np.isfinite(differences).all():
         remedy = "Export it without --quantise." if quantise else "Serve the SavedModel."
         raise OffnormError(f"The LiteRT copy gives scores that are not numbers. {remedy}")
-    if not differences:
-        raise OffnormError("--check names no readable image. Name some, so that the two models can be compared.")
     agreement = Agreement(
         model_id=model.card.id,
         quantised=quantise,

@@ -1,0 +1,104 @@
+"""The whole ONNX graph of a model: pixels of any depth, the SavedModel's `pixels` signature, and the verdicts."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+import tensorflow as tf
+
+import offnorm
+from offnorm.base.errors import OffnormError
+from offnorm.images import decoding, geometry
+from offnorm.runtime import onnx_scorer
+from offnorm.runtime.card import Card
+from offnorm.runtime.frame import UNIT_RANGE_PEAK, Frame
+from offnorm.serving import verdicts
+from offnorm.serving.onnx.builder import Builder, Symbol, UnsupportedError, tensor_info
+from offnorm.serving.onnx.translation import Translator
+
+WHITE = 255.0
+MOST_BYTES = 2**31 - 1  # of a protocol buffer
+_ONE_IMAGE = (1, None, None, None)
+
+
+def convert(graph: Any, card: Card, builder: Builder) -> bytes:
+    """The ONNX file for a loaded SavedModel. It has the id and the thresholds of `card`."""
+    try:
+        outputs = _translated(graph, card, builder)
+    except UnsupportedError as error:
+        raise OffnormError(
+            f"The model uses {error}, which cannot be converted to ONNX. "
+            "Serve the SavedModel, or write that step of your reconstructor with other ops."
+        ) from error
+    inputs = [
+        tensor_info(name, dtype, [1, *(f"{name}_{axis}" for axis in ("height", "width", "channels"))])
+        for dtype, name in onnx_scorer.INPUTS.items()
+    ]
+    defaults = {name: np.zeros((1, 0, 0, 3), dtype) for dtype, name in onnx_scorer.INPUTS.items() if dtype != "uint8"}
+    model = builder.model(inputs, outputs, defaults)
+    model.producer_name, model.producer_version = "offnorm", offnorm.__version__
+    onnx.helper.set_model_props(model, {onnx_scorer.MODEL_ID: card.id})
+    if sum(len(weights.raw_data) for weights in model.graph.initializer) > 0.99 * MOST_BYTES:
+        raise OffnormError("The model is over the 2 GB that an ONNX file holds. Train it with a smaller codebook.")
+    return bytes(model.SerializeToString())
+
+
+def _translated(graph: Any, card: Card, builder: Builder) -> list[tuple[onnx.ValueInfoProto, Any]]:
+    translator, signature = Translator(builder), graph.signatures["pixels"]
+    specs = [tf.TensorSpec(_ONE_IMAGE, dtype) for dtype in onnx_scorer.INPUTS]
+    given = [Symbol(name) for name in onnx_scorer.INPUTS.values()]
+    pixels = translator.call(_traced(lambda *inputs: _as_bytes(*inputs, card.frame), *specs), *given)
+    # The signature's first step is a cast to floats, so it can be given floats in place of bytes.
+    found = translator.call(signature, Symbol(pixels.name, _ONE_IMAGE))
+
+    shapes = {name: [1, *tensor.shape[1:]] for name, tensor in signature.structured_outputs.items()}
+    shapes["anomaly_map"] = [1, *card.frame.map_size]
+    judged = {
+        name: tf.TensorSpec(shapes[name], tensor.dtype)
+        for name, tensor in signature.structured_outputs.items()
+        if found[name] is not None
+    }
+    return _with_verdicts(translator, {name: found[name] for name in judged}, judged, card)
+
+
+def _with_verdicts(
+    translator: Translator, found: dict[str, Any], specs: dict[str, tf.TensorSpec], card: Card
+) -> list[tuple[onnx.ValueInfoProto, Any]]:
+    """Decided anew by the card's thresholds, which also mends a graph from release 0.1."""
+    tables = {name: tf.constant(values) for name, values in verdicts.tables(card.thresholds).items()}
+    calibrated = type("Calibrated", (), tables)
+    decide = _traced(lambda outputs: verdicts.decide_again(outputs, calibrated), specs)
+    decided = translator.call(decide, *tf.nest.flatten(found))
+    return [
+        (tensor_info(name, tensor.dtype, tensor.shape.as_list()), decided[name])
+        for name, tensor in decide.structured_outputs.items()
+    ]
+
+
+def _traced(function: Any, *specs: Any) -> Any:
+    return tf.function(function, autograph=False).get_concrete_function(*specs)
+
+
+def _as_bytes(eight: tf.Tensor, sixteen: tf.Tensor, floats: tf.Tensor, frame: Frame) -> tf.Tensor:
+    """Whichever of the three is not empty, as floats on the scale of bytes, and as `decoding.decode` reads it."""
+    levels = frame.levels
+
+    def converted(pixels: tf.Tensor, white: Any, opaque: Any) -> tf.Tensor:
+        image = geometry._convert(pixels[0], lambda rows: decoding.to_rgb(rows, white, opaque), frame)
+        return WHITE * image[None]
+
+    def from_eight() -> tf.Tensor:
+        is_huge = tf.reduce_prod(tf.shape(eight)[1:3]) > geometry.HUGE_PIXELS
+        return tf.cond(is_huge, lambda: converted(eight, WHITE, WHITE), lambda: tf.cast(eight, tf.float32))
+
+    def from_floats() -> tf.Tensor:
+        if levels.float_range:
+            low, high = levels.float_range
+            return converted(floats - low, high - low, high - low)
+        white = tf.where(tf.reduce_max(floats) <= UNIT_RANGE_PEAK, 1.0, levels.integer_white)
+        return converted(floats, white, white)
+
+    def from_deep() -> tf.Tensor:
+        return tf.cond(tf.size(sixteen) > 0, lambda: converted(sixteen, levels.white_16, 65535.0), from_floats)
+
+    return tf.cond(tf.size(sixteen) + tf.size(floats) > 0, from_deep, from_eight)

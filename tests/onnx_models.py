@@ -1,0 +1,17 @@
+"""The tests' model as an ONNX folder."""
+
+import pytest
+
+import offnorm
+
+
+@pytest.fixture(scope="session")
+def onnx_folder(once, run, data):
+    """What `offnorm export --format onnx` makes of `run`."""
+
+    def build(folder):
+        from offnorm.serving.onnx import export
+
+        export.export(offnorm.load(run), sorted(map(str, data.glob("test/*/*"))), str(folder))
+
+    return once("onnx", build)
