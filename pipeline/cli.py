@@ -84,9 +84,13 @@ def parser() -> argparse.ArgumentParser:
     adapt.add_argument("normals", metavar="NORMALS", help="20 or more good images of the new condition")
     settings(adapt, "threshold.false_alarm_rate=0.01")
 
-    export = command("export", "convert a model to LiteRT, for devices", model=True, out="DIR")
+    export = command("export", "convert a model to ONNX or LiteRT, to run without TensorFlow", model=True, out="DIR")
     export.add_argument("--check", metavar="PATH", nargs="+", required=True, help="images on which to compare the two")
-    export.add_argument("--quantise", action="store_true", help="store the weights as float16")
+    export.add_argument("--quantise", action="store_true", help="for LiteRT: store the weights as float16")
+    export.add_argument("--format", choices=["litert", "onnx"], default="litert", help="(default: litert)")
+    export.add_argument(
+        "--precision", metavar="TYPE", default="float32", help="for ONNX: float32, or int8 for speed (default: float32)"
+    )
 
     compile_ = command("compile", "write the pipeline's spec for Kubeflow or Vertex", out="FILE")
     training(compile_)

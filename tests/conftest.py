@@ -16,6 +16,7 @@ import pytest
 import offnorm
 from offnorm.data import synthetic
 from tests import support
+from tests.onnx_models import onnx_folder  # noqa: F401
 
 gc.set_threshold(100_000)  # as the command does: tracing makes objects by the million, and frees almost none
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)

@@ -46,6 +46,7 @@ class PipelineSettings(Section):
     adapt_to: str | None = Field(None, description="Good images of a new condition, to which the model is adapted.")
     root: str | None = Field(None, description="Where artifacts go; `train` uses the run folder.")
     serving_dir: str | None = Field(None, description="Where blessed models go; the default is `serving` in the root.")
+    onnx: bool = Field(False, description="Give each blessed model an `onnx` folder, checked before it is pushed.")
     beam_args: tuple[str, ...] = Field((), description="Arguments for Beam; the default runs on this machine.")
     resources: dict[str, Resources] = Field({}, description="What a component asks of Kubeflow, by its name.")
     vertex_job: VertexJob | None = Field(None, description="Run the trainer as a Vertex custom job.")
