@@ -8,7 +8,7 @@ from tfx.dsl.components.base import base_beam_component, executor_spec
 from tfx.types import artifact_utils
 from tfx.types.standard_artifacts import Examples
 
-from offnorm.base import files
+from offnorm.base import files, text
 from offnorm.base.errors import OffnormError
 from offnorm.components import base
 from offnorm.config import Config
@@ -38,6 +38,7 @@ class Executor(base.BeamExecutor):
         for key in ("examples", "properties"):
             task.artifact(key).split_names = artifact_utils.encode_split_names(sorted(out.examples.summary.counts))
             task.artifact(key).set_string_custom_property("payload_format", "FORMAT_TF_EXAMPLE")
+        task.artifact("examples").set_string_custom_property("data", text.printable(location))
         task.artifact("examples").set_string_custom_property("counts", json.dumps(out.examples.summary.counts))
 
 

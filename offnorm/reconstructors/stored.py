@@ -25,6 +25,11 @@ class Description(Stored):
     suspects: list[str] = []
 
 
+def suspect_file(folder: str, rank: int) -> str:
+    """Where the image `Description.suspects[rank]` lies, if it is among the first few."""
+    return files.join(folder, "suspects", str(rank))
+
+
 def save(reconstructor: Reconstructor, description: Description, folder: str) -> None:
     frame = description.frame
     side = None if frame.flexible else frame.tile

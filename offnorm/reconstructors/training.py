@@ -26,6 +26,7 @@ BUILT_IN = {
 }
 STAIN_IMAGES = 200
 LIGHT_IMAGES = 200
+SHOWN_SUSPECTS = 12
 
 
 def reconstructor_class(kind: str) -> type[Reconstructor]:
@@ -117,7 +118,7 @@ def train(examples: records.Examples, settings: TrainerSettings, checkpoints: st
             Job(reconstructor.learned(), networks, stages, settings.training, settings.seed, folder, callbacks),
             strategy,
         ).train()
-    export(out, _name_suspects(examples, reconstructor.finish()))
+    export(out, _name_suspects(examples, reconstructor.finish(), out))
     if not networks:
         files.remove(folder)
     elif not worker:
@@ -127,10 +128,15 @@ def train(examples: records.Examples, settings: TrainerSettings, checkpoints: st
         progress.say(f"Checkpoints and training logs are in {files.absolute(folder)}.")
 
 
-def _name_suspects(examples: records.Examples, positions: list[int]) -> tuple[str, ...]:
+def _name_suspects(examples: records.Examples, positions: list[int], out: str) -> tuple[str, ...]:
+    """Also copies the worst of them to `out`, for the report."""
     if not positions:
         return ()
-    paths = [record["path"].numpy().decode() for record in examples.dataset(splitting.RECONSTRUCTION)]
+    paths = []
+    for position, record in enumerate(examples.dataset(splitting.RECONSTRUCTION)):
+        paths.append(record["path"].numpy().decode())
+        if position in positions[:SHOWN_SUSPECTS]:
+            files.write(stored.suspect_file(out, positions.index(position)), record[records.IMAGE].numpy())
     names = [paths[position] for position in positions]
     progress.warn(
         f"{text.count(len(names), 'training image')} may not be normal, and will not be learned: {text.some(names)}. "
