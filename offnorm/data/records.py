@@ -2,12 +2,12 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from offnorm.base import files
+from offnorm.base import digests, files, progress, text
 from offnorm.base.stored import Stored
 from offnorm.runtime.frame import Levels
 from offnorm.storage import copies
@@ -32,6 +32,7 @@ class Summary(Stored):
     classes: list[str] = []
     grouped: bool = False  # whether the training images were given groups
     split_by_group: bool = False  # and enough of them to keep each whole
+    confirmed: int = 0  # how many of the images a person has found good
     skipped: list[tuple[str, str]] = []
     duplicates: list[tuple[str, str]] = []
     warnings: list[str] = []
@@ -65,15 +66,39 @@ class Examples:
                 key: tf.io.FixedLenFeature([], tf.string, "")
                 for key in (IMAGE, MASK, "path", "kind", "class", "digest")
             },
-            **{key: tf.io.FixedLenFeature([], tf.int64, 0) for key in ("label", "block")},
+            **{key: tf.io.FixedLenFeature([], tf.int64, 0) for key in ("label", "block", "confirmed")},
         }
         shards = [copies.kept(shard) for shard in self.shards(split)]
         records = tf.data.TFRecordDataset(tf.constant(shards, tf.string), "GZIP")
         return records.map(lambda record: tf.io.parse_single_example(record, features))
 
+    def confirmed(self, split: str) -> tuple[int, ...]:
+        """The positions in `dataset` of the images that a person has found good."""
+        found = self.dataset(split) if self.summary.confirmed else ()
+        return tuple(position for position, record in enumerate(found) if record["confirmed"])
+
     def values(self, split: str) -> Iterator[dict[str, Value]]:
         for shard in self.shards(split):
             yield from (values_of(example) for example in read_examples(shard))
+
+
+def copy_without(examples: Examples, seen: Container[str], out: Examples) -> None:
+    """Copies every split, but for the images whose digests are among `seen`."""
+    summary, left_out = examples.summary, []
+    for split in summary.counts:
+        with writer(files.join(out.split_folder(split), "data_tfrecord-0.gz")) as written:
+            for record in (record for shard in examples.shards(split) for record in read_examples(shard)):
+                digest = record.features.feature["digest"].bytes_list.value[0].decode()
+                if digest in seen:
+                    left_out.append(digest)
+                    summary.counts[split] -= 1
+                else:
+                    written.write(record.SerializeToString())
+    if left_out:
+        summary.digest = digests.key_of(summary.digest, *sorted(left_out), length=24)
+        summary.warnings.append(f"Left out {text.count(len(left_out), 'test image')} that the model has learned from.")
+        progress.warn(summary.warnings[-1])
+    summary.save(out.folder)
 
 
 def example(values: Mapping[str, Value]) -> tf.train.Example:

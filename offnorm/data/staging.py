@@ -76,6 +76,8 @@ def _describe(sample: sources.Sample, row: Row) -> tuple[Row, dict[str, records.
         "digest": digest,
         **measured,
     }
+    if entry.confirmed:
+        values["confirmed"] = 1
     if sample.mask:
         try:
             values[records.MASK] = masks.encode(masks.fit(sample.mask(), picture.size))

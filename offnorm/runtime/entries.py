@@ -61,6 +61,7 @@ class Entry:
     mask: str = ""
     group: str = ""
     image_class: str = ""
+    confirmed: bool = False  # a person has looked at this normal image, and found it good
 
 
 @dataclasses.dataclass(frozen=True)

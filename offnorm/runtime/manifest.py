@@ -21,13 +21,14 @@ COLUMNS = {
     **dict.fromkeys(("label", "is_anomaly", "anomalous"), "label"),
     **dict.fromkeys(("mask", "mask_path"), "mask"),
     **dict.fromkeys(("product", "class"), "class"),
-    **{name: name for name in ("split", "group", "kind")},
+    **{name: name for name in ("split", "group", "kind", "confirmed")},
 }
 TITLE_ROWS = 50
 DELIMITERS = ",;\t|"
 # An object or a list of them, be it below a comment or a stray line.
 _JSON_START = re.compile(r'\s*(\{|\[\s*\{)|(?:[^\n]*\n){1,5}\{ *"[^"\n]*" *:')
 _BLANK = ("_", "n/a", "na", "nan", "null", "none", "")  # as `word` spells them, so that `_` is also a dash
+_YES, _NO = ("true", "yes", "y", "x", "1"), ("false", "no", "n", "0", *_BLANK)
 _ENCODING_HINT = "set data.encoding to the manifest's encoding, such as cp1251 or shift_jis"
 
 
@@ -40,9 +41,16 @@ class Row(NamedTuple):
 
 
 def read_manifest(
-    path: str, labelled: bool = True, encoding: str | None = None, warn: Callable[[str], None] = progress.warn
+    path: str,
+    labelled: bool = True,
+    encoding: str | None = None,
+    warn: Callable[[str], None] = progress.warn,
+    must_label: bool = False,
 ) -> list[Entry]:
-    """An entry for each row, even if its file is missing. Unless `labelled`, only the paths are read."""
+    """An entry for each row, even if its file is missing. Unless `labelled`, only the paths are read.
+
+    With `must_label`, no row is taken as normal for want of a label.
+    """
     try:
         source = text.read_text(path, limits.MANIFEST_BYTES, encoding)
         is_json = _JSON_START.match(source)
@@ -50,11 +58,15 @@ def read_manifest(
         entries: list[Entry] = []
         columns: set[str] = set()
         unread: set[str] = set()
+        answers: set[str] = set()
         for row in _json_rows(source) if is_json else _csv_rows(source):
             if any(row.cells.values()):
+                if must_label and word(row.cells.get("label", "")) in _BLANK:
+                    raise UnreadableError(f"line {row.line} has no label; write good or bad in a `label` column")
                 entries.append(_entry(row.line, row.cells if labelled else {"path": row.cells["path"]}, locate))
                 columns.update(row.cells)
                 unread.update(row.unread)
+                answers.add(row.cells.get("confirmed", ""))
     except text.EncodingError as error:
         raise OffnormError(
             f"Cannot use the manifest {path}: {error}. In train and evaluate you can also {_ENCODING_HINT}."
@@ -65,6 +77,9 @@ def read_manifest(
         raise OffnormError(f"The manifest {path} lists no images. Add a row for each one.")
     if missing := missing_files(entries):
         warn(describe_missing(path, missing, len(entries)))
+    # No error, since release 0.1 passed over such a column whatever it held.
+    if labelled and (unclear := sorted(repr(cell) for cell in answers if _answer(cell) not in _YES + _NO)):
+        warn(f"Took {text.some(unclear)} under `confirmed` for no. Write true for an image that was found good.")
     if labelled and "label" not in columns:
         rule = "an image is normal unless its mask marks something" if "mask" in columns else "every image is normal"
         others = sorted(unread | (columns & {"kind", "class"}))
@@ -189,7 +204,13 @@ def _entry(line: int, cells: dict[str, str], locate: Callable[[str], str]) -> En
         mask=mask if anomalous else "",
         group=cells.get("group", ""),
         image_class=cells.get("class", ""),
+        confirmed=_answer(cells.get("confirmed", "")) in _YES and not anomalous,
     )
+
+
+def _answer(cell: str) -> str:
+    """A spreadsheet may have saved 1 as 1.0."""
+    return re.sub(r"[.,]0+$", "", word(cell))
 
 
 def _read_label(line: int, cell: str, for_training: bool) -> bool:
