@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from offnorm.base import files
 from offnorm.base.errors import OffnormError
-from offnorm.calibration import observed
+from offnorm.calibration import judged, observed
 from offnorm.calibration.distribution import Distribution
+from offnorm.calibration.judged import Judged
 from offnorm.calibration.products import Recogniser
 from offnorm.engine import graphs
 from offnorm.reconstructors.stored import Description, Trained
@@ -26,6 +27,7 @@ class Parts:
     properties: dict[str, list[float]] = dataclasses.field(default_factory=dict)  # as on the card
     seen: list[str] = dataclasses.field(default_factory=list)  # the digests of the images that it was made from
     record: observed.Record | None = None  # of the calibration images
+    judged: list[Judged] = dataclasses.field(default_factory=list)
 
     @classmethod
     def open(cls, location: str, to: str) -> "Parts":
@@ -46,7 +48,12 @@ class Parts:
             model_card.properties,
             card.Seen.by(folder),
             observed.load_record(stored),
+            judged.load(stored),
         )
+
+    def unlearnable(self) -> "Parts":
+        """Without the descriptors that only learning needs. The model gives the same scores."""
+        return dataclasses.replace(self, record=None, judged=[])
 
     def save(self, model: str) -> None:
         """Writes into the SavedModel's folder what neither its graph nor its card gives back."""
@@ -57,3 +64,4 @@ class Parts:
         if self.recogniser:
             self.recogniser.save(stored)
         observed.save_record(self.record, stored)
+        judged.save(self.judged, stored)
