@@ -23,6 +23,7 @@ SMALL_SETTINGS = [
     "distribution.diffuse_weight=1",  # as Chooser sets it for gravel
     "threshold.paint_defects=false",
 ]
+NO_TOLERANCE = "tolerance={light: 0, colour: 0, move: 0, turn: 0, blur: 0, noise: 0, jpeg: 0}"  # which trains sooner
 PLUGIN_SETTINGS = [
     "reconstructor.kind=user_code:MeanColour",
     "image.size=32",

@@ -72,9 +72,11 @@ def test_arrays_paths_and_the_pixel_signature_agree(model, data):
         [by_path.score] * 2, rel=1e-4
     )
     assert "1 to 4" in bad.error
-    known = np.array(model.card.thresholds.scores)
+    calibration = model.card.thresholds
+    by_image = [np.array(calibration.scores)[np.equal(calibration.blocks, block)] for block in set(calibration.blocks)]
     for found in model.predict((data / "test/good").iterdir()):
-        assert found.p_value == pytest.approx((1 + np.sum(known >= found.score)) / (len(known) + 1))
+        as_high = sum(np.mean(scores >= found.score) for scores in by_image)  # an image and its copy count as one
+        assert found.p_value == pytest.approx((1 + as_high) / (len(by_image) + 1))
         assert found.is_anomaly == (found.p_value <= 0.05)
 
 

@@ -89,6 +89,6 @@ class WholeImageBook(Book):
 
 
 def _index(entries: np.ndarray, axes: np.ndarray, real: int) -> mixing.Index:
-    index = mixing.Index.of(entries, axes)
+    index = mixing.Index.of(entries, axes, entries.mean(0) @ axes)
     index.closeness[real:] -= PADDING_PENALTY
     return index

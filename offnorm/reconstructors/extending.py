@@ -45,7 +45,8 @@ class _Book:
         added = selector.extend(old, selector.distances(old), everything, len(entries))[kept:] - kept
         self._rows, self._fold_of = kept + np.arange(len(added)), fold_of[added]
 
-        index, keys = mixing.Index.of(features[added], variables["axes"].numpy()), variables["keys"].numpy()
+        axes, keys = variables["axes"].numpy(), variables["keys"].numpy()
+        index = mixing.Index.of(features[added], axes, origin=entries[0] @ axes - keys[0])
         entries[self._rows], keys[self._rows], closeness[self._rows] = features[added], index.keys, index.closeness
         variables["entries"].assign(entries)
         variables["keys"].assign(keys)

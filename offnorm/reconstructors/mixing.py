@@ -12,16 +12,17 @@ class Index(NamedTuple):
     """Entries as the search sees them: along the main axes, and with what turns a product into a ranking."""
 
     keys: np.ndarray  # [entries, axes]
-    closeness: np.ndarray  # [entries]: -|key|² / 2
+    closeness: np.ndarray  # [entries]
 
     @classmethod
-    def of(cls, entries: np.ndarray, axes: np.ndarray) -> "Index":
-        keys = entries @ axes
-        return cls(keys, -np.einsum("ij,ij->i", keys, keys) / 2)
+    def of(cls, entries: np.ndarray, axes: np.ndarray, origin: np.ndarray | float = 0.0) -> "Index":
+        """Any `origin` [axes] gives the same ranking. One amid the entries keeps it when the numbers are rounded."""
+        keys = entries @ axes - origin
+        return cls(keys, -np.einsum("ij,ij->i", keys, keys / 2 + origin))
 
 
 def nearest(queries: tf.Tensor, keys: tf.Tensor, closeness: tf.Tensor, count: int) -> tf.Tensor:
-    """[queries, count] rows of `keys`. `closeness` is -|key|² / 2, which makes a product rank by distance."""
+    """[queries, count] rows of `keys`. `closeness` is an `Index`'s, which makes a product rank by distance."""
     return best(tf.nn.bias_add(tf.matmul(queries, keys, transpose_b=True), closeness), count)
 
 

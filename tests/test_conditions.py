@@ -1,0 +1,101 @@
+"""Trained models on fresh good images: as they were trained, changed, adapted, and of several products."""
+
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy import ndimage, stats
+from sklearn.metrics import roc_auc_score
+
+import offnorm
+from offnorm.config.scoring import ThresholdSettings
+from offnorm.data import synthetic
+from offnorm.jobs import adapting
+from offnorm.runtime.entries import Entry
+from offnorm.serving import recalibration
+from tests import in_process, released, support
+
+PRODUCTS = {"plain": (0, 4), "ribbed": (40, 12)}  # the depth of each one's ribs, and its noise
+PYRAMID = [
+    "image.size=48",
+    "reconstructor.backbone.kind=user_code:ColourPyramid",
+    "reconstructor.codebook={views: [{blocks: [1]}], diffuse: [{blocks: [2]}], size: 512, layout: false, poses: []}",
+    "distribution={map_weights: [], diffuse_weight: 0.35}",
+    "threshold.paint_defects=false",
+    support.NO_TOLERANCE,
+]
+
+
+def flagged(predictions):
+    return sum(found.is_anomaly for found in predictions)
+
+
+@pytest.fixture(scope="module")
+def fresh(once):
+    folder = once("fresh", lambda folder: synthetic.write_set(str(folder), train=80, test=4, side=96, seed=1))
+    parts = ("train/good/*", "test/painted_stain/*")
+    return [[np.asarray(Image.open(path)) for path in sorted(folder.glob(part))] for part in parts]
+
+
+def test_the_rate_holds_on_fresh_normals_and_under_another_lamp(model, fresh):
+    good, bad = fresh
+    calibration = model.card.thresholds
+    # The count that this many calibration images exceed by chance once in a hundred.
+    most = stats.betabinom(len(good), calibration.independent + 1 - calibration.rank, calibration.rank).isf(0.01)
+    usual = model.predict(good)
+    assert flagged(usual) <= most and flagged(model.predict(bad)) == len(bad)
+    assert 0.3 < np.mean([found.p_value for found in usual]) < 0.7
+    relit = model.predict(np.uint8(image * (0.92, 0.9, 0.88) + 0.5) for image in good[:10])
+    assert [found.score for found in relit] == pytest.approx([found.score for found in usual[:10]], abs=0.5)
+
+
+def test_adapting_needs_only_the_model_and_twenty_images(run, model, fresh, tmp_path):
+    good, bad = ([np.uint8(ndimage.gaussian_filter(0.6 * image, (1, 1, 0))) for image in part] for part in fresh)
+    for number, image in enumerate(good[:20]):
+        (tmp_path / "new").mkdir(exist_ok=True)
+        Image.fromarray(image).save(tmp_path / f"new/{number}.png")
+    alone = shutil.copytree(run / "model", tmp_path / "old")
+    assert "about 5%" in in_process.offnorm("adapt", alone, tmp_path / "new", "--out", tmp_path / "out")
+    adapted = offnorm.load(tmp_path / "out")
+    assert flagged(model.predict(good[20:30])) >= 9
+    found = adapted.predict([*good[20:50], *bad])
+    assert flagged(found[:30]) <= 5
+    assert roc_auc_score([0] * 30 + [1] * len(bad), [one.score for one in found]) > 0.9
+
+
+def test_a_models_own_images_neither_recalibrate_nor_adapt_it(model, data, tmp_path):
+    paths = sorted(map(str, data.glob("train/good/*")))
+    with pytest.raises(offnorm.OffnormError, match="was trained on 30 others"):
+        recalibration.recalibrate(model, paths, ThresholdSettings(), str(tmp_path))
+    with pytest.raises(offnorm.OffnormError, match="was trained on 30 others"):
+        adapting.adapt(model.folder, [Entry(path, path) for path in paths], ThresholdSettings(), str(tmp_path))
+
+
+def test_a_released_model_is_told_to_retrain(tmp_path):
+    released.unpack(tmp_path)
+    with pytest.raises(offnorm.OffnormError, match="Train it again with this release"):
+        adapting.adapt(str(tmp_path / "gan-run"), [], ThresholdSettings(), str(tmp_path / "out"))
+
+
+def cloth(ribs, noise, random, axis=0):
+    pattern = np.tile(ribs * np.sin(np.arange(48) * np.pi / 3), (48, 1)).swapaxes(0, axis)
+    return np.uint8(128 + pattern + random.normal(0, noise, (48, 48)).clip(-60, 60))
+
+
+def test_each_product_is_recognised_and_has_its_own_threshold(tmp_path):
+    random = np.random.default_rng(0)
+    (tmp_path / "data").mkdir()
+    for name, look in PRODUCTS.items():
+        for number in range(40):
+            Image.fromarray(cloth(*look, random)).save(tmp_path / f"data/{name}_{number}.png")
+    model = support.fit(tmp_path / "data", tmp_path, [*PYRAMID, "data.product_pattern=^([a-z]+)_", "split.holdout=0"])
+    calibration = model.card.thresholds
+    assert calibration.of("plain").image < calibration.of("ribbed").image
+    for name, look in PRODUCTS.items():
+        found = model.predict(cloth(*look, random) for _ in range(100))
+        assert sum(one.product == name for one in found) >= 97 and flagged(found) <= 15
+        assert 0.35 < np.mean([one.p_value for one in found]) < 0.75
+        assert found[0].p_value == pytest.approx(calibration.of(name).p_value(found[0].score))
+    (stranger,) = model.predict(cloth(40, 12, random, axis=1))
+    assert stranger.product == "" and stranger.is_anomaly

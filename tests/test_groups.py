@@ -1,0 +1,124 @@
+"""The false-alarm rate where images come in groups, and where some of them are defective."""
+
+import dataclasses
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from offnorm.calibration import thresholds
+from offnorm.calibration.observed import Observed
+from offnorm.config import parts
+from offnorm.config.scoring import ThresholdSettings
+from offnorm.data import grouping, planning, splitting
+from offnorm.data.staging import Row
+from offnorm.pipeline import load_config
+from offnorm.runtime import conformal
+from offnorm.runtime.entries import Entry
+
+GROUP_SPREAD = 1.5  # of the groups' means, where images spread by 1 about their group's
+MAP = np.zeros((1, 1))
+
+
+def plan_of(*settings):
+    prep = parts.PrepSettings.for_training(load_config(None, None, settings))
+    split = prep.split
+    quotas = [
+        splitting.Quota(splitting.THRESHOLD, split.threshold, split.max_threshold, 0),
+        splitting.Quota(splitting.ERROR_DISTRIBUTION, split.error_distribution, split.max_error_distribution, 0),
+    ]
+    return planning.Plan(quotas, splitting.RECONSTRUCTION, split.max_reconstruction, 0, cross_fitted=prep.cross_fitted)
+
+
+def calibrated(groups, plan, random, named=True):
+    """Scores with group effects, through DataPrep's splits and ThresholdTrainer's choice."""
+    rows, scores = [], []
+    for group, effect in enumerate(random.normal(0, GROUP_SPREAD, groups)):
+        for _ in range(8 if effect < 0 else 2):  # calm groups are larger, so they outvote others unless weighted
+            name = f"{group}-{len(rows)}"
+            entry = Entry(name, name, group=f"lot {group}" if named else "")
+            rows.append(Row("unit", len(rows), entry, digest=f"{random.random()}", size=(8, 8)))
+            scores.append(effect + random.normal())
+    (route,), summary = planning.decide(rows, plan)
+    normal = Observed(grouped=summary.grouped)
+    for position, (split, block) in route.places.items():
+        cross_fitted = plan.cross_fitted and split == splitting.RECONSTRUCTION
+        if cross_fitted or split == splitting.THRESHOLD:
+            normal.add(scores[position], MAP, block=f"{split}-{block}", cross_fitted=cross_fitted)
+    return thresholds.choose(ThresholdSettings(), normal), summary
+
+
+def rates_on_new_groups(chosen):
+    return stats.norm(0, np.hypot(1, GROUP_SPREAD)).sf([one.image for one in chosen])
+
+
+@pytest.mark.parametrize(
+    ("groups", "settings", "words"),
+    [(25, [], "about 5%"), (120, ["reconstructor.codebook.folds=0"], "at most 5%")],
+)
+def test_the_rate_holds_on_new_groups_where_it_is_promised(groups, settings, words):
+    plan, random = plan_of(*settings), np.random.default_rng(0)
+    chosen = [calibrated(groups, plan, random)[0] for _ in range(100)]
+    assert all(words in one.describe() for one in chosen)
+    assert 0.005 < rates_on_new_groups(chosen).mean() <= 0.05
+
+
+def test_the_rate_breaks_if_those_groups_are_not_named():
+    plan, random = plan_of(), np.random.default_rng(0)
+    assert rates_on_new_groups(calibrated(25, plan, random, named=False)[0] for _ in range(100)).mean() > 0.08
+
+
+def test_five_groups_all_train_and_calibrate_and_promise_nothing():
+    chosen, summary = calibrated(5, plan_of(), np.random.default_rng(0))
+    assert summary.counts == {splitting.RECONSTRUCTION: len(chosen.scores)} and chosen.independent == 5
+    said = chosen.describe()
+    assert "only an estimate" in said and "19 would guarantee" in said and "the groups had 0% to" in said
+
+
+@given(st.lists(st.lists(st.integers(0, 20), min_size=1, max_size=4), min_size=4, max_size=12), st.sampled_from([4, 5]))
+def test_the_threshold_is_the_hierarchical_quantile(groups, one_in):
+    def share_up_to(cut):
+        return sum(Fraction(sum(score <= cut for score in group), len(group)) for group in groups) / (len(groups) + 1)
+
+    scores = np.concatenate(groups)
+    weights = conformal.block_weights(np.repeat(np.arange(len(groups)), list(map(len, groups))))
+    expected = min(cut for cut in scores if share_up_to(cut) >= 1 - Fraction(1, one_in))
+    assert conformal.conformal(scores, 1 / one_in, weights=weights) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern"),
+    [("lot{group}/{index}.png", "^(.+)/"), ("good/S{group}_tile_{index}.png", "S0, S1"), ("good/{index}.png", None)],
+)
+def test_names_that_look_like_groups_get_a_hint(name, pattern):
+    names = [name.format(group=index % 3, index=index) for index in range(30)]
+    entries = [Entry(name, name) for name in names]
+    said = grouping.hint(entries)
+    assert (pattern in said and "3 groups" in said) if pattern else not said
+    assert not grouping.hint([dataclasses.replace(entry, group="named") for entry in entries])
+
+
+def test_blatant_defects_neither_set_the_threshold_nor_go_unmentioned():
+    random, normal = np.random.default_rng(0), Observed()
+    for score in [*random.normal(size=284), *random.uniform(8, 20, 16)]:
+        normal.add(score, MAP)
+    assert thresholds.choose(ThresholdSettings(), normal).image > 8
+    chosen = thresholds.choose(ThresholdSettings(), normal.without_blatant())
+    assert chosen.image == pytest.approx(stats.norm.isf(0.05), abs=0.25)
+    assert "about 5%" in chosen.describe() and "left out 16 images" in chosen.describe()
+    assert "add up to 5.3%" in chosen.describe()
+
+
+def test_a_long_tail_of_good_images_is_not_taken_for_defects():
+    normal = Observed()
+    for score in np.random.default_rng(0).exponential(size=2000):
+        normal.add(score, MAP)
+    assert normal.without_blatant().left_out <= 4
+
+
+def test_enough_images_calibrate_for_the_confidence():
+    config = load_config(None, None, ["threshold={false_alarm_rate: 0.1%, confidence: 0.99}"])
+    assert stats.binom(parts.calibration_images(config), 0.001).pmf(0) < 0.01

@@ -1,0 +1,102 @@
+"""Undoing a changed lamp, the changed copies, and the watch on a stream."""
+
+import numpy as np
+import pytest
+import skimage.data
+import tensorflow as tf
+from scipy import ndimage
+
+from offnorm.images import changes, light
+from offnorm.runtime import properties, reading, stream
+from offnorm.runtime.card import Card
+from offnorm.runtime.frame import Frame, Tolerance
+from offnorm.runtime.thresholds import ThresholdRule, Thresholds
+
+SCENE = np.float32(skimage.data.astronaut()[::8, ::8] / 255 * 0.7 + 0.1)
+FRAME = Frame(tile=64, stride=1, flexible=False, area=64**2, typical=(64, 64))
+
+
+def lamp_of(images, brightness=0.15, colour=0.05):
+    return light.fit(np.stack([light.levels_of(image) for image in images]), brightness, colour)
+
+
+def gain_of(image):
+    return np.median(np.asarray(image) / SCENE, (0, 1))
+
+
+@pytest.mark.parametrize("gain", [0.9, 1.1, (1.03, 1, 0.97), (0.88, 0.9, 0.92)])
+def test_a_tolerated_change_of_the_lamp_is_undone(gain):
+    np.testing.assert_allclose(light.undo(SCENE * np.float32(gain), lamp_of([SCENE] * 3)), SCENE, atol=1e-3)
+
+
+def test_a_change_past_the_tolerance_stays_in_sight():
+    assert gain_of(light.undo(SCENE * 0.5, lamp_of([SCENE] * 3))) == pytest.approx(0.5 / 0.85, abs=0.01)
+    cast = np.float32([1.03, 1, 1 / 1.03])
+    assert gain_of(light.undo(SCENE * cast * 0.9, lamp_of([SCENE] * 3, colour=0))) == pytest.approx(cast, abs=0.002)
+
+
+def test_a_new_lamp_is_undone_once_it_is_the_centre():
+    dim = SCENE * 0.7
+    lamp = light.recentred(lamp_of([SCENE] * 3), np.asarray(light.levels_of(dim))[None])
+    assert gain_of(light.undo(dim * 0.9, lamp)) == pytest.approx(1, abs=0.01)
+
+
+def test_copies_move_no_further_than_is_tolerated():
+    frame = FRAME.model_copy(update={"tolerance": Tolerance(move=0.1)})
+    dot = np.zeros((64, 64, 3), np.float32)
+    dot[30:34, 30:34] = 1
+    copies = [changes.to_learn(tf.constant(dot), frame, tf.constant(number, tf.int64)) for number in range(12)]
+    moves = np.array([ndimage.center_of_mass(copy.numpy()[..., 0]) for copy in copies]) - 31.5
+    assert 4 < np.abs(moves).max() <= 6.4 and moves.min() < -3 < 3 < moves.max()
+    assert np.array_equal(changes.to_calibrate(tf.constant(dot), FRAME, tf.constant(0, tf.int64)), dot)
+
+
+def measured(image, random):
+    noisy = np.uint8(np.clip(255 * image * random.normal(1, 0.01) + random.normal(0, 1, image.shape), 0, 255))
+    picture = reading.from_array(noisy)
+    return properties.measure(picture) | properties.position(picture)
+
+
+def watch_of(reference):
+    known = Thresholds(settings=ThresholdRule(), image=94, pixel=94, scores=list(range(99)))
+    by_name = {name: [one[name] for one in reference] for name in reference[0]}
+    card = Card(id="", offnorm_version="", kind="", frame=FRAME, thresholds=known, outputs=[], properties=by_name)
+    return stream.DriftWatch(card)
+
+
+PART = np.pad(SCENE, ((16, 16), (16, 16), (0, 0)), constant_values=0.5)
+
+
+@pytest.mark.parametrize(
+    ("changed", "word"),
+    [
+        (PART * 0.75, "darker"),
+        (np.roll(PART, 3, 1), "further right"),
+        (ndimage.gaussian_filter(PART, (1, 1, 0)), "more blurred"),
+    ],
+    ids=["light", "position", "focus"],
+)
+def test_a_stream_says_which_way_it_drifted_and_when_to_adapt(changed, word):
+    random = np.random.default_rng(0)
+    watch = watch_of([measured(PART, random) for _ in range(50)])
+
+    def after(image, p_values):
+        for p_value in p_values:
+            watch.add(p_value, measured(image, random))
+        return watch.drift
+
+    assert after(PART, random.random(50)) is None
+    unharmed = after(changed, random.random(20))
+    assert word in unharmed.changes and not unharmed.adapt_is_due
+    assert "offnorm adapt" in after(changed, [0.01] * 20).describe()
+    assert after(PART, random.random(60)) is None
+
+
+def test_a_steady_stream_warns_no_more_often_than_stated():
+    random = np.random.default_rng(0)
+
+    def drawn():
+        return dict(zip(("warmth", "across"), random.normal(size=2).tolist(), strict=True))
+
+    watch = watch_of([drawn() for _ in range(50)])
+    assert not any(watch.add(random.random(), drawn()) for _ in range(stream.IMAGES_BETWEEN_FALSE_WARNINGS))
