@@ -8,6 +8,7 @@ from offnorm.components.data_prep import DataPrep
 from offnorm.components.error_distribution_trainer import ErrorDistributionTrainer
 from offnorm.components.evaluator import Evaluator
 from offnorm.components.exporter import Exporter
+from offnorm.components.learner import Learner
 from offnorm.components.pusher import Pusher
 from offnorm.components.reconstruction_trainer import ReconstructionTrainer
 from offnorm.components.scorers import BatchScorer, SlideScorer
@@ -22,6 +23,7 @@ __all__ = [
     "Evaluator",
     "ExampleValidator",
     "Exporter",
+    "Learner",
     "Pusher",
     "ReconstructionTrainer",
     "SchemaGen",

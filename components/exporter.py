@@ -29,9 +29,9 @@ class Spec(types.ComponentSpec):
 class Executor(base.Executor):
     def run(self, task: base.Task) -> None:
         parts = (task.path("reconstructor"), task.path("distribution"), task.path("thresholds"))
-        outputs = task.settings(ExportSettings).outputs
+        settings = task.settings(ExportSettings)
         with files.uploading(task.model()) as folder:
-            card = export.export(*parts, task.examples("properties"), outputs, folder)
+            card = export.export(*parts, task.examples("properties"), settings.outputs, folder, settings.learnable)
         # TensorFlow is asked itself, since its TPU build is installed under another name.
         found = {"tfx": tfx.__version__, "tensorflow": tf.__version__, "apache-beam": beam.__version__}
         versions = [f"{name} {version}" for name, version in found.items()]
@@ -56,4 +56,6 @@ class Exporter(base_component.BaseComponent):
         config: Config,
     ) -> None:
         parts = {"reconstructor": reconstructor, "distribution": distribution, "thresholds": thresholds}
-        super().__init__(base.new_spec(Spec, config.export, properties=properties, **parts))
+        # Learner needs the descriptors, and leaves them out itself.
+        settings = config.export.model_copy(update={"learnable": True}) if config.pipeline.learn_from else config.export
+        super().__init__(base.new_spec(Spec, settings, properties=properties, **parts))

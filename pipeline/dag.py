@@ -57,10 +57,14 @@ def build(config: Config, bindings: Bindings) -> pipeline.Pipeline:
     threshold = components.ThresholdTrainer(examples, reconstructor, distribution, config, labelled=tests)
 
     exporter = components.Exporter(reconstructor, distribution, threshold.outputs["thresholds"], properties, config)
-    model, changers = exporter.outputs["model"], []
+    model = exporter.outputs["model"]
+    changers: list[Any] = []
     if config.pipeline.adapt_to:
         changers.append(components.Adapter(model, config.pipeline.adapt_to, config))
         model = changers[-1].outputs["adapted"]
+    if config.pipeline.learn_from:
+        changers.append(components.Learner(model, config.pipeline.learn_from, config, tests))
+        model, tests = changers[-1].outputs["learned"], changers[-1].outputs["unjudged"]
     evaluator = components.Evaluator(model, tests, config, reconstructor, **checks, baseline=bindings.baseline)
     pusher = components.Pusher(model, evaluator.outputs["blessing"], config)
 

@@ -37,7 +37,8 @@ class PipelineRun:
     @property
     def model_id(self) -> str | None:
         """Of the model that was evaluated."""
-        return self.output("Adapter", "adapted", "model_id") or self.output("Exporter", "model", "model_id")
+        makers = (("Learner", "learned"), ("Adapter", "adapted"), ("Exporter", "model"))
+        return next(filter(None, (self.output(*maker, "model_id") for maker in makers)), None)
 
     @property
     def outcome(self) -> str:

@@ -31,7 +31,7 @@ def _baseline(config: Config, found: Listing) -> str:
         base.code_digest(),
         listing.training_fingerprint(found, config.data),
         listing.eval_fingerprint(found),
-        listing.fingerprint_local([config.pipeline.adapt_to]),
+        listing.fingerprint_local([config.pipeline.adapt_to, config.pipeline.learn_from]),
     )
     state = run_folder.RunState.load(".") if run_folder.RunState.is_in(".") else run_folder.RunState()
     served = card.served_id(config.pipeline.serving)

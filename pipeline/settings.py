@@ -25,6 +25,7 @@ PATHS = (
     "training.warm_start",
     "pipeline.data",
     "pipeline.adapt_to",
+    "pipeline.learn_from",
     "pipeline.root",
     "pipeline.serving_dir",
 )

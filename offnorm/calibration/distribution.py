@@ -12,6 +12,7 @@ import tensorflow as tf
 from offnorm.base import files
 from offnorm.base.migrations import Document
 from offnorm.base.stored import Stored
+from offnorm.calibration.lesson import Lesson, peaks_of
 from offnorm.calibration.scaling import Scaling
 from offnorm.images.filters import blur
 from offnorm.reconstructors.base import ChannelRule
@@ -68,6 +69,7 @@ class Distribution:
     mean: np.ndarray  # [rows, columns, channels], with one row and column if pooled
     weights: np.ndarray  # like `mean` for a sum; with one more axis, the precision matrices
     roi: np.ndarray | None = None
+    lesson: Lesson = dataclasses.field(default_factory=Lesson)  # what verdicts make of the score
 
     def save(self, folder: str) -> None:
         arrays = {"mean": self.mean, "weights": self.weights} | ({} if self.roi is None else {"roi": self.roi})
@@ -75,10 +77,12 @@ class Distribution:
             files.join(folder, ARRAYS), safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in arrays.items()})
         )
         self.fit.save(folder)
+        self.lesson.save(folder)
 
     @classmethod
     def load(cls, folder: str) -> "Distribution":
-        return cls(Fit.load(folder), **safetensors.numpy.load(files.read(files.join(folder, ARRAYS))))
+        fit, arrays = Fit.load(folder), safetensors.numpy.load(files.read(files.join(folder, ARRAYS)))
+        return cls(fit, **arrays, lesson=Lesson.load(folder))
 
     def distances(self, errors: tf.Tensor) -> tf.Tensor:
         """[rows, columns, channels] -> [rows, columns], as the score takes them."""
@@ -152,6 +156,10 @@ class Distribution:
         knee = tf.minimum(peak, score) - KNEE
         slope = (score - knee) / tf.maximum(peak - knee, KNEE)
         return tf.where(values > knee, score - slope * (peak - values), values)
+
+    def peaks(self, errors: tf.Tensor, frame: Frame) -> tf.Tensor:
+        """A coarse map, by which the lesson tells a confirmed image from the same with a further defect."""
+        return peaks_of(self.map_at(self.distances(errors), frame.map_size), frame.map_size)
 
     def _inside(self, size: tf.Tensor | tuple[int, int]) -> tf.Tensor:
         assert self.roi is not None

@@ -73,6 +73,7 @@ class Judge:
         specs = {"errors": tf.TensorSpec([None, None, fitted.mean.shape[-1]])}
         if fitted.fit.diffuse:
             specs["diffuse"] = tf.TensorSpec([len(fitted.fit.diffuse)])
+        specs |= {name: tf.TensorSpec([None]) for name in fitted.lesson.reads}
         self._inputs = list(specs)
         self._judge = tf.function(lambda found: scoring.judge(fitted, found, frame), [specs], autograph=False)
 

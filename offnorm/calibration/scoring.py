@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from offnorm.calibration import descriptors
 from offnorm.calibration.distribution import Distribution
+from offnorm.calibration.lesson import PEAKS
 from offnorm.images import geometry
 from offnorm.reconstructors.stored import Trained
 from offnorm.runtime.frame import Frame
@@ -74,7 +75,9 @@ def score_tile(trained: Trained, distribution: Distribution, tile: tf.Tensor) ->
 
 
 def judge(distribution: Distribution, found: Named, frame: Frame) -> Named:
-    """`errors`, and perhaps `diffuse` -> `score` and `anomaly_map`."""
+    """`errors`, and perhaps `diffuse` and descriptors -> `score` and `anomaly_map`."""
     errors = found["errors"]
-    image_score = distribution.score(distribution.distances(errors), found.get("diffuse"), frame)
+    plain_score = distribution.score(distribution.distances(errors), found.get("diffuse"), frame)
+    peaks = {PEAKS: distribution.peaks(errors, frame)} if distribution.lesson.confirmed else {}
+    image_score = distribution.lesson(plain_score, found | peaks)
     return {"score": image_score, "anomaly_map": distribution.anomaly_map(errors, image_score, frame)}

@@ -11,7 +11,7 @@ import tensorflow as tf
 from offnorm.base import progress
 from offnorm.base.errors import OffnormError, UnreadableError
 from offnorm.base.stored import Stored
-from offnorm.calibration import fitting, observed, passes, scoring, sensitivity, thresholds
+from offnorm.calibration import confirming, fitting, observed, passes, scoring, sensitivity, thresholds
 from offnorm.calibration.cases import Case, CrossFitted, held_out
 from offnorm.calibration.descriptors import DESCRIPTORS
 from offnorm.calibration.distribution import Distribution
@@ -107,8 +107,9 @@ def fit_thresholds(
 
     by_product = _products(normal)
     chosen = thresholds.choose(settings.threshold, normal, known, list(by_product))
+    confirmed = confirming.keep(examples, reconstructing, judge, normal, chosen, out)
     if by_product:
-        Recogniser.fit([own.images for own in by_product.values()]).save(out)
+        confirming.recognising(Recogniser.fit([own.images for own in by_product.values()]), confirmed).save(out)
     kept_names = {image.name for image in normal.images}
     originals = (case for case in cases() if case.copy is None and case.name in kept_names)
     sample = list(itertools.islice(originals, POSITION_IMAGES))

@@ -55,4 +55,6 @@ class Config(Section):
             raise ValueError("choose.smallest_defect and choose.seconds need a codebook with image.size: auto")
         if self.pipeline.adapt_to and not self.reconstructor.can_adapt:
             raise ValueError("pipeline.adapt_to needs a codebook; train this reconstructor on the new images instead")
+        if self.pipeline.learn_from and not self.reconstructor.can_adapt:
+            raise ValueError("pipeline.learn_from needs a codebook; add the good images to the training data instead")
         return self

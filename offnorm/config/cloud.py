@@ -44,6 +44,7 @@ class PipelineSettings(Section):
     name: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]{0,62}$")] = Field("offnorm", description="Its name.")
     data: str | None = Field(None, description="The data; `train` and `compile` take it as an argument.")
     adapt_to: str | None = Field(None, description="Good images of a new condition, to which the model is adapted.")
+    learn_from: str | None = Field(None, description="Verdicts on images, from which the model learns.")
     root: str | None = Field(None, description="Where artifacts go; `train` uses the run folder.")
     serving_dir: str | None = Field(None, description="Where blessed models go; the default is `serving` in the root.")
     onnx: bool = Field(False, description="Give each blessed model an `onnx` folder, checked before it is pushed.")

@@ -8,7 +8,7 @@ from offnorm.config.choosing import ChooseSettings
 from offnorm.config.data import CheckSettings, DataSettings, SplitSettings
 from offnorm.config.image import ImageSettings
 from offnorm.config.reconstructors import CodebookSettings, ReconstructorSettings
-from offnorm.config.scoring import DistributionSettings, ThresholdSettings
+from offnorm.config.scoring import DistributionSettings, ExportSettings, ThresholdSettings
 from offnorm.config.tolerance import ToleranceSettings
 from offnorm.config.training import TrainingSettings
 
@@ -119,3 +119,13 @@ class AdaptSettings(Section):
         method = "conformal" if config.threshold.method == "supervised" else config.threshold.method
         threshold = config.threshold.model_copy(update={"method": method})
         return cls(threshold=threshold, data=DataSettings(encoding=config.data.encoding))
+
+
+class LearnSettings(AdaptSettings):
+    """For verdicts that a trained model is given."""
+
+    export: ExportSettings = ExportSettings()
+
+    @classmethod
+    def of(cls, config: Config) -> "LearnSettings":
+        return cls(**dict(AdaptSettings.of(config)), export=ExportSettings(learnable=config.export.learnable))

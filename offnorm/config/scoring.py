@@ -45,6 +45,7 @@ class ThresholdSettings(Section):
 
 class ExportSettings(Section):
     outputs: tuple[ExtraOutput, ...] = Field((), description="Further outputs of the SavedModel.")
+    learnable: bool = Field(True, description="Keep the calibration images' descriptors, which `learn` needs.")
 
 
 class EvaluationSettings(Section):

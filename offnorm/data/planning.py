@@ -28,7 +28,8 @@ class Plan:
 
 def decide(all_rows: Iterable[Row], plan: Plan) -> tuple[list[Route], Summary]:
     """Where each usable row goes, and what was found. There are no routes if the summary has a `failure`."""
-    rows = sorted(all_rows, key=lambda row: (row.entry.name, row.unit, row.position))
+    # Of identical images the first is kept, and that must be a confirmed one.
+    rows = sorted(all_rows, key=lambda row: (not row.entry.confirmed, row.entry.name, row.unit, row.position))
     summary = Summary(mpp=plan.mpp, skipped=[(_name(row), text.printable(row.problem)) for row in rows if row.problem])
     kept = _distinct([row for row in rows if not row.problem], plan.taken, summary)
     _remark(kept, summary)
@@ -105,7 +106,9 @@ def _split(rows: list[Row], plan: Plan, summary: Summary) -> dict[str, list[tupl
     """The rows of each split, up to its cap, each with the key of its block."""
     keys, splits = _assign_test(rows, plan) if plan.rest == splitting.EVAL else _assign_training(rows, plan, summary)
     members = collections.defaultdict(list)
-    for key, row in sorted(zip(keys, rows, strict=True), key=lambda pair: pair[1].digest):
+    for key, row in sorted(
+        zip(keys, rows, strict=True), key=lambda pair: (not pair[1].entry.confirmed, pair[1].digest)
+    ):
         members[splits[key]].append((key, row))
     caps = {quota.split: quota.most for quota in plan.quotas}
     return {split: found[: caps.get(split, plan.most_rest)] for split, found in members.items()}
@@ -145,13 +148,22 @@ def _assign_training(rows: list[Row], plan: Plan, summary: Summary) -> tuple[lis
     needed = len(quotas_of_groups) + 2
     if blocks >= needed:
         summary.split_by_group = summary.grouped
-        return keys, splitting.assign(collections.Counter(keys), quotas_of_groups, plan.rest)
+        return keys, _assign_blocks(keys, rows, quotas_of_groups, plan.rest)
     summary.warnings.append(
         f"There are too few groups or slides ({blocks}) to split by, so images are split one by one. "
         f"New groups may then raise more false alarms than chosen; add groups to reach {needed}."
     )
     keys = [row.digest for row in rows]
-    return keys, splitting.assign(collections.Counter(keys), quotas, plan.rest)
+    return keys, _assign_blocks(keys, rows, quotas, plan.rest)
+
+
+def _assign_blocks(keys: list[str], rows: list[Row], quotas: list[splitting.Quota], rest: str) -> dict[str, str]:
+    """A confirmed image was picked for its score, so its block is learned, and neither calibrates nor tests."""
+    picked = {key for key, row in zip(keys, rows, strict=True) if row.entry.confirmed}
+    others = collections.Counter(key for key in keys if key not in picked)
+    if len(others) <= max(len(quotas), len(picked)):
+        return splitting.assign(collections.Counter(keys), quotas, rest)
+    return splitting.assign(others, quotas, rest) | dict.fromkeys(picked, rest)
 
 
 def _describe(rows: list[Row], summary: Summary) -> None:
@@ -160,6 +172,7 @@ def _describe(rows: list[Row], summary: Summary) -> None:
     summary.uniform = len({row.size for row in rows}) == 1
     summary.grey = all(row.grey for row in rows)
     summary.classes = sorted({text.printable(row.entry.image_class) for row in rows} - {""})
+    summary.confirmed = sum(row.entry.confirmed for row in rows)
     summary.levels = _levels(rows)
 
 

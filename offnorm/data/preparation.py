@@ -117,7 +117,7 @@ def _text(value: Any) -> str:
 
 
 def _sample(entries: list[Entry], most: int) -> list[Entry]:
-    return sorted(entries, key=lambda entry: splitting.stable_order(entry.name, 0))[:most]
+    return sorted(entries, key=lambda entry: (not entry.confirmed, splitting.stable_order(entry.name, 0)))[:most]
 
 
 def _run(

@@ -26,6 +26,7 @@ class Context:
     seed: int = 0
     images: int = 1  # in the `reconstruction` split
     classes: tuple[str, ...] = ()
+    confirmed: tuple[int, ...] = ()  # the positions of images that a person has found good
 
 
 class Reconstruction(NamedTuple):

@@ -48,7 +48,7 @@ class Codebook(Reconstructor):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._settings = settings = context.settings.codebook
-        self._stride, self._seed = context.frame.stride, context.seed
+        self._stride, self._seed, self._confirmed = context.frame.stride, context.seed, context.confirmed
         self.folds = folds = settings.folds if settings.folds > 1 else 0
         self.features = Features(context.settings.backbone, settings.views + settings.diffuse)
         local_widths = self.features.widths[: len(settings.views)]
@@ -105,7 +105,8 @@ class Codebook(Reconstructor):
         local = [table.numpy() for table in self.sample.local]
         whole = [table.numpy() for table in self.sample.whole]
         blocks = self.sample.blocks.numpy()
-        screened = screening.screen([table[:, 0] for table in local], whole, blocks, self._settings, random)
+        upright = [table[:, 0] for table in local]
+        screened = screening.screen(upright, whole, blocks, self._settings, random, self._confirmed)
         if len(set(blocks)) < 2:
             self.folds = 0
         fold_of = blocks % max(1, self.folds)

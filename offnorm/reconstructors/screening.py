@@ -34,11 +34,12 @@ def screen(
     blocks: np.ndarray,
     settings: CodebookSettings,
     random: np.random.Generator,
+    confirmed: tuple[int, ...] = (),
 ) -> Screened:
     """Judge each image by the others. A view's sample is [images, features, width], at the same places in all views.
 
     A faint defect and a rare normal image look alike from here. So only blatant ones are left out, and the doubtful
-    rest lose just what could hide a defect.
+    rest lose just what could hide a defect. The images at the positions `confirmed` lose nothing.
     """
     if len(blocks) < LEAST_IMAGES or len(set(blocks)) < 2 or not settings.screen:
         nothing = np.zeros(local[0].shape[:2], bool)
@@ -47,6 +48,7 @@ def screen(
     rarity, novelty = np.sum([_local_errors(sample, blocks, settings, random) for sample in local], 0)
     diffuse = [_diffuse_errors(sample[:, :1], blocks, settings, random) for sample in means]
     scores = _standard(_peak(rarity) + _peak(novelty) + sum(_standard(errors) / len(means) for errors in diffuse))
+    scores[list(confirmed)] = -np.inf
     worst = np.argsort(-scores)[: int(settings.screen * len(blocks))]
     doubtful = scores > (settings.doubt_deviations or np.inf)
     return Screened(

@@ -82,7 +82,12 @@ def train(examples: records.Examples, settings: TrainerSettings, checkpoints: st
     worker = replicas.worker_name(strategy)
     summary, frame = examples.summary, fit_frame(examples, settings, kind)
     context = Context(
-        settings.reconstructor, frame, settings.seed, summary.counts[splitting.RECONSTRUCTION], tuple(summary.classes)
+        settings.reconstructor,
+        frame,
+        settings.seed,
+        summary.counts[splitting.RECONSTRUCTION],
+        tuple(summary.classes),
+        examples.confirmed(splitting.RECONSTRUCTION),
     )
     folder = checkpoint_key.training_folder(checkpoints, summary.digest, settings, kind, code, worker)
     with strategy.scope():

@@ -1,5 +1,6 @@
 """Exporter's work: one SavedModel with decoding, resizing, scoring and thresholds inside."""
 
+import dataclasses
 import uuid
 from collections.abc import Callable, Sequence
 from typing import Any, cast
@@ -10,9 +11,10 @@ import tensorflow as tf
 import offnorm
 from offnorm.base import files
 from offnorm.base.errors import OffnormError
-from offnorm.calibration import observed, scoring
+from offnorm.calibration import judged, observed, scoring
 from offnorm.calibration.descriptors import DESCRIPTORS, SUMMARY
 from offnorm.calibration.distribution import Distribution
+from offnorm.calibration.lesson import Lesson
 from offnorm.calibration.products import Recogniser
 from offnorm.calibration.training import Positions
 from offnorm.data import records, splitting
@@ -105,8 +107,8 @@ class Detector:
         size = scoring.typical_size(frame) if frame.flexible and not frame.tiled else (frame.tile, frame.tile)
 
         def run(image: tf.Tensor) -> Named:
-            judged = scoring.score_tile(self._trained, self._distribution, geometry.recolour(image[0], frame))
-            return self.verdicts({name: value[None] for name, value in self._judgement(judged).items()})
+            found = scoring.score_tile(self._trained, self._distribution, geometry.recolour(image[0], frame))
+            return self.verdicts({name: value[None] for name, value in self._judgement(found).items()})
 
         return _traced(run, tf.TensorSpec([1, *size, 3], name="image"))
 
@@ -153,22 +155,29 @@ def _past_bad_files(score_files: Any, decode: Any, batch: tf.Tensor) -> Named:
 
 
 def export(
-    reconstructor: str, distribution: str, thresholds: str, examples: records.Examples, outputs: Sequence[str], out: str
+    reconstructor: str,
+    distribution: str,
+    thresholds: str,
+    examples: records.Examples,
+    outputs: Sequence[str],
+    out: str,
+    learnable: bool = True,
 ) -> Card:
     """Joins the parts in the first three folders into the SavedModel `out`. `examples` holds DataPrep's properties."""
     trained_on = [values for split in _MADE_FROM for values in examples.values(split)]
     reference = {name: [float(values[name]) for values in trained_on[:DRIFT_IMAGES]] for name in properties.WORDS}
     parts = Parts(
         Trained(reconstructor),
-        Distribution.load(distribution),
+        dataclasses.replace(Distribution.load(distribution), lesson=Lesson.load(thresholds)),
         Thresholds.load(thresholds),
         outputs,
         Recogniser.load(thresholds),
         reference | (Positions.load(thresholds).values if Positions.is_in(thresholds) else {}),
         [cast(bytes, values["digest"]).decode() for values in trained_on],
         observed.load_record(thresholds),
+        judged.load(thresholds),
     )
-    return export_parts(parts, out)
+    return export_parts(parts if learnable else parts.unlearnable(), out)
 
 
 def export_parts(parts: Parts, out: str) -> Card:

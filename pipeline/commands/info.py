@@ -52,6 +52,9 @@ def _describe(made: lineage.PipelineRun, first: lineage.PipelineRun) -> None:
     if "Adapter" in made.steps:
         adapted = made.steps["Adapter"].parameters
         progress.say(f"Adapted to  {adapted['normals']} (fingerprint {adapted['fingerprint']})")
+    if "Learner" in made.steps:
+        learned = made.steps["Learner"].parameters
+        progress.say(f"Verdicts    {learned['verdicts']} (fingerprint {learned['fingerprint']})")
     progress.say(f"Versions    {made.output('Exporter', 'model', 'versions')}; code {prep['code']}")
     progress.say(f"Metrics     {made.output('Evaluator', 'evaluation', 'summary')}")
     sections = {"Exporter": "export", "Evaluator": "evaluation", "SchemaGen": "checks"}
@@ -63,7 +66,7 @@ def _describe(made: lineage.PipelineRun, first: lineage.PipelineRun) -> None:
     used = loading.merge(
         {sections[name]: tree} if name in sections else tree
         for name, tree in trees
-        if name not in ("EvalDataPrep", "Adapter")
+        if name not in ("EvalDataPrep", "Adapter", "Learner")
     )
     progress.say("Settings, where they differ from the bare defaults")
     for line in _differences(used, Config().model_dump(mode="json")):

@@ -76,6 +76,7 @@ def _check_inputs(config: Config) -> Listing:
         "data.slides.exclude": config.data.slides.exclude,
         "training.warm_start": config.training.warm_start,
         "pipeline.adapt_to": config.pipeline.adapt_to,
+        "pipeline.learn_from": config.pipeline.learn_from,
     }
     for setting, path in named.items():
         if path and not files.exists(path):
