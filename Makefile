@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: setup demo test lint lock
+.PHONY: setup demo test test-all lint lock
 
 setup:
 	@sh scripts/setup.sh
@@ -9,6 +9,9 @@ demo: setup
 	$(BIN)/offnorm demo
 
 test: setup
+	$(BIN)/pytest -n 2 --dist loadgroup -m "not thorough"
+
+test-all: setup
 	$(BIN)/pytest -n 2 --dist loadgroup
 
 # mypy and the import check cannot follow the package mapping in pyproject.toml, so they get a copy in its shape.

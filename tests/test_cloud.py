@@ -35,9 +35,16 @@ def test_the_compiled_spec_run_task_by_task_gives_the_local_model(data, model, t
     assert support.offnorm("compile", data, *arguments, *support.SMALL).returncode == 0
     path = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
 
+    launched = []
+
     def launch(command):
+        """A process for each task would spend most of its time importing, so only the first and the last get one."""
+        launched.append(command)
+        if len(launched) not in (1, 11):
+            return kubeflow.in_this_process(command)
         result = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, text=True)
         assert result.returncode == 0, result.stderr[-3000:]
+        return None
 
     assert len(kubeflow.run(specs.read(str(tmp_path / "spec.yaml")), launch)) == 11
     assert scores(offnorm.load(tmp_path / "root/serving"), data) == pytest.approx(scores(model, data), rel=1e-4)

@@ -60,6 +60,7 @@ def test_no_kill_or_full_disk_costs_the_served_model_or_poisons_the_cache(data, 
     assert offnorm.load(tmp_path / "serving/1").predict(data / "test/good/000.png")[0].score is not None
 
 
+@pytest.mark.thorough
 def test_a_killed_gan_resumes_to_the_scores_of_an_unbroken_run(data, tmp_path):
     settings = [
         *gan_probe.TINY,

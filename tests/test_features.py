@@ -78,6 +78,7 @@ def test_orientations_make_a_turned_training_image_normal_as_a_whole(tmp_path):
     for number, image in enumerate(images):
         Image.fromarray(image).save(tmp_path / "data" / f"{number}.png")
     settings = [*support.SMALL_SETTINGS, "image.size=56", "reconstructor.codebook={orientations: 2, folds: 0}"]
+    settings.append(support.NO_TOLERANCE)
     train, _ = support.prepare(tmp_path / "data", tmp_path, settings)
     training.train(
         train.examples, TrainerSettings.of(load_config(None, None, settings)), f"{tmp_path}/c", "", f"{tmp_path}/r"

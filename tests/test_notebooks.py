@@ -44,7 +44,12 @@ def own_pipeline(_, result):
 CHECKS = dict(zip(PAGES, (components, growing, slide, compiling, own_pipeline), strict=True))
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
+def case(path):
+    is_thorough = path.stem in ("2-growing-a-gan", "5-in-your-own-pipeline")
+    return pytest.param(path, id=path.stem, marks=[pytest.mark.thorough] if is_thorough else [])
+
+
+@pytest.mark.parametrize("path", list(map(case, sorted((ROOT / "notebooks").glob("*.ipynb")))))
 def test_the_notebook_runs(path, tmp_path, monkeypatch):
     kernel = tmp_path / "kernels/here"
     kernel.mkdir(parents=True)

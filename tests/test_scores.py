@@ -90,7 +90,10 @@ def test_an_image_is_outlined_just_when_it_is_flagged(model, data):
 
 @pytest.mark.parametrize(
     ("preset", "settings"),
-    [("fast", ["image.size=98", "threshold.paint_defects=false"]), ("accurate", ["choose.sizes=[70, 98]"])],
+    [
+        pytest.param("fast", ["image.size=98", "threshold.paint_defects=false"], marks=pytest.mark.thorough),
+        ("accurate", ["choose.sizes=[70, 98]"]),
+    ],
 )
 def test_the_other_feature_presets_find_defects(preset, settings, data, tmp_path):
     """Only the sizes are made small. `accurate` makes every choice, and learns the layout."""
