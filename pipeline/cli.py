@@ -84,13 +84,11 @@ def parser() -> argparse.ArgumentParser:
     adapt.add_argument("normals", metavar="NORMALS", help="20 or more good images of the new condition")
     settings(adapt, "threshold.false_alarm_rate=0.01")
 
-    export = command("export", "convert a model to ONNX or LiteRT, to run without TensorFlow", model=True, out="DIR")
-
     learn = command("learn", "copy a model with what verdicts on images teach it", model=True, out="DIR")
     learn.add_argument("verdicts", metavar="VERDICTS", help="a review folder, a manifest, or good/ and bad/ folders")
     settings(learn, "export.learnable=false")
 
-    export = command("export", "convert a model to LiteRT, for devices", model=True, out="DIR")
+    export = command("export", "convert a model to ONNX or LiteRT, to run without TensorFlow", model=True, out="DIR")
     export.add_argument("--check", metavar="PATH", nargs="+", required=True, help="images on which to compare the two")
     export.add_argument("--quantise", action="store_true", help="for LiteRT: store the weights as float16")
     export.add_argument("--format", choices=["litert", "onnx"], default="litert", help="(default: litert)")
