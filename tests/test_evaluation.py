@@ -1,4 +1,6 @@
 import json
+import re
+import types
 
 import numpy as np
 import pytest
@@ -7,12 +9,17 @@ from scipy import ndimage
 from sklearn import metrics as reference
 
 from offnorm import OffnormError
+from offnorm.base import files
 from offnorm.config.scoring import EvaluationSettings
-from offnorm.evaluation import drift
+from offnorm.evaluation import drift, gallery, mistakes, report, words
 from offnorm.evaluation.metrics import Confusion, PixelHistogram, Ranking, rate_interval
-from offnorm.evaluation.results import Metrics, objections
+from offnorm.evaluation.results import Metrics, limits_checked, objections
 from offnorm.outlining.agreement import OutlineMetrics
-from offnorm.runtime import properties, reading
+from offnorm.reconstructors.stored import Description, suspect_file
+from offnorm.runtime import card, overlays, properties, reading
+from offnorm.runtime.thresholds import ThresholdRule, Thresholds
+from offnorm.serving.model import Prediction
+from tests import support
 
 
 def test_image_metrics_agree_with_their_definitions_under_ties():
@@ -90,3 +97,87 @@ def test_drift_is_told_in_plain_words(data):
         training, dim
     )
     assert drift.describe(training, dim[:3]) == ""
+
+
+def calibrated(scores, **more):
+    return Thresholds(settings=ThresholdRule(), image=0, pixel=0, scores=sorted(scores), **more).at_rate(0.05)
+
+
+def results(good, bad, thresholds, product=None):
+    pairs = [(False, score) for score in good] + [(True, score) for score in bad]
+    return [mistakes.Tested(is_bad, "dent", score, False, product).judged_by(thresholds) for is_bad, score in pairs]
+
+
+def test_the_table_by_threshold_counts_each_product_against_its_own():
+    thresholds = calibrated(range(1, 100), products={"a": calibrated(range(1, 100)), "b": calibrated(range(101, 200))})
+    images = results([50, 85, 92, 97], [91, 96, 120], thresholds, "a") + results([150, 192], [185], thresholds, "b")
+    images += results([0], [], thresholds, "")
+    rows = {row.rate: row for row in mistakes.by_threshold(images, thresholds)}
+    assert list(rows) == sorted(rows) and [rate for rate, row in rows.items() if row.is_own] == [0.05]
+    # With the scores 1 to 99, the threshold for a rate of r% is 100 - r. The unknown product is always rejected.
+    counts = {rate: (rows[rate].mistakes.rejected, rows[rate].mistakes.missed) for rate in (0.02, 0.05, 0.1, 0.2)}
+    assert counts == {0.02: (1, 3), 0.05: (2, 2), 0.1: (4, 1), 0.2: (5, 0)}
+    assert [rate for rate, row in rows.items() if row.is_estimate] == [0.005]
+
+
+def test_chance_explains_false_alarms_as_often_as_a_simulation_gives_them():
+    random, thresholds = np.random.default_rng(0), calibrated(range(1, 40))
+    cuts = np.sort(random.random((40_000, 39)))[:, 37]  # the conformal rank for 5% of 39
+    alarms = (random.random((40_000, 60)) > cuts[:, None]).sum(1)
+    for rejected, is_chance in ((6, True), (12, False)):
+        images = results([0] * (60 - rejected) + [99] * rejected, [], thresholds)
+        assert mistakes.chance_of_as_many(images, thresholds) == pytest.approx(np.mean(alarms >= rejected), abs=0.005)
+        assert mistakes.excess_explained(images, thresholds)[0] is is_chance
+    assert mistakes.excess_explained(results([0] * 57 + [99] * 3, [], thresholds), thresholds) is None
+
+
+def exhibit(name, anomalous, score, thresholds, peak=None, product=None):
+    case = gallery.Case(name, support.encoded(np.zeros((16, 16), np.uint8)), b"", anomalous, "dent")
+    anomaly_map = np.pad(np.full((8, 8), score if peak is None else peak, np.float32), 4)
+    own = thresholds.of(product)
+    found = Prediction(score=score, is_anomaly=score > own.image, anomaly_map=anomaly_map, product=product)
+    return gallery.Exhibit(case, found, own)
+
+
+def test_the_gallery_puts_mistakes_first_and_goes_by_each_products_threshold():
+    thresholds = calibrated(range(1, 100), products={"a": calibrated(range(1, 100)), "b": calibrated(range(101, 200))})
+    shown = gallery.Gallery()
+    for score in range(10, 200, 10):
+        shown.offer(exhibit(f"{score}", True, score + 1, thresholds, product="a"))
+    for name, score, product in (("far over", 120, "a"), ("just over", 196, "b"), ("under", 150, "b")):
+        shown.offer(exhibit(name, False, score, thresholds, product=product))
+    sections = shown.sections()
+    assert [[one.case.path for one in exhibits] for exhibits in sections.values()] == [
+        ["10", "20", "30", "40", "50", "60"],
+        ["90", "100", "80", "110", "70", "120"],
+        ["far over", "just over"],
+        ["under"],
+        ["190", "180", "170", "160", "150", "140"],
+    ]
+    for title, is_outlined in ((gallery.ALARMS, True), (gallery.NEAR_ALARMS, False)):
+        assert (np.asarray(sections[title][0].pictures()[1]) == overlays.FOUND).all(-1).any() == is_outlined
+
+
+def test_the_report_speaks_plainly(run, tmp_path):
+    thresholds = calibrated(range(1, 100), cross_fitted=98)
+    stored = card.Card.load(str(run / "model")).model_copy(update={"thresholds": thresholds})
+    blank = exhibit("blank.png", False, 99, thresholds, peak=1)
+    shown, model = gallery.Gallery(), types.SimpleNamespace(card=stored, predict=lambda _: [blank.prediction])
+    shown.offer(blank)
+    Description(kind="codebook", frame=stored.frame, distance="sum", suspects=["odd.png"]).save(str(tmp_path))
+    files.write(suspect_file(str(tmp_path), 0), blank.case.image)
+    metrics, images = Metrics(image_auroc=0.9), results([1] * 18 + [99] * 2, [5, 98, 99], thresholds)
+
+    def page(limits):
+        checked = limits_checked(metrics, limits)
+        background = report.Background(reconstructor=str(tmp_path), data="<parts>", limits=checked, seconds=0.25)
+        return report.render(model, metrics, images, {}, shown, background)
+
+    html = page(EvaluationSettings())
+    said = " ".join(re.sub(r"<[^>]*>", " ", html.partition("<body>")[2]).split())
+    in_order = ["&lt;parts&gt;", "250 ms", "2 of 20 good parts rejected", "1 of 3 bad parts missed"]
+    in_order += ["chance can explain it", "No limit was set", words.AS_A_WHOLE, report.MEANINGS["image AUROC"]]
+    in_order += ["to set the threshold 98 of these were also learned from", "lacked them. 99", "odd.png"]
+    assert re.search(".*".join(map(re.escape, in_order)), said), said
+    assert 'class="good"' not in html and html.partition("may not be normal")[2].count("<img") == 2
+    assert "The model meets evaluation.min_recall = 50%." in page(EvaluationSettings(min_recall=0.5))

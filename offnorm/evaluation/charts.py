@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 from offnorm.evaluation.metrics import MAX_FPR, Curve
 
 GREY, BLUE, RED = "#9aa3ad", "#2a6fbb", "#d1452f"
 CURVES = {
-    "image_roc": ("Images: ROC", "false-alarm rate", "recall"),
-    "image_pr": ("Images: precision", "recall", "precision"),
-    "pixel_roc": ("Pixels: ROC", "false-positive rate", "recall"),
-    "region_overlap": ("Regions: overlap", "false-positive rate", "mean overlap"),
+    "image_roc": ("Images: ROC", "good parts rejected", "bad parts found"),
+    "image_pr": ("Images: precision", "bad parts found", "flagged parts that are bad"),
+    "pixel_roc": ("Pixels: ROC", "sound pixels flagged", "defect pixels found"),
+    "region_overlap": ("Defects: overlap", "sound pixels flagged", "of each defect covered"),
 }
 
 
@@ -35,12 +36,12 @@ def histogram(calibration: Sequence[float], labels: np.ndarray, scores: np.ndarr
     everything = np.arcsinh(np.concatenate([calibration, scores, [threshold]]) / knee)
     bins = knee * np.sinh(np.linspace(everything.min() - 0.05, everything.max() + 0.05, 60))
     for name, values, colour in (
-        ("calibration", calibration, GREY),
-        ("normal", scores[~labels], BLUE),
-        ("anomalous", scores[labels], RED),
+        ("good, for setting the threshold", calibration, GREY),
+        (f"good, tested ({np.sum(~labels):,})", scores[~labels], BLUE),
+        (f"bad, tested ({np.sum(labels):,})", scores[labels], RED),
     ):
         if len(values):
-            panel.hist(values, bins, color=colour, alpha=0.65, label=f"{name} ({len(values):,})")
+            panel.hist(values, bins, color=colour, alpha=0.65, label=name)
     panel.axvline(threshold, color="black", linestyle="--", label=f"threshold {threshold:.2f}")
     if bins[-1] > 6 * knee:
         panel.set_xscale("asinh", linear_width=knee)
@@ -48,7 +49,7 @@ def histogram(calibration: Sequence[float], labels: np.ndarray, scores: np.ndarr
         ticks = [tick for tick in ticks if bins[0] < tick < bins[-1]]
         panel.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
         panel.minorticks_off()
-    panel.set(xlabel="score", ylabel="images")
+    panel.set(xlabel="score: higher is more unusual", ylabel="images")
     panel.yaxis.get_major_locator().set_params(integer=True)
     panel.legend(frameon=False)
     return figure
@@ -61,6 +62,8 @@ def curves(found: Mapping[str, Curve]) -> Figure:
         right = MAX_FPR if name == "region_overlap" else 1
         panel.plot(curve.x, curve.y, color=BLUE)
         panel.set(title=title, xlabel=across, ylabel=up, xlim=(-0.03 * right, right), ylim=(0, 1.03))
+        for axis in (panel.xaxis, panel.yaxis):
+            axis.set_major_formatter(PercentFormatter(1, decimals=0))
     return figure
 
 

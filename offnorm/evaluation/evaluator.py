@@ -1,8 +1,8 @@
 """Evaluator's work: score the `eval` split through the SavedModel, measure, compare and report."""
 
-import collections
 import dataclasses
 import itertools
+import timeit
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,22 +10,23 @@ import numpy as np
 from offnorm.base import files, progress, text
 from offnorm.config.scoring import EvaluationSettings
 from offnorm.data import records, splitting
-from offnorm.evaluation import gallery, report, saved_scores
+from offnorm.evaluation import gallery, mistakes, report, saved_scores
 from offnorm.evaluation.metrics import Confusion, Curve, PixelHistogram, Ranking, rate_interval
-from offnorm.evaluation.results import Metrics, objections
+from offnorm.evaluation.mistakes import Tested
+from offnorm.evaluation.results import Metrics, limits_checked, objections
 from offnorm.runtime import card, masks, tables
 from offnorm.serving.model import Model, Prediction
 
 GRID = (256, 256)  # maps and masks are compared at this size, as is usual, unless the model works in tiles
+TIMED = 3
 
 
 @dataclasses.dataclass
 class Evaluation:
-    """The figures, and what the report needs beside them. `labels` (bool) and `scores` are [images]."""
+    """The figures, and what the report needs beside them."""
 
     metrics: Metrics
-    labels: np.ndarray
-    scores: np.ndarray
+    images: list[Tested]
     curves: dict[str, Curve]
     gallery: gallery.Gallery
     normal_properties: list[dict[str, float]]
@@ -55,10 +56,7 @@ class _Tally:
     def __init__(self, model_card: card.Card) -> None:
         self._thresholds = model_card.thresholds
         self._grid = model_card.frame.map_size if model_card.frame.tiled else GRID
-        self.labels: list[bool] = []
-        self.scores: list[float] = []
-        self.flags: list[bool] = []
-        self.flags_by_kind: dict[str, list[bool]] = collections.defaultdict(list)
+        self.images: list[Tested] = []
         self.normal_properties: list[dict[str, float]] = []
         self.pixels, self.pixel_confusion = PixelHistogram(), Confusion()
         self.gallery = gallery.Gallery()
@@ -72,19 +70,16 @@ class _Tally:
         if not np.isfinite(score) or anomaly_map is None or np.isnan(anomaly_map).any():
             self.unscored.append(case.path)
             return
-        self.labels.append(case.anomalous)
-        self.scores.append(score)
-        self.flags.append(flagged)
-        self.gallery.offer(case, prediction)
-        if case.anomalous:
-            self.flags_by_kind[case.kind].append(flagged)
-        else:
+        thresholds = self._thresholds.of(prediction.product)
+        self.images.append(Tested(case.anomalous, case.kind, score, flagged, prediction.product))
+        self.gallery.offer(gallery.Exhibit(case, prediction, thresholds))
+        if not case.anomalous:
             self.normal_properties.append(prediction.properties)
         if case.mask or not case.anomalous:
             mask = masks.resize(masks.decode(case.mask), self._grid) if case.anomalous else np.zeros(self._grid, bool)
             values = masks.resize_map(anomaly_map, self._grid)
             self.pixels.add(values, mask)
-            self.pixel_confusion += Confusion.of(mask, values > self._thresholds.of(prediction.product).pixel)
+            self.pixel_confusion += Confusion.of(mask, values > thresholds.pixel)
 
 
 def measure(model: Model, examples: records.Examples, saved: str | None = None) -> Evaluation:
@@ -94,8 +89,10 @@ def measure(model: Model, examples: records.Examples, saved: str | None = None) 
         tally.add(case, prediction)
     if tally.unscored:
         progress.warn(f"No figure counts {text.some(tally.unscored)}: {tables.NOT_A_NUMBER}.")
-    labels, scores = np.array(tally.labels, bool), np.array(tally.scores, float)
-    confusion = Confusion.of(labels, np.array(tally.flags, bool))
+    labels = np.array([image.anomalous for image in tally.images], bool)
+    scores = np.array([image.score for image in tally.images], float)
+    confusion = Confusion.of(labels, np.array([image.flagged for image in tally.images], bool))
+    by_kind = mistakes.by_field([image for image in tally.images if image.anomalous], "kind")
     metrics = Metrics(
         model_id=model.card.id,
         data_digest=examples.summary.digest,
@@ -105,7 +102,7 @@ def measure(model: Model, examples: records.Examples, saved: str | None = None) 
         f1=confusion.f1,
         pixel_f1=tally.pixel_confusion.f1,
         recall=confusion.recall,
-        recall_by_kind={kind: float(np.mean(flags)) for kind, flags in sorted(tally.flags_by_kind.items())},
+        recall_by_kind={kind: (own.bad - own.missed) / own.bad for kind, own in by_kind.items()},
         false_alarm_rate=confusion.false_alarm_rate,
         confusion=confusion,
         image_threshold=model.card.thresholds.image,
@@ -124,7 +121,7 @@ def measure(model: Model, examples: records.Examples, saved: str | None = None) 
         metrics.pixel_auroc, metrics.pixel_ap, metrics.aupro = ranking.auroc, ranking.average_precision, pixels.aupro
         curves["pixel_roc"] = Curve.thinned(ranking.fpr, ranking.recall)
         curves["region_overlap"] = Curve.thinned(overlap.fpr, overlap.recall)
-    return Evaluation(metrics, labels, scores, curves, tally.gallery, tally.normal_properties)
+    return Evaluation(metrics, tally.images, curves, tally.gallery, tally.normal_properties)
 
 
 def _served_auroc(serving_dir: str, examples: records.Examples, own: Metrics) -> float | None:
@@ -136,6 +133,12 @@ def _served_auroc(serving_dir: str, examples: records.Examples, own: Metrics) ->
     if Metrics.is_in(extras) and Metrics.load(extras).data_digest == own.data_digest:
         return Metrics.load(extras).image_auroc
     return measure(Model(folder), examples).metrics.image_auroc
+
+
+def _seconds_for_one(model: Model, evaluation: Evaluation) -> float | None:
+    """From a file's bytes to its result, when it comes alone. The best of a few tries, as the first is slow."""
+    shown = [exhibit.case.image for exhibits in evaluation.gallery.sections().values() for exhibit in exhibits]
+    return min(timeit.repeat(lambda: model.predict(shown[0]), number=1, repeat=TIMED)) if shown else None
 
 
 def evaluate(
@@ -155,9 +158,8 @@ def evaluate(
     metrics.objections = objections(metrics, limits)
     metrics.blessed = not metrics.objections
     background.add_test_data(examples.summary, model.card, evaluation.normal_properties)
-    page = report.render(
-        model.card, metrics, evaluation.labels, evaluation.scores, evaluation.curves, evaluation.gallery, background
-    )
+    background.limits, background.seconds = limits_checked(metrics, limits), _seconds_for_one(model, evaluation)
+    page = report.render(model, metrics, evaluation.images, evaluation.curves, evaluation.gallery, background)
     files.remove(files.join(out, Metrics.FILE))  # an earlier model's must never lie beside this report
     files.write(files.join(out, report.FILE), page)
     metrics.save(out)

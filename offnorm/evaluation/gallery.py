@@ -1,18 +1,31 @@
-"""The few test images that the report shows: the worst mistakes, and the clearest finds of each kind."""
+"""The few test images that the report shows: mistakes and close calls first, then the clearest finds."""
 
 import dataclasses
+import functools
+import math
 from collections.abc import Mapping
 from typing import Any
 
-from PIL import Image
+import numpy as np
+from PIL import Image, ImageDraw
 
 from offnorm.data import records
+from offnorm.evaluation import words
 from offnorm.runtime import masks, overlays, reading
+from offnorm.runtime.thresholds import Thresholds
 from offnorm.serving.model import Prediction
 
 SHOWN = 6
-SIDE = 256
-MISSES, ALARMS, FOUND, NORMAL = "Worst misses", "Worst false alarms", "Found", "Normal, nearest to the threshold"
+SIDE = 272
+SMALL_SHARE = 0.005  # of an image: outlines that cover less are hard to see
+RING = 14  # its radius in pixels
+TITLES = MISSES, NEAR_MISSES, ALARMS, NEAR_ALARMS, FOUND = (
+    "Worst misses",
+    "Near misses: the other bad parts closest to the threshold",
+    "Worst false alarms",
+    "Good parts that came closest to being rejected",
+    "Clearest finds",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,34 +46,71 @@ class Case:
 
 @dataclasses.dataclass(frozen=True)
 class Exhibit:
-    """A test image with what the model made of it."""
+    """An image with what the model made of it. `thresholds` are those of its product."""
 
     case: Case
     prediction: Prediction
+    thresholds: Thresholds
 
-    def pictures(self, threshold: float) -> tuple[Image.Image, Image.Image]:
-        """The image alone, and with its heatmap, its outlines at the pixel threshold and its mask."""
+    @property
+    def margin(self) -> float:
+        """How far its score lies above the threshold. An image of no known product lies above all."""
+        return math.inf if self.prediction.product == "" else (self.prediction.score or 0) - self.thresholds.image
+
+    def pictures(self) -> tuple[Image.Image, Image.Image]:
+        """The image alone, and with its heatmap, its outlines and its mask."""
         assert self.prediction.anomaly_map is not None
         plain = reading.decode(self.case.image).preview(SIDE)
         truth = masks.decode(self.case.mask) if self.case.mask else None
-        return plain, overlays.draw(plain, self.prediction.anomaly_map, threshold, truth)
+        values = self.prediction.anomaly_map
+        drawn = overlays.draw(plain, values, self.thresholds.pixel, truth)
+        if 0 < self.outlined_share < SMALL_SHARE:
+            row, column = np.unravel_index(values.argmax(), values.shape)
+            x, y = (column + 0.5) * drawn.width / values.shape[1], (row + 0.5) * drawn.height / values.shape[0]
+            ImageDraw.Draw(drawn).ellipse((x - RING, y - RING, x + RING, y + RING), outline=overlays.FOUND)
+        return plain, drawn
+
+    @property
+    def outlined_share(self) -> float:
+        assert self.prediction.anomaly_map is not None
+        return float((self.prediction.anomaly_map > self.thresholds.pixel).mean())
+
+    def explanation(self) -> str:
+        """Why it was flagged if its map does not show that, and otherwise how unusual it is."""
+        found = self.prediction
+        why = words.why_flagged(found.product, self.outlined_share) if found.is_anomaly else ""
+        return why or words.compared(found.score or 0, self.thresholds)
 
 
 class Gallery:
-    """Up to SHOWN exhibits under each title."""
+    """Keeps the most telling images for each title."""
 
     def __init__(self) -> None:
-        self.sections: dict[str, list[Exhibit]] = {title: [] for title in (MISSES, ALARMS, FOUND, NORMAL)}
+        self._kept: dict[str, list[Exhibit]] = {title: [] for title in TITLES}
 
-    def offer(self, case: Case, prediction: Prediction) -> None:
-        """Keep the image if it is among the most telling of its section."""
-        if case.anomalous:
-            title = FOUND if prediction.is_anomaly else MISSES
+    def offer(self, exhibit: Exhibit) -> None:
+        is_flagged = exhibit.prediction.is_anomaly
+        if exhibit.case.anomalous:
+            titles = [NEAR_MISSES, FOUND if is_flagged else MISSES]
         else:
-            title = ALARMS if prediction.is_anomaly else NORMAL
-        exhibits = [*self.sections[title], Exhibit(case, prediction)]
-        exhibits.sort(key=lambda exhibit: exhibit.prediction.score or 0, reverse=title != MISSES)
-        self.sections[title] = (_each_kind_in_turn(exhibits) if title == FOUND else exhibits)[:SHOWN]
+            titles = [ALARMS if is_flagged else NEAR_ALARMS]
+        for title in titles:
+            exhibits = sorted([*self._kept[title], exhibit], key=functools.partial(_rank, title))
+            # Twice as many, since an earlier section may show some of them.
+            self._kept[title] = (_each_kind_in_turn(exhibits) if title == FOUND else exhibits)[: 2 * SHOWN]
+
+    def sections(self) -> dict[str, list[Exhibit]]:
+        """Up to SHOWN exhibits under each title that has any. None is shown twice."""
+        sections, shown = {}, set[int]()
+        for title, kept in self._kept.items():
+            if exhibits := [exhibit for exhibit in kept if id(exhibit) not in shown][:SHOWN]:
+                sections[title] = exhibits
+                shown.update(map(id, exhibits))
+        return sections
+
+
+def _rank(title: str, exhibit: Exhibit) -> float:
+    return {MISSES: exhibit.margin, NEAR_MISSES: abs(exhibit.margin)}.get(title, -exhibit.margin)
 
 
 def _each_kind_in_turn(exhibits: list[Exhibit]) -> list[Exhibit]:

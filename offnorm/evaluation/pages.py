@@ -17,6 +17,7 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
     )
     environment.filters["percent"] = lambda share: "–" if share is None else f"{share:.1%}"
+    environment.filters["number"] = "{:,}".format
     environment.filters["uri"] = data_uri
     return environment.get_template(template).render(**values)
 

@@ -1,25 +1,42 @@
 """`report.html`"""
 
 import dataclasses
+import datetime
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 from PIL import Image
 
-from offnorm.base import files, progress
+from offnorm.base import files, machine, progress
 from offnorm.data.records import Summary
 from offnorm.engine import logs
-from offnorm.evaluation import charts, drift, pages
-from offnorm.evaluation.gallery import Gallery
+from offnorm.evaluation import charts, drift, mistakes, pages
+from offnorm.evaluation.gallery import SIDE, Gallery
 from offnorm.evaluation.metrics import Curve
+from offnorm.evaluation.mistakes import Tested
 from offnorm.evaluation.results import Metrics
 from offnorm.reconstructors.choices import Choices
-from offnorm.reconstructors.stored import Description
+from offnorm.reconstructors.stored import Description, suspect_file
+from offnorm.runtime import overlays, reading
 from offnorm.runtime.card import Card
+from offnorm.runtime.thresholds import Thresholds
+from offnorm.serving.model import Model
 
 FILE = "report.html"
+# By the names in `Metrics.figures`.
+MEANINGS = {
+    "image AUROC": "How often a bad part scores higher than a good one, whatever the threshold. 50% is guessing.",
+    "image AP": "The share of flagged parts that are really bad, averaged over all thresholds.",
+    "pixel AUROC": "How often a pixel in a defect is hotter on the map than a sound pixel.",
+    "pixel AP": "The share of flagged pixels that really lie in a defect, averaged over all thresholds.",
+    "AUPRO": "How much of each defect the map covers, with small defects counting as much as large ones.",
+    "F1": "Misses and false alarms at this threshold in one figure. It is 100% with none of either.",
+    "recall": "The share of bad parts that were found.",
+    "false alarms": "The share of good parts that were rejected.",
+}
 
 
 @dataclasses.dataclass
@@ -31,6 +48,9 @@ class Background:
     reconstructor: str | None = None  # its folder
     test: Summary | None = None
     drift: str = ""
+    data: str = ""  # where the test images came from
+    limits: Sequence[str] = ()  # those that were checked
+    seconds: float | None = None  # for one image
 
     def add_test_data(self, summary: Summary, card: Card, normal_properties: list[dict[str, float]]) -> None:
         self.test = summary
@@ -39,7 +59,29 @@ class Background:
             progress.warn(self.drift)
 
 
-def training_section(reconstructor: str | None) -> dict[str, Any]:
+@dataclasses.dataclass(frozen=True)
+class Suspect:
+    """A training image that may not be normal. Only the first few have pictures."""
+
+    path: str
+    pictures: Sequence[Image.Image]
+
+
+def _suspects(reconstructor: str, model: Model | None) -> list[Suspect]:
+    """With a model, each has its heatmap too."""
+    found = []
+    for rank, path in enumerate(Description.load(reconstructor).suspects):
+        file, pictures = suspect_file(reconstructor, rank), []
+        if files.exists(file):
+            pictures.append(reading.read(file).preview(SIDE))
+        if pictures and model and (result := model.predict(file)[0]).anomaly_map is not None:
+            threshold = model.card.thresholds.of(result.product).pixel
+            pictures.append(overlays.draw(pictures[0], result.anomaly_map, threshold))
+        found.append(Suspect(path, pictures))
+    return found
+
+
+def training_section(reconstructor: str | None, model: Model | None = None) -> dict[str, Any]:
     """Loss curves, the last stages' reconstructions and the suspect images, for `training.html`."""
     if reconstructor is None:
         return {"losses": None, "samples": {}, "suspects": [], "choices": None, "parameters": ""}
@@ -54,28 +96,46 @@ def training_section(reconstructor: str | None) -> dict[str, Any]:
     return {
         "losses": charts.losses(log) if log else None,
         "samples": dict(list(samples.items())[-3:]),
-        "suspects": Description.load(reconstructor).suspects,
+        "suspects": _suspects(reconstructor, model),
         "choices": Choices.load(reconstructor) if Choices.is_in(reconstructor) else None,
         "parameters": files.read(parameters).decode() if files.exists(parameters) else "",
     }
 
 
+def _histograms(images: Sequence[Tested], thresholds: Thresholds) -> dict[str, Figure]:
+    """One for each product, under its name."""
+    figures = {}
+    for product, own in (thresholds.products or {"": thresholds}).items():
+        shown = [image for image in images if image.product == (product or None)]
+        labels, scores = np.array([one.anomalous for one in shown], bool), np.array([one.score for one in shown])
+        figures[product] = charts.histogram(own.scores, labels, scores, own.image)
+    return figures
+
+
 def render(
-    card: Card,
+    model: Model,
     metrics: Metrics,
-    labels: np.ndarray,
-    scores: np.ndarray,
+    images: Sequence[Tested],
     curves: Mapping[str, Curve],
     gallery: Gallery,
     background: Background,
 ) -> str:
+    thresholds = model.card.thresholds
     return pages.render(
         "report.html",
-        card=card,
+        card=model.card,
         metrics=metrics,
-        histogram=charts.histogram(card.thresholds.scores, labels, scores, card.thresholds.image),
+        date=datetime.datetime.now().astimezone(),
+        cores=machine.cores(),
+        total=mistakes.Mistakes.of(images),
+        excess=mistakes.excess_explained(images, thresholds),
+        settings=mistakes.by_threshold(images, thresholds),
+        kinds=mistakes.by_field([image for image in images if image.anomalous], "kind"),
+        products=mistakes.by_field(images, "product"),
+        meanings=MEANINGS,
+        histograms=_histograms(images, thresholds),
         curves=charts.curves(curves) if curves else None,
         gallery=gallery,
         background=background,
-        **training_section(background.reconstructor),
+        **training_section(background.reconstructor, model),
     )

@@ -85,6 +85,12 @@ class Metrics(MetricsFile):
         return f"On {self.normal_images:,} normal and {self.anomalous_images:,} anomalous images: {figures}."
 
 
+def limits_checked(metrics: Metrics, limits: EvaluationSettings) -> list[str]:
+    """The limits that the blessing depends on. That on a drop counts only where there is a served model."""
+    unused = "max_auroc_drop" if metrics.served_image_auroc is None else ""
+    return [f"evaluation.{name} = {100 * limit:g}%" for name, limit in limits if limit is not None and name != unused]
+
+
 def objections(metrics: Metrics, limits: EvaluationSettings) -> list[str]:
     """Why the model is not blessed. A limit that the data cannot check is an objection too."""
     found = []
