@@ -31,6 +31,7 @@ class Executor(base.Executor):
             training=task.examples("properties").summary if task.has("properties") else None,
             checks=data_checks.findings(task),
             reconstructor=task.path("reconstructor") if task.has("reconstructor") else None,
+            data=task.artifact("examples").get_string_custom_property("data"),
         )
         metrics = evaluator.evaluate(
             model.Model(task.model()),

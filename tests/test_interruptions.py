@@ -1,6 +1,7 @@
 import collections
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -69,7 +70,8 @@ def press_ctrl_c(*_):
 
 def contents(folder):
     kept = (path for path in folder.rglob("*") if path.is_file() and path.name != "offnorm.log")
-    return {str(path.relative_to(folder)): path.read_bytes() for path in kept}
+    timing = re.compile(rb'<span id="measured">.*')  # a report's date, and its time for one image
+    return {str(path.relative_to(folder)): timing.sub(b"", path.read_bytes()) for path in kept}
 
 
 @pytest.fixture(scope="module")
@@ -141,11 +143,13 @@ def test_evaluate_goes_on_where_it_stopped(things, command, tmp_path):
     def evaluate(model, out, **fault):
         return command("evaluate", things / model, things / "set", "--out", tmp_path / out, **fault)
 
-    assert evaluate("first", "whole").scored == IMAGES
+    assert evaluate("first", "whole").scored == IMAGES + evaluator.TIMED
     evaluate("second", "out", fault="full", after=100)
     assert "scored earlier" not in evaluate("first", "out", fault="SIGINT", after=100).said
     assert "scored earlier" in evaluate("first", "out", fault="SIGKILL", after=90).said
-    assert evaluate("first", "out").scored <= IMAGES - 112  # each stop loses at most the batches under way
+    assert (
+        evaluate("first", "out").scored <= IMAGES + evaluator.TIMED - 112
+    )  # each stop loses only the batches under way
     assert contents(tmp_path / "out") == contents(tmp_path / "whole")
 
 

@@ -26,9 +26,9 @@ def evaluate(model: str, data: str, found: Listing, config: Config, out: str) ->
         if summary.duplicates:
             raise OffnormError(f"The model was trained on the images in {data}. Name images that it has never seen.")
         raise OffnormError(f"{data} has no readable test images. Name a folder with good and bad ones.")
-    metrics = evaluator.evaluate(
-        Model(model), examples, config.evaluation, "", report.Background(), out, files.join(work, "scores")
-    )
+    background = report.Background(data=files.absolute(data))
+    scores = files.join(work, "scores")
+    metrics = evaluator.evaluate(Model(model), examples, config.evaluation, "", background, out, scores)
     files.remove(work)
     return metrics
 
