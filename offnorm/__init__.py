@@ -5,13 +5,14 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any
 
-from offnorm.base import moved
+from offnorm.base import moved, quiet
 from offnorm.base.errors import OffnormError
+from offnorm.base.version import VERSION
 
 if TYPE_CHECKING:
     from offnorm.serving.model import Model
 
-__version__ = "0.2.0"
+__version__ = VERSION
 __all__ = ["OffnormError", "load"]
 
 # TensorFlow reads this when it is imported, and leaves oneDNN off on AMD processors otherwise.
@@ -30,11 +31,26 @@ _ARTIFACT_TYPES = (
 )
 
 
-def load(model: "str | os.PathLike[str]") -> "Model":
-    """Open a run folder or a SavedModel folder for scoring."""
-    from offnorm.serving.model import Model
+def load(
+    model: "str | os.PathLike[str]",
+    *,
+    false_alarm_rate: float | None = None,
+    threshold: float | None = None,
+    min_area: float = 0,
+    check_rate: float | None = None,
+) -> "Model":
+    """Open a run folder or a SavedModel folder for scoring.
 
-    return Model(os.fspath(model))
+    `false_alarm_rate` sets the thresholds anew from the stored calibration scores, and `threshold` gives one outright.
+    A region of fewer than `min_area` pixels does not count. `check_rate`, a higher rate, gives each result an `answer`.
+    """
+    from offnorm.runtime.options import Options
+
+    options = Options(false_alarm_rate, threshold, min_area, check_rate)
+    with quiet.tensorflow_start():
+        from offnorm.serving.model import Model
+
+    return Model(os.fspath(model), options)
 
 
 def __getattr__(name: str) -> Any:

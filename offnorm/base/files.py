@@ -25,7 +25,8 @@ def is_remote(path: str) -> bool:
 
 
 def absolute(path: str) -> str:
-    return path if is_remote(path) else os.path.abspath(os.path.expanduser(path))
+    """With forward slashes, on Windows too."""
+    return path if is_remote(path) else os.path.abspath(os.path.expanduser(path)).replace(os.sep, "/")
 
 
 def join(*parts: str) -> str:
@@ -101,7 +102,7 @@ def opened(path: str, mode: str = "rb") -> Iterator[IO[bytes]]:
 @contextlib.contextmanager
 def writing(path: str) -> Iterator[IO[bytes]]:
     """A file that appears under `path` whole or not at all."""
-    folder = posixpath.dirname(path) or "."
+    folder = os.path.dirname(path) or "."
     make_folder(folder)
     if is_remote(path):
         _listed.forget(path)
@@ -211,19 +212,25 @@ def uploading(folder: str) -> Iterator[str]:
         copy(scratch, folder)
 
 
-def walk(folder: str, skip_marked: str = "") -> Iterator[str]:
+def walk(folder: str, skip_marked: str = "", past_errors: bool = False) -> Iterator[str]:
     """Every visible file below a folder, in order.
 
     A link that leads back up is not followed, nor a subfolder that holds a file named `skip_marked`.
+    With `past_errors`, a local subfolder that cannot be listed counts as empty.
     """
     if is_remote(folder):
         return _walk_remote(folder.rstrip("/"), skip_marked)
 
     def below(path: str, ancestors: frozenset[str]) -> Iterator[str]:
         real = os.path.realpath(path)
-        if real in ancestors or any(inner.startswith(real.rstrip("/") + "/") for inner in ancestors):
+        if real in ancestors or any(inner.startswith(os.path.join(real, "")) for inner in ancestors):
             return
-        inside = names(path)
+        try:
+            inside = names(path)
+        except OSError:
+            if ancestors and past_errors:
+                return
+            raise
         if ancestors and skip_marked in inside:
             return
         for name in filter(_is_visible, inside):

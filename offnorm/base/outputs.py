@@ -25,23 +25,23 @@ def _claimed(folder: str) -> set[str]:
     }
 
 
-def check(folder: str, names: Iterable[str]) -> None:
+def check(folder: str, names: Iterable[str], option: str = "--out") -> None:
     """Refuse a folder in which one of `names` exists and is not ours."""
     if files.exists(folder) and not files.is_folder(folder):
-        raise OffnormError(f"--out {folder} is a file. Name a folder.")
+        raise OffnormError(f"{option} {folder} is a file. Name a folder.")
     claimed = _claimed(folder)
     if foreign := [name for name in names if name not in claimed and files.exists(files.join(folder, name))]:
         raise OffnormError(
-            f"--out {folder} already holds {text.some(foreign)}, which offnorm did not write. Name another folder."
+            f"{option} {folder} already holds {text.some(foreign)}, which offnorm did not write. Name another folder."
         )
 
 
 @contextlib.contextmanager
-def claim(folder: str, names: Iterable[str]) -> Iterator[None]:
+def claim(folder: str, names: Iterable[str], option: str = "--out") -> Iterator[None]:
     """Reserve `names` in `folder`, which is made if need be, and delete what a killed command left half written."""
     names = list(names)
-    check(folder, names)
-    with _lock(folder):
+    check(folder, names, option)
+    with _lock(folder, option):
         claimed = _claimed(folder)
         ours = claimed.union(names)
         _remove_partials(folder, ours)
@@ -69,7 +69,7 @@ def install_model(source: str, target: str) -> None:
     files.remove(old)
 
 
-def _lock(folder: str) -> contextlib.AbstractContextManager[object]:
+def _lock(folder: str, option: str) -> contextlib.AbstractContextManager[object]:
     """A bucket has no locks."""
     try:
         files.make_folder(folder)
@@ -78,10 +78,10 @@ def _lock(folder: str) -> contextlib.AbstractContextManager[object]:
         return filelock.FileLock(os.path.abspath(files.join(folder, LOCK))).acquire(timeout=0)
     except filelock.Timeout as error:
         raise OffnormError(
-            f"Another offnorm is already running in {folder}. Wait for it, or name another --out."
+            f"Another offnorm is already running in {folder}. Wait for it, or name another {option}."
         ) from error
     except OSError as error:
-        raise OffnormError(f"Cannot write to --out {folder} ({error.strerror}). Name another folder.") from error
+        raise OffnormError(f"Cannot write to {option} {folder} ({error.strerror}). Name another folder.") from error
 
 
 def _remove_partials(folder: str, ours: set[str] | None = None) -> None:

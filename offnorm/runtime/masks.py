@@ -1,6 +1,5 @@
 """Masks as people save them: 0 and 1, 0 and 255, numbered classes, colours, or JPEG with ringing."""
 
-import imagecodecs
 import numpy as np
 from PIL import Image
 
@@ -105,4 +104,6 @@ def read_roi(path: str) -> np.ndarray:
 
 def decode(data: bytes) -> np.ndarray:
     """Undoes `encode`."""
+    import imagecodecs  # the light install lacks it, and reads no records
+
     return np.asarray(imagecodecs.png_decode(data)) > 0

@@ -1,22 +1,16 @@
 """An image with its heatmap and outlines."""
 
-import functools
-
 import numpy as np
 from PIL import Image
-from scipy import ndimage
 
 from . import masks
 
 FOUND = (0, 255, 255)
 TRUTH = (60, 255, 60)
-
-
-@functools.cache
-def _colours() -> np.ndarray:
-    import matplotlib
-
-    return np.asarray(matplotlib.colormaps["inferno"](np.linspace(0.3, 1, 256))[:, :3] * 255, np.float32)
+# From purple through red to pale yellow, along the upper part of Matplotlib's inferno.
+_STOPS = ((106, 23, 110), (163, 44, 97), (215, 75, 63), (247, 130, 18), (249, 201, 50), (252, 255, 164))
+_PLACES = np.linspace(0, 255, len(_STOPS))
+_COLOURS = np.array([np.interp(range(256), _PLACES, channel) for channel in np.transpose(_STOPS)], np.float32).T
 
 
 def heat(values: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray]:
@@ -25,7 +19,7 @@ def heat(values: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray]:
     The scale is the same for all of a model's images, and clear at half the threshold.
     """
     level = np.clip(((values - threshold) / max(abs(threshold), 1e-6) + 0.5) / 2, 0, 1)
-    return _colours()[(level * 255).astype(np.uint8)], np.minimum(level * 2, 0.6)[..., None]
+    return _COLOURS[(level * 255).astype(np.uint8)], np.minimum(level * 2, 0.6)[..., None]
 
 
 def draw(image: Image.Image, anomaly_map: np.ndarray, threshold: float, truth: np.ndarray | None = None) -> Image.Image:
@@ -44,5 +38,8 @@ def draw(image: Image.Image, anomaly_map: np.ndarray, threshold: float, truth: n
 
 
 def _rim(region: np.ndarray) -> np.ndarray:
-    thickness = 1 + max(region.shape) // 400
-    return region & ~ndimage.binary_erosion(region, iterations=thickness)
+    inside = region
+    for _ in range(1 + max(region.shape) // 400):
+        padded = np.pad(inside, 1)
+        inside = inside & padded[:-2, 1:-1] & padded[2:, 1:-1] & padded[1:-1, :-2] & padded[1:-1, 2:]
+    return region & ~inside

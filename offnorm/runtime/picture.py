@@ -5,7 +5,6 @@ import io
 from collections.abc import Iterator
 from typing import cast
 
-import imagecodecs
 import numpy as np
 from PIL import Image
 
@@ -121,6 +120,8 @@ def strips(height: int, width: int) -> Iterator[slice]:
 
 def encode_png(pixels: np.ndarray) -> bytes:
     """uint8 or uint16 [height, width] or [height, width, 1 to 4] -> a PNG file, made for speed."""
+    import imagecodecs  # the light install lacks it, and encodes nothing
+
     plain = pixels[..., 0] if pixels.ndim == 3 and pixels.shape[2] == 1 else pixels
     return bytes(imagecodecs.png_encode(plain.copy(), level=1))
 

@@ -1,14 +1,15 @@
 """The map and the overlay that are written for each image of a batch, beside its tables."""
 
 import io
-import posixpath
+import os
 import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from ..base import files, text
-from . import masks, overlays, reading
+from . import masks, overlays
+from .picture import Picture
 
 MAPS, OVERLAYS = "maps", "overlays"
 MAP_SIDE = 512  # a map has the image's own size up to this, and its shape beyond
@@ -17,9 +18,13 @@ OVERLAY_SIDE = 1600
 
 def picture_name(index: int, path: str) -> str:
     """Numbered, since images in different folders share names."""
-    stem = posixpath.splitext(posixpath.basename(path))[0]
-    safe = re.sub(r"[^\w.-]+", "_", text.printable(stem))
-    return f"{index:06d}-{safe[:50]}"
+    return f"{index:06d}-{safe_stem(path)}"
+
+
+def safe_stem(path: str) -> str:
+    """A file's name without its suffix, short and in characters that every file system takes."""
+    stem = os.path.splitext(os.path.basename(path))[0]
+    return re.sub(r"[^\w.-]+", "_", text.printable(stem))[:50]
 
 
 def map_file(index: int, path: str) -> str:
@@ -41,12 +46,11 @@ def write_map(target: str, anomaly_map: np.ndarray, image_size: tuple[int, int])
     files.write(target, buffer.getvalue())
 
 
-def write_overlay(target: str, image_path: str, anomaly_map: np.ndarray, pixel_threshold: float) -> None:
-    """The image with its heatmap and outlines, as a PNG."""
-    picture = overlays.draw(reading.read(image_path).preview(OVERLAY_SIDE), anomaly_map, pixel_threshold)
+def overlay_png(picture: Picture, anomaly_map: np.ndarray, pixel_threshold: float) -> bytes:
+    """The image with its heatmap and outlines."""
     buffer = io.BytesIO()
-    picture.save(buffer, "PNG", compress_level=1)
-    files.write(target, buffer.getvalue())
+    overlays.draw(picture.preview(OVERLAY_SIDE), anomaly_map, pixel_threshold).save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()
 
 
 def remove_others(folder: str, paths: Sequence[str]) -> None:

@@ -1,25 +1,32 @@
 """The one image reader. It checks a file, and recodes it without loss if the exported model cannot decode it."""
 
+import contextlib
 import io
 import math
 import re
-import warnings
 
-import imagecodecs
 import numpy as np
 import tifffile
 from PIL import Image, UnidentifiedImageError
 
-from ..base import limits
+from ..base import limits, quiet
 from ..base.errors import UnreadableError
+from . import deep_colour
 from .orientation import ORIENTATION_TAG, upright
 from .picture import Picture, check_size, encode_png, from_array, strips, too_large
+
+try:
+    import imagecodecs
+except ImportError:  # in the light install
+    imagecodecs = None
 
 __all__ = ["MAGIC", "ORIENTATION_TAG", "TIFF_MAGIC", "Picture", "decode", "encode_png", "from_array", "read"]
 
 TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 MAGIC = (b"\x89PNG", b"\xff\xd8\xff", *TIFF_MAGIC)
 _FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
+_PLAIN_COMPRESSIONS = {tifffile.COMPRESSION[name] for name in ("NONE", "ADOBE_DEFLATE", "DEFLATE", "PACKBITS")}
+_NEEDS_CODECS = "this kind of file needs more codecs; run `pip install imagecodecs`"
 
 
 def read(path: str) -> Picture:
@@ -32,8 +39,7 @@ def decode(data: bytes) -> Picture:
     try:
         if data.startswith(b"\x93NUMPY"):
             return from_array(np.load(io.BytesIO(data), allow_pickle=False))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Pillow warns of large images and of odd metadata
+        with quiet.no_warnings:  # Pillow warns of large images and of odd metadata
             return _decode_tiff(data) if data.startswith(TIFF_MAGIC) else _decode_with_pillow(data)
     except UnreadableError:
         raise
@@ -63,7 +69,7 @@ def _decode_with_pillow(data: bytes) -> Picture:
     indices = upright(np.asarray(image), orientation) if image.mode == "P" else None
     if kind == "PNG" and data[24] == 16:  # Pillow would drop the low byte of colour
         image.close()
-        pixels = from_array(imagecodecs.png_decode(data)).pixels
+        pixels = from_array(imagecodecs.png_decode(data) if imagecodecs else _whole(deep_colour.decode(data))).pixels
     else:
         pixels = _pillow_pixels(image)
     if kind == "BMP" and pixels.shape[2] == 4 and not pixels[..., 3].any():
@@ -110,10 +116,37 @@ def _decode_tiff(data: bytes) -> Picture:
             note = _first_of(len(tiff.pages) // 3, "images")
         elif _suits_pillow(page) and _stated_channels(tiff) == 1:
             return _decode_with_pillow(data)
+        elif not imagecodecs and _needs_codec(page):
+            return _decode_deep_tiff(data, tiff)
         else:
             pixels, note = _tiff_pixels(page)
             note = note or _first_of(_stated_channels(tiff), "channels") or _first_of(len(tiff.pages), "pages")
         return Picture(upright(from_array(pixels).pixels, page.tags.valueof(ORIENTATION_TAG, 1)), note=note)
+
+
+def _needs_codec(page: tifffile.TiffPage) -> bool:
+    """Whether tifffile needs imagecodecs for the page."""
+    has_own = page.compression in _PLAIN_COMPRESSIONS and page.predictor in (1, 2)
+    return not has_own or page.bitspersample % 8 != 0
+
+
+def _decode_deep_tiff(data: bytes, tiff: tifffile.TiffFile) -> Picture:
+    """Through Pillow, for the usual layouts of more than eight bits."""
+    page = tiff.pages.first
+    is_whole_number = page.sampleformat == tifffile.SAMPLEFORMAT.UINT
+    if _stated_channels(tiff) == 1 and (is_whole_number or page.bitspersample == 32):
+        with contextlib.suppress(UnidentifiedImageError):
+            if page.photometric == tifffile.PHOTOMETRIC.MINISBLACK and page.samplesperpixel == 1:
+                return _decode_with_pillow(data)
+            if page.photometric == tifffile.PHOTOMETRIC.RGB and page.planarconfig == tifffile.PLANARCONFIG.CONTIG:
+                return Picture(_whole(deep_colour.decode(data)), note=_first_of(len(tiff.pages), "pages"))
+    raise UnreadableError(_NEEDS_CODECS)
+
+
+def _whole(pixels: np.ndarray | None) -> np.ndarray:
+    if pixels is None:
+        raise UnreadableError(_NEEDS_CODECS)
+    return pixels
 
 
 def _channel_pages(tiff: tifffile.TiffFile) -> list[tifffile.TiffPage]:

@@ -2,9 +2,11 @@
 
 import dataclasses
 import math
+from collections.abc import Iterator
 
 import numpy as np
-from scipy import ndimage
+
+Cells = tuple[np.ndarray, np.ndarray]  # the rows and the columns of a part's cells
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,15 +21,62 @@ class Region:
     peak: float
 
 
-def find_regions(anomaly_map: np.ndarray, threshold: float, size: tuple[int, int]) -> list[Region]:
+def find_regions(anomaly_map: np.ndarray, threshold: float, size: tuple[int, int], min_area: float = 0) -> list[Region]:
     """The regions of a map [height, width] that covers an image of `size` (height, width), the highest peak first."""
-    labels, _ = ndimage.label(anomaly_map > threshold, np.ones((3, 3)))
+    regions = (_region(anomaly_map, cells, size) for cells in _parts(anomaly_map > threshold))
+    return sorted((region for region in regions if region.area >= min_area), key=lambda region: -region.peak)
+
+
+def without_small(anomaly_map: np.ndarray, threshold: float, size: tuple[int, int], min_area: float) -> np.ndarray:
+    """The map, lowered to just below the threshold in the regions that are smaller than `min_area`."""
+    lowered = anomaly_map.copy()
+    for cells in _parts(anomaly_map > threshold) if min_area else ():
+        if _region(anomaly_map, cells, size).area < min_area:
+            lowered[cells] = threshold - 1e-3
+    return lowered
+
+
+def _region(anomaly_map: np.ndarray, cells: Cells, size: tuple[int, int]) -> Region:
+    rows, columns = cells
     down, across = np.divide(size, anomaly_map.shape)
-    regions = []
-    for label, (rows, columns) in enumerate(ndimage.find_objects(labels), 1):
-        values = anomaly_map[rows, columns][labels[rows, columns] == label]
-        x, y = int(columns.start * across), int(rows.start * down)
-        right, bottom = min(size[1], math.ceil(columns.stop * across)), min(size[0], math.ceil(rows.stop * down))
-        area = max(1, round(len(values) * down * across))
-        regions.append(Region(x, y, right - x, bottom - y, area, float(values.max())))
-    return sorted(regions, key=lambda region: -region.peak)
+    x, y = int(columns.min() * across), int(rows.min() * down)
+    right = min(size[1], math.ceil((columns.max() + 1) * across))
+    bottom = min(size[0], math.ceil((rows.max() + 1) * down))
+    area = max(1, round(len(rows) * down * across))
+    return Region(x, y, right - x, bottom - y, area, float(anomaly_map[cells].max()))
+
+
+def _parts(mask: np.ndarray) -> Iterator[Cells]:
+    """The true cells that touch at an edge or a corner, in reading order. SciPy would take half the light install."""
+    rows, columns = np.nonzero(mask)
+    if not len(rows):
+        return
+    # Places in one long row, with a gap after each of the mask's. A run is a stretch of neighbouring places.
+    width = mask.shape[1] + 1
+    places = rows * width + columns
+    run_starts = np.flatnonzero(np.diff(places, prepend=-2) > 1)
+    lengths = np.diff(run_starts, append=len(places))
+    firsts, lasts = places[run_starts], places[run_starts] + lengths - 1
+    touching_from = np.searchsorted(lasts, firsts - width - 1)
+    touching_to = np.searchsorted(firsts, lasts - width + 1, side="right")
+    labels = np.repeat(_earliest_runs(touching_from.tolist(), touching_to.tolist()), lengths)
+    order = np.argsort(labels, kind="stable")
+    for part in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
+        yield rows[part], columns[part]
+
+
+def _earliest_runs(touching_from: list[int], touching_to: list[int]) -> list[int]:
+    """For each run, the first run of its part, by union-find. The arguments bound the runs just above each run."""
+    parents = list(range(len(touching_from)))
+
+    def root(run: int) -> int:
+        while parents[run] != run:
+            parents[run] = parents[parents[run]]
+            run = parents[run]
+        return run
+
+    for run, bounds in enumerate(zip(touching_from, touching_to, strict=True)):
+        for above in range(*bounds):
+            earlier, later = sorted((root(above), root(run)))
+            parents[later] = earlier
+    return [root(run) for run in range(len(parents))]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..base import files, text
+from .prediction import Prediction
 from .regions import Region
 
 PREDICTIONS, REGIONS = "predictions.csv", "regions.csv"
@@ -26,6 +27,7 @@ class Scored:
     properties: dict[str, float]
     note: str
     product: str = ""
+    answer: str = ""
 
     @classmethod
     def of(
@@ -39,6 +41,7 @@ class Scored:
         properties: dict[str, float] | None = None,
         note: str = "",
         product: str | None = None,
+        answer: str | None = None,
     ) -> "Scored":
         """An image's result. `map_file` is relative to the table. A score that is NaN gives no verdict."""
         if np.isnan(score):
@@ -46,7 +49,17 @@ class Scored:
         shown = _shown(path)
         row = [shown, score, p_value, str(is_anomaly).lower(), map_file, ""]
         region_rows = [[shown, *dataclasses.astuple(region)] for region in regions]
-        return cls(row, region_rows, properties or {}, f"{shown}: {note}" if note else "", product or "")
+        return cls(row, region_rows, properties or {}, f"{shown}: {note}" if note else "", product or "", answer or "")
+
+    @classmethod
+    def for_result(cls, path: str, found: Prediction, map_file: str = "") -> "Scored":
+        """The rows of what a model found in the image at `path`."""
+        if found.score is None or found.p_value is None or found.anomaly_map is None:
+            return cls.failed(path, str(found.error))
+        if np.isnan(found.anomaly_map).any():
+            return cls.failed(path, NOT_A_NUMBER)
+        verdict = (found.score, found.p_value, bool(found.is_anomaly), found.regions)
+        return cls.of(path, *verdict, map_file, found.properties, found.note, found.product, found.answer)
 
     @classmethod
     def failed(cls, path: str, reason: str) -> "Scored":
@@ -56,6 +69,10 @@ class Scored:
     @property
     def path(self) -> str:
         return str(self.row[PREDICTION_COLUMNS.index("path")])
+
+    @property
+    def p_value(self) -> float:
+        return float(self.row[PREDICTION_COLUMNS.index("p_value")])
 
     @property
     def is_flagged(self) -> bool:
@@ -79,7 +96,7 @@ def remove(folder: str) -> None:
 
 
 @contextlib.contextmanager
-def writing(folder: str, with_products: bool = False) -> Iterator[Callable[[Scored], None]]:
+def writing(folder: str, with_products: bool = False, with_answers: bool = False) -> Iterator[Callable[[Scored], None]]:
     """Yields a function that adds an image. The tables appear at the end, and never beside another batch's."""
     with (
         files.writing(files.join(folder, PREDICTIONS)) as predictions,
@@ -87,10 +104,12 @@ def writing(folder: str, with_products: bool = False) -> Iterator[Callable[[Scor
     ):
 
         def add(scored: Scored) -> None:
-            predictions.write(text.csv_text([scored.row + [scored.product] * with_products]).encode())
+            row = scored.row + [scored.product] * with_products + [scored.answer] * with_answers
+            predictions.write(text.csv_text([row]).encode())
             regions.write(text.csv_text(scored.regions).encode())
 
-        predictions.write(text.csv_text([PREDICTION_COLUMNS + ("product",) * with_products]).encode())
+        columns = PREDICTION_COLUMNS + ("product",) * with_products + ("answer",) * with_answers
+        predictions.write(text.csv_text([columns]).encode())
         regions.write(text.csv_text([REGION_COLUMNS]).encode())
         yield add
         remove(folder)

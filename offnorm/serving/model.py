@@ -4,54 +4,46 @@ import collections
 import concurrent.futures
 import dataclasses
 import itertools
-import os
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
 
-from offnorm.base.errors import OffnormError, UnreadableError
+from offnorm.base.errors import OffnormError
 from offnorm.calibration.descriptors import DESCRIPTORS
 from offnorm.engine import graphs
-from offnorm.runtime import card, properties, reading
-from offnorm.runtime.frame import Levels
-from offnorm.runtime.regions import Region, find_regions
+from offnorm.images.geometry import HUGE_PIXELS
+from offnorm.runtime import card
+from offnorm.runtime.model import BaseModel
+from offnorm.runtime.options import Options
+from offnorm.runtime.prediction import Arrays, Prediction, Source, prepare
 from offnorm.serving import verdicts
+
+__all__ = ["Arrays", "Model", "Prediction", "Source"]
 
 BATCH = 16
 BATCH_PIXELS = 40_000_000
-Source = str | os.PathLike[str] | bytes | np.ndarray
-Arrays = dict[str, np.ndarray]
+_JUDGED = ("p_value", "is_anomaly", "product")  # the graph knows only the stored thresholds
 
 
 @dataclasses.dataclass(frozen=True)
-class Prediction:
-    """One image's result. If it could not be read, only `path` and `error` are set.
+class _Item:
+    """What is known of an image, and what the graph gets: a file's bytes, or an array as it is. None if unreadable."""
 
-    If its score is not a number, it has an `error` and no map, and `is_anomaly` is true.
-    """
+    found: Prediction
+    data: bytes | np.ndarray | None
 
-    path: str | None = None
-    score: float | None = None
-    p_value: float | None = None
-    is_anomaly: bool | None = None
-    anomaly_map: np.ndarray | None = None  # covers the whole image, whatever its own size
-    regions: Sequence[Region] = ()
-    size: tuple[int, int] | None = None  # the image's height and width
-    extras: Arrays = dataclasses.field(default_factory=dict)  # what `export.outputs` added
-    properties: dict[str, float] = dataclasses.field(default_factory=dict)
-    note: str = ""
-    error: str | None = None
-    product: str | None = None  # for a model of several: the name, or "" if the image shows none that it knows
-    descriptors: Arrays = dataclasses.field(default_factory=dict)  # a codebook's, for finding and learning from likes
+    @property
+    def shape(self) -> tuple[int, ...] | None:
+        """An array's. A batch has only files, or only arrays of one shape."""
+        return self.data.shape if isinstance(self.data, np.ndarray) else None
 
 
-class Model:
+class Model(BaseModel):
     """A SavedModel and its card. `location` is a run folder, a serving folder or the SavedModel's own."""
 
-    def __init__(self, location: str) -> None:
-        self.folder = card.find(location)
-        self.card = card.Card.load(self.folder)
+    def __init__(self, location: str, options: Options | None = None) -> None:
+        super().__init__(card.find(location), options)
         self.graph = graphs.load(self.folder)
         if not self._card_fits():
             raise OffnormError(
@@ -68,17 +60,11 @@ class Model:
         in_graph = np.hstack([graph.image_threshold, graph.pixel_threshold, graph.calibration_scores])
         return np.array_equal(in_graph, np.array([thresholds.image, thresholds.pixel, *thresholds.scores], np.float32))
 
-    def predict(self, images: Source | Iterable[Source]) -> list[Prediction]:
-        """Score paths, files' bytes, or arrays of [height, width] or [height, width, channels], in order."""
-        single = isinstance(images, str | os.PathLike | bytes) or (isinstance(images, np.ndarray) and images.ndim < 4)
-        return list(self.stream([images] if single else images))  # type: ignore[list-item, arg-type]
-
-    def stream(self, images: Iterable[Source]) -> Iterator[Prediction]:
-        """Like `predict`, without holding all the results."""
+    def results(self, images: Iterable[Source], bgr: bool = False) -> Iterator[Prediction]:
         # Two batches at a time keep the cores busy while one of them waits for its last image.
         with concurrent.futures.ThreadPoolExecutor(2) as pool:
             waiting: collections.deque[concurrent.futures.Future[list[Prediction]]] = collections.deque()
-            for batch in _batches(_prepare(image, self.card.frame.levels) for image in images):
+            for batch in _batches(self._prepare(image, bgr) for image in images):
                 waiting.append(pool.submit(self._score, batch))
                 if len(waiting) > 1:
                     yield from waiting.popleft().result()
@@ -92,56 +78,50 @@ class Model:
             outputs = verdicts.decide_again(outputs, self.graph)
         return {name: value.numpy() for name, value in outputs.items()}
 
-    def _score(self, batch: list[tuple[Prediction, bytes]]) -> list[Prediction]:
-        readable = [data for found, data in batch if not found.error]
+    def _prepare(self, source: Source, bgr: bool) -> _Item:
+        found, picture, is_array = prepare(source, self.card, bgr)
+        if picture is None:
+            return _Item(found, None)
+        # The `pixels` signature takes only bytes, and does not narrow a huge image strip by strip.
+        if is_array and picture.pixels.dtype == np.uint8 and np.prod(picture.size) <= HUGE_PIXELS:
+            return _Item(found, picture.pixels.copy())  # a camera may fill the same array again
+        return _Item(found, picture.encoded())
+
+    def _score(self, batch: list[_Item]) -> list[Prediction]:
+        readable: list = [item.data for item in batch if item.data is not None]
         try:
-            outputs = self.run(self._signature, readable) if readable else {}
+            if batch[0].shape:
+                outputs = self.run("pixels", np.stack(readable))
+            else:
+                outputs = self.run(self._signature, readable) if readable else {}
         except tf.errors.InvalidArgumentError:  # a file that Pillow forgave and TensorFlow does not
             if len(batch) > 1:
                 return [self._score([item])[0] for item in batch]
-            return [Prediction(batch[0][0].path, error="the image is damaged")]
+            return [Prediction(batch[0].found.path, error="the image is damaged")]
         rows = itertools.count()
-        return [found if found.error else self._complete(found, outputs, next(rows)) for found, _ in batch]
+        return [item.found if item.data is None else self._complete(item.found, outputs, next(rows)) for item in batch]
 
     def _complete(self, found: Prediction, outputs: Arrays, row: int) -> Prediction:
-        own = {name: values[row] for name, values in outputs.items()}
-        score, anomaly_map = float(own.pop("score")), own.pop("anomaly_map")
-        found = dataclasses.replace(
-            found, score=score, p_value=float(own.pop("p_value")), is_anomaly=bool(own.pop("is_anomaly"))
-        )
+        own = {name: values[row] for name, values in outputs.items() if name not in _JUDGED}
         described = {name: own.pop(name) for name in DESCRIPTORS if name in own}
-        if verdicts.PRODUCT in own:
-            product = ["", *self.card.thresholds.products][own.pop(verdicts.PRODUCT) + 1]
-            found = dataclasses.replace(found, product=product)
-        if not np.isfinite(score):
-            return dataclasses.replace(found, error="its score is not a number; check the range of its values")
-        assert found.size is not None
-        regions = find_regions(anomaly_map, self.card.thresholds.of(found.product).pixel, found.size)
-        return dataclasses.replace(found, anomaly_map=anomaly_map, regions=regions, extras=own, descriptors=described)
+        product = int(own.pop(verdicts.PRODUCT)) if verdicts.PRODUCT in own else None
+        found = self.judge.decide(found, float(own.pop("score")), own.pop("anomaly_map"), product)
+        if found.error:
+            return found
+        if "pixel_flags" in own and self.judge.options != Options():
+            flags = np.greater(*self.judge.outlined(found))
+            own |= {"pixel_flags": flags, "flagged_pixels": flags.sum(), "flagged_share": flags.mean(dtype=np.float32)}
+        return dataclasses.replace(found, extras=own, descriptors=described)
 
 
-def _prepare(source: Source, levels: Levels) -> tuple[Prediction, bytes]:
-    """What is known of an image before it is scored, and the bytes to score."""
-    path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
-    try:
-        if path is not None:
-            picture = reading.read(path)
-        else:
-            picture = reading.decode(source) if isinstance(source, bytes) else reading.from_array(np.asarray(source))
-    except UnreadableError as error:
-        return Prediction(path, error=str(error)), b""
-    note = "; ".join(filter(None, [picture.note, picture.scale_note(levels)]))
-    measured = properties.measure(picture) | properties.position(picture)
-    return Prediction(path, size=picture.size, properties=measured, note=note), picture.encoded()
-
-
-def _batches(items: Iterable[tuple[Prediction, bytes]]) -> Iterator[list[tuple[Prediction, bytes]]]:
-    batch, pixels = [], 0
-    for item in items:
-        batch.append(item)
-        pixels += int(np.prod(item[0].size or 0))
-        if len(batch) == BATCH or pixels > BATCH_PIXELS:
+def _batches(items: Iterable[_Item]) -> Iterator[list[_Item]]:
+    for _, alike in itertools.groupby(items, lambda item: item.shape):
+        batch, pixels = [], 0
+        for item in alike:
+            batch.append(item)
+            pixels += int(np.prod(item.found.size or 0))
+            if len(batch) == BATCH or pixels > BATCH_PIXELS:
+                yield batch
+                batch, pixels = [], 0
+        if batch:
             yield batch
-            batch, pixels = [], 0
-    if batch:
-        yield batch

@@ -4,8 +4,8 @@ import dataclasses
 import json
 from collections.abc import Mapping
 
-from offnorm.base import files
-from offnorm.runtime.tables import Scored
+from ..base import files
+from .tables import Scored
 
 FOLDER = ".parts"
 

@@ -1,0 +1,3 @@
+"""The version of both distributions."""
+
+VERSION = "0.2.0"

@@ -1,0 +1,70 @@
+"""One image's result, and what is known of an image before it is scored."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..base.errors import UnreadableError
+from . import colours, properties, reading
+from .card import Card
+from .picture import Picture
+from .regions import Region
+
+Source = str | os.PathLike[str] | bytes | np.ndarray
+Arrays = dict[str, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Prediction:
+    """One image's result. If it could not be read, only `path` and `error` are set.
+
+    If its score is not a number, it has an `error` and no map, and `is_anomaly` is true.
+    """
+
+    path: str | None = None
+    score: float | None = None
+    p_value: float | None = None
+    is_anomaly: bool | None = None
+    anomaly_map: np.ndarray | None = None  # covers the whole image, whatever its own size
+    regions: Sequence[Region] = ()
+    size: tuple[int, int] | None = None  # the image's height and width
+    extras: Arrays = dataclasses.field(default_factory=dict)  # what `export.outputs` added
+    properties: dict[str, float] = dataclasses.field(default_factory=dict)
+    note: str = ""
+    error: str | None = None
+    product: str | None = None  # for a model of several: the name, or "" if the image shows none that it knows
+    descriptors: Arrays = dataclasses.field(default_factory=dict)  # a codebook's, for finding and learning from likes
+    answer: str | None = None  # with a `check_rate`: "good", "check" or "bad"
+
+
+class Prepared(NamedTuple):
+    """An image that is ready to be scored. An unreadable one has no picture, and an error in `found`."""
+
+    found: Prediction
+    picture: Picture | None = None
+    is_array: bool = False
+
+
+def prepare(source: Source, card: Card, bgr: bool = False) -> Prepared:
+    """Reads and measures an image. `bgr` says that an array's channels are in OpenCV's order."""
+    path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+    is_array = path is None and not isinstance(source, bytes | bytearray)
+    try:
+        if path is not None:
+            picture = reading.read(path)
+        elif isinstance(source, bytes | bytearray):
+            picture = reading.decode(bytes(source))
+        else:
+            picture = reading.from_array(np.asarray(source))
+            picture = colours.swapped(picture) if bgr else picture
+    except UnreadableError as error:
+        return Prepared(Prediction(path, error=str(error)))
+    measured = properties.measure(picture) | properties.position(picture)
+    notes = [picture.note, picture.scale_note(card.frame.levels), colours.grey_note(measured, card)]
+    if is_array:  # a file says what its order is
+        notes.append(colours.order_note(measured, card, bgr))
+    found = Prediction(path, size=picture.size, properties=measured, note="; ".join(filter(None, notes)))
+    return Prepared(found, picture, is_array)
