@@ -1,0 +1,79 @@
+"""The command line of the light install. It imports what a command needs only once it knows the command."""
+
+import argparse
+import importlib
+import os
+from collections.abc import Callable, Sequence
+
+from ..base.terminal import Parser, Terminal
+from ..base.version import VERSION
+from .options import Options
+
+TOKEN = "OFFNORM_TOKEN"
+AFTER_INTERRUPTION = {"predict": "Run the same command to go on from the work that was saved."}
+
+
+def parser() -> argparse.ArgumentParser:
+    """Every command and its options."""
+    root = Parser(prog="offnorm-runtime", description="Score images with an exported offnorm model.")
+    root.add_argument("--version", action="version", version=f"offnorm-runtime {VERSION}")
+    commands = root.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        added.add_argument("model", metavar="DIR", help="what `offnorm export --format onnx` wrote")
+        added.add_argument("--threads", type=_within(int, 1), metavar="N", help="for one image (default: every core)")
+        Options.add_to(added)
+        return added
+
+    def results(to: argparse.ArgumentParser) -> None:
+        to.add_argument("--out", metavar="OUT", required=True, help="where the results go")
+        to.add_argument("--maps", action="store_true", help="write each anomaly map as a .npy file")
+        to.add_argument("--overlays", action="store_true", help="write each image with its heatmap and outlines")
+
+    def amount(to: argparse.ArgumentParser, flag: str, unit: str, default: float, meaning: str) -> None:
+        kind = _within(int, 1) if unit == "N" else _within(float, 0.001)
+        to.add_argument(flag, type=kind, default=default, metavar=unit, help=f"{meaning} (default: {default:g})")
+
+    def keeping(to: argparse.ArgumentParser) -> None:
+        to.add_argument("--keep", metavar="KEPT", help="a folder for flagged images and their results")
+        amount(to, "--quota", "MB", 1000, "the most that KEPT may hold; the oldest images make room")
+
+    predict = command("predict", "score images into predictions.csv and regions.csv")
+    predict.add_argument("paths", metavar="PATH", nargs="+", help="images, folders or manifests")
+    results(predict)
+
+    serve = command("serve", "score images that are sent over HTTP")
+    serve.add_argument("--port", type=_within(int, 0, 65535), default=8501, metavar="P", help="default: 8501")
+    serve.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
+    serve.add_argument("--token", default=os.environ.get(TOKEN), help=f"clients must send it (default: ${TOKEN})")
+    amount(serve, "--max-body", "MB", 64, "a larger request gets 413")
+    amount(serve, "--queue", "N", 32, "requests in hand at once; any more get 503")
+    keeping(serve)
+
+    watch = command("watch", "score each image that arrives in a folder, once")
+    watch.add_argument("folder", metavar="FOLDER", help="where the camera saves; subfolders count too")
+    results(watch)
+    amount(watch, "--settle", "SECONDS", 0.5, "how long a file must stay unchanged before it is read")
+    amount(watch, "--patience", "SECONDS", 30, "how long an incomplete file may stay unchanged before it is an error")
+    keeping(watch)
+    return root
+
+
+def _within(kind: type, least: float, most: float = 1e9) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not least <= (value := kind(text)) <= most:
+            raise argparse.ArgumentTypeError(f"{text} is not from {least:g} to {most:,.0f}")
+        return float(value) if kind is float else int(value)
+
+    return number
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    args = parser().parse_args(argv)
+    with Terminal() as terminal:
+        return terminal.run(
+            lambda: getattr(importlib.import_module(".commands", __package__), args.command)(args, terminal),
+            AFTER_INTERRUPTION.get(args.command, ""),
+        )

@@ -1,0 +1,99 @@
+"""What each command of the light install does."""
+
+import argparse
+import contextlib
+import functools
+import logging
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from ..base import files, outputs, progress, text
+from ..base.errors import OffnormError
+from ..base.terminal import LOG, Terminal
+from . import batch, onnx_model
+from .card import Card
+from .options import Options
+from .stream import Drift, DriftWatch
+from .tables import Scored
+
+if TYPE_CHECKING:
+    from .line.station import Station
+
+MB = 1_000_000
+
+
+def predict(args: argparse.Namespace, terminal: Terminal) -> int:
+    """Score the images. The exit status is 1 if any has no score."""
+    folder, paths, options = onnx_model.folders(args.model)[0], batch.expand(args.paths), Options.given(args)
+    model = onnx_model.OnnxModel(folder, options, args.threads)
+    model.judge.tell()
+    request = batch.Request(folder, files.absolute(args.out), args.maps, args.overlays, options)
+    with outputs.claim(args.out, (*request.names, LOG)):
+        terminal.log_to(files.join(args.out, LOG))
+        score_units = functools.partial(batch.score_and_save, request, model)
+        outcome = batch.score_files(request, model.card, paths, score_units, functools.partial(_drift, model.card))
+    return outcome.tell(args.out, terminal.fail)
+
+
+def _drift(card: Card, sample: Sequence[Scored]) -> str:
+    """High scores alone are no news here, since a batch is often a folder of defects."""
+    watch = DriftWatch(card)
+    seen = [watch.add(scored.p_value, scored.properties) for scored in sample]
+    with_changes: list[Drift] = [drift for drift in (*seen, watch.drift) if drift and drift.changes]
+    return with_changes[-1].describe() if with_changes else ""
+
+
+def serve(args: argparse.Namespace, terminal: Terminal) -> int:
+    """Answer requests until the process is told to stop."""
+    from .line import server
+
+    if args.token is not None and not (args.token.strip() == args.token != "" and args.token.isascii()):
+        raise OffnormError("The token is empty, has spaces at an end, or is not ASCII. Give another, or none.")
+    logging.getLogger("uvicorn.error").addHandler(terminal)
+    with server.listen(args.host, args.port) as listener, _station(args) as station:
+        limits = server.Limits(round(args.max_body * MB), args.queue)
+        with contextlib.suppress(KeyboardInterrupt):
+            server.run(station, listener, limits, args.token)
+    progress.say("Stopped.")
+    return 0
+
+
+def watch(args: argparse.Namespace, terminal: Terminal) -> int:
+    """Score what arrives until the process is told to stop."""
+    from .line import arrivals, ledger, watching
+
+    folder, out = _local(args.folder, "FOLDER"), _local(args.out, "--out")
+    if not files.is_folder(folder):
+        raise OffnormError(f"{args.folder} is not a folder. Name the one in which the camera saves.")
+    written = [out, _local(args.keep, "--keep")] if args.keep else [out]
+    if len({folder, *written}) <= len(written):
+        raise OffnormError("FOLDER, --out and --keep must be different folders.")
+    request = batch.Request(args.model, out, args.maps, args.overlays)
+    if files.exists(files.join(out, request.names[0])) and not files.exists(files.join(out, ledger.FILE)):
+        raise OffnormError(f"--out {args.out} holds a {request.names[0]} that `watch` did not write. Name another.")
+    with _station(args) as station, outputs.claim(out, (*request.names, LOG)):
+        terminal.log_to(files.join(out, LOG))
+        with contextlib.closing(ledger.Ledger(out)) as scored, contextlib.suppress(KeyboardInterrupt):
+            inbox = arrivals.Inbox(folder, written, scored.stamp, args.settle, args.patience)
+            earlier = f", after {text.count(scored.count, 'image')} scored earlier" if scored.count else ""
+            progress.say(f"Watching {args.folder}{earlier}. Results go to {files.join(args.out, request.names[0])}.")
+            watching.Watcher(station, inbox, scored, request).run()
+    progress.say("Stopped.")
+    return 0
+
+
+@contextlib.contextmanager
+def _station(args: argparse.Namespace) -> Iterator["Station"]:
+    from .line import kept, latest
+    from .line.station import Station
+
+    models = latest.Latest(args.model, Options.given(args), args.threads)
+    keeping = kept.opened(_local(args.keep, "--keep"), round(args.quota * MB)) if args.keep else None
+    with keeping or contextlib.nullcontext() as store, models.following():
+        yield Station(models, store)
+
+
+def _local(path: str, option: str) -> str:
+    if files.is_remote(path):
+        raise OffnormError(f"{option} {path} is a remote path. Name a folder on this machine, or a mounted share.")
+    return files.absolute(path)

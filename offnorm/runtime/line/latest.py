@@ -1,0 +1,92 @@
+"""The newest model that works, taken up while the old one goes on scoring."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...base import files, progress
+from ...base.errors import OffnormError
+from .. import onnx_model, onnx_scorer
+from ..card import Card
+from ..onnx_model import OnnxModel
+from ..options import Options
+
+LOOK_EVERY_S = 1.0
+Stamp = tuple[object, ...]  # a folder, and the sizes and times of its model's files
+
+
+class Latest:
+    """`model` is always usable. `problem` says why the newest files are not that model, if they are not."""
+
+    def __init__(self, location: str, options: Options, threads: int | None = None) -> None:
+        self._location, self._options, self._threads = location, options, threads
+        self.problem, self.reloads, self.refusals = "", 0, 0
+        self._tried = self._seen = self._stamp()
+        errors = []
+        for folder in onnx_model.folders(location):  # a broken version must not stop the line after a restart
+            try:
+                self.model = self._open(folder)
+                break
+            except OffnormError as error:
+                errors.append(error)
+        else:
+            raise errors[0]
+        if errors:
+            self._refuse(errors[0])
+        self.model.judge.tell()
+
+    @contextlib.contextmanager
+    def following(self) -> Iterator[None]:
+        """Looks for a new model in the background for as long as the block lasts."""
+        stop = threading.Event()
+
+        def follow() -> None:
+            while not stop.wait(LOOK_EVERY_S):
+                self.look()
+
+        thread = threading.Thread(target=follow, name="latest-model")
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()
+
+    def look(self) -> None:
+        """Tries the newest files if they are new, and unchanged since the last look: a copy takes a while."""
+        before, self._seen = self._seen, self._stamp()
+        if self._seen != before or self._seen == self._tried:
+            return
+        self._tried = self._seen
+        try:
+            new = self._open(onnx_model.folders(self._location)[0])
+        except Exception as error:  # whatever is wrong with it, the old one goes on
+            self._refuse(error)
+            return
+        self.model, self.problem = new, ""
+        self.reloads += 1
+        progress.say(f"Now scoring with the model {new.card.id}, from {new.folder}.")
+        new.judge.tell()
+
+    def _refuse(self, error: Exception) -> None:
+        self.problem = str(error)
+        self.refusals += 1
+        progress.warn(f"The newest model cannot be used, so {self.model.card.id} scores. {error}")
+
+    def _stamp(self) -> Stamp:
+        try:
+            folder = onnx_model.folders(self._location)[0]
+            return (folder, *(files.stat(files.join(folder, name)) for name in (onnx_scorer.FILE, Card.FILE)))
+        except (OffnormError, OSError):
+            return ()
+
+    def _open(self, folder: str) -> OnnxModel:
+        """A model that has scored one image, which proves it and warms it up."""
+        model = OnnxModel(folder, self._options, self._threads)
+        ramp = np.indices((*model.card.frame.map_size, 3)).sum(0).astype(np.uint8)
+        (found,) = model.results([ramp])
+        if found.error:
+            raise OffnormError(f"{folder} cannot score a test image: {found.error}. Export it again.")
+        return model

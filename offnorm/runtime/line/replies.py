@@ -1,0 +1,63 @@
+"""What the server answers. These classes also make its OpenAPI description."""
+
+import base64
+from typing import Literal
+
+import pydantic
+from pydantic import Field
+
+from .. import picture_files
+from ..onnx_model import OnnxModel
+from ..picture import Picture
+from ..prediction import Prediction
+from ..regions import Region
+
+MAP_DECIMALS = 5
+
+
+class Result(pydantic.BaseModel):
+    """One image's result. A field that does not apply is left out."""
+
+    score: float = Field(description="How unusual the image is, in deviations of normal images' scores.")
+    p_value: float = Field(description="How rare so high a score is among normal images.")
+    is_anomaly: bool
+    regions: list[Region] = Field(description="In the image's pixels, the highest peak first.")
+    model_id: str
+    answer: Literal["good", "check", "bad"] | None = Field(None, description="With --check-rate.")
+    product: str | None = Field(None, description="For a model of several products. Empty if it knows none like this.")
+    note: str | None = Field(None, description="A remark on this image, such as that it is grey.")
+    drift: str | None = Field(None, description="How recent images differ from the training images.")
+    map: list[list[float]] | None = Field(None, description="The anomaly map's rows. It covers the whole image.")
+    overlay: str | None = Field(None, description="The image with its heatmap and outlines: a PNG, in Base64.")
+
+    model_config = pydantic.ConfigDict(protected_namespaces=())
+
+
+class Health(pydantic.BaseModel):
+    """The server answers only once it has a working model."""
+
+    status: Literal["ok"] = "ok"
+    model_id: str
+    drift: str | None = Field(None, description="How recent images differ from the training images.")
+    new_model_problem: str | None = Field(None, description="Why the newest model was not taken up.")
+
+    model_config = pydantic.ConfigDict(protected_namespaces=())
+
+
+class Failure(pydantic.BaseModel):
+    """Every reply whose status is not 200."""
+
+    error: str
+
+
+def result(model: OnnxModel, found: Prediction, drift: str, with_map: bool, overlay_on: Picture | None) -> Result:
+    """For an image that has a score."""
+    verdict = {
+        name: getattr(found, name) for name in ("score", "p_value", "is_anomaly", "regions", "answer", "product")
+    }
+    reply = Result(**verdict, model_id=model.card.id, note=found.note or None, drift=drift or None)
+    if with_map and found.anomaly_map is not None:
+        reply.map = found.anomaly_map.astype(float).round(MAP_DECIMALS).tolist()
+    if overlay_on:
+        reply.overlay = base64.b64encode(picture_files.overlay_png(overlay_on, *model.judge.outlined(found))).decode()
+    return reply

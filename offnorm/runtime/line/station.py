@@ -1,0 +1,72 @@
+"""What `serve` and `watch` both do with a result: test it for drift, and keep the image if it is flagged."""
+
+import io
+import threading
+
+import numpy as np
+from PIL import Image
+
+from ...base import progress
+from ...base.errors import OffnormError
+from ..judge import CHECK
+from ..onnx_model import OnnxModel
+from ..prediction import Prediction
+from ..stream import DriftWatch
+from .kept import Kept
+from .latest import Latest
+
+
+class Station:
+    """A line's model, its drift test and its kept images. Threads may share one."""
+
+    def __init__(self, models: Latest, kept: Kept | None = None) -> None:
+        self.models, self._kept = models, kept
+        self._lock, self._keeping_fails = threading.Lock(), False
+        self._watched_id, self._watch = models.model.card.id, DriftWatch(models.model.card)
+
+    @property
+    def drift(self) -> str:
+        """The warning that holds now, or nothing."""
+        with self._lock:
+            drift = self._current_watch().drift
+        return drift.describe() if drift else ""
+
+    def record(self, model: OnnxModel, found: Prediction, image: bytes | np.ndarray, name: str) -> None:
+        """`model` found this in the image `name`: a file's bytes, or uint8 [height, width, channels]."""
+        if found.error or found.p_value is None:
+            return
+        with self._lock:
+            model.warn_of_colours(found)
+            watch = self._current_watch()
+            if model.card.id == self._watched_id:
+                had_drift = watch.drift is not None
+                if new := watch.add(found.p_value, found.properties):
+                    progress.warn(new.describe())
+                elif had_drift and watch.drift is None:
+                    progress.say("The images are like the training images again.")
+        if self._kept and (found.is_anomaly or found.answer == CHECK):
+            data = image if isinstance(image, bytes) else _png(image)
+            self._keep(self._kept, data, name, found, model.card.id)
+
+    def _current_watch(self) -> DriftWatch:
+        card = self.models.model.card
+        if card.id != self._watched_id:
+            self._watched_id, self._watch = card.id, DriftWatch(card)
+        return self._watch
+
+    def _keep(self, kept: Kept, data: bytes, name: str, found: Prediction, model_id: str) -> None:
+        """A full disk must not stop the verdicts."""
+        try:
+            kept.add(data, name, found, model_id)
+        except (OSError, OffnormError) as error:
+            if not self._keeping_fails:
+                progress.warn(f"Cannot keep a flagged image: {error}. Scoring goes on; check --keep and --quota.")
+            self._keeping_fails = True
+        else:
+            self._keeping_fails = False
+
+
+def _png(pixels: np.ndarray) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()

@@ -1,0 +1,99 @@
+"""TensorFlow Serving's REST format, with the SavedModel's signatures, so that its clients need no change."""
+
+import base64
+import dataclasses
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...base.errors import OffnormError
+from ..onnx_model import OnnxModel
+from ..prediction import Prediction
+from .replies import MAP_DECIMALS
+
+INPUTS = {"serving_default": "image_bytes", "scores": "image_bytes", "strict": "image_bytes", "pixels": "pixels"}
+MOST_IMAGES = 64  # a map makes a megabyte of JSON
+
+
+@dataclasses.dataclass(frozen=True)
+class Call:
+    """A request. `by_row` is true of `instances`, and false of `inputs`; the reply has the same form."""
+
+    signature: str
+    images: list[bytes] | list[np.ndarray]
+    by_row: bool
+
+
+def parse(body: bytes) -> Call:
+    """Raises OffnormError with what is wrong."""
+    try:
+        request = json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise OffnormError("The body is not JSON. To send an image's bytes as they are, use /predict.") from error
+    if not isinstance(request, dict) or ("instances" in request) == ("inputs" in request):
+        raise OffnormError('The body must be an object with either "instances" or "inputs".')
+    signature = request.get("signature_name") or "serving_default"
+    if not isinstance(signature, str) or signature not in INPUTS:
+        raise OffnormError(f"signature_name must be one of {', '.join(INPUTS)}.")
+
+    def unnamed(value: Any) -> Any:
+        return value.get(INPUTS[signature], value) if isinstance(value, dict) else value
+
+    values = request["instances"] if "instances" in request else unnamed(request["inputs"])
+    if not isinstance(values, list) or not 0 < len(values) <= MOST_IMAGES:
+        raise OffnormError(f"Send a list of 1 to {MOST_IMAGES} images as {INPUTS[signature]}.")
+    read = _pixels if signature == "pixels" else _file
+    images: list[Any] = [read(unnamed(value)) for value in values]
+    return Call(signature, images, "instances" in request)
+
+
+def _file(value: Any) -> bytes:
+    try:
+        return base64.urlsafe_b64decode(value["b64"] + "==")  # reads the usual alphabet too
+    except (TypeError, KeyError, ValueError) as error:
+        raise OffnormError('Each image must be {"b64": "..."}, with its file in Base64.') from error
+
+
+def _pixels(value: Any) -> np.ndarray:
+    try:
+        pixels = np.array(value)
+    except ValueError:  # rows of different lengths
+        pixels = np.zeros(0)
+    if pixels.ndim != 3 or pixels.dtype.kind != "i" or pixels.min() < 0 or pixels.max() > 255:
+        raise OffnormError("Each image must be whole numbers from 0 to 255, in [height, width, channels].")
+    return pixels.astype(np.uint8)
+
+
+def reply(call: Call, model: OnnxModel, results: Sequence[Prediction]) -> str:
+    """As from the SavedModel, a bad image has a score of NaN and is flagged, unless the signature is `strict`."""
+    for index, found in enumerate(results):
+        if found.error and call.signature == "strict":
+            raise OffnormError(f"Cannot score image {index}: {found.error}.")
+    rows = [_row(model, found, with_map=call.signature != "scores") for found in results]
+    if call.by_row:
+        return json.dumps({"predictions": rows})
+    return json.dumps({"outputs": {name: [row[name] for row in rows] for name in rows[0]}})
+
+
+def _row(model: OnnxModel, found: Prediction, with_map: bool) -> dict[str, Any]:
+    if found.error:
+        found = model.judge.unscored(found)
+    row: dict[str, Any] = {"score": found.score, "p_value": found.p_value, "is_anomaly": found.is_anomaly}
+    if products := list(model.thresholds.products):
+        row |= {"product": found.product or "", "product_index": products.index(found.product) if found.product else -1}
+    if found.answer:
+        row["answer"] = found.answer
+    if with_map:
+        values = np.full(model.card.frame.map_size, math.nan) if found.anomaly_map is None else found.anomaly_map
+        row["anomaly_map"] = values.astype(float).round(MAP_DECIMALS).tolist()
+    return row
+
+
+def status(model: OnnxModel) -> dict[str, Any]:
+    """What TensorFlow Serving says of a model that is ready. A numbered folder gives its version."""
+    version = next((part for part in model.folder.split("/")[-2:][::-1] if part.isdecimal()), "1")
+    ready = {"version": version, "state": "AVAILABLE", "status": {"error_code": "OK", "error_message": ""}}
+    return {"model_version_status": [ready]}

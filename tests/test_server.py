@@ -1,0 +1,186 @@
+"""`serve`, on loopback."""
+
+import base64
+import concurrent.futures
+import http.client
+import io
+import json
+import math
+import shutil
+import threading
+import time
+
+import httpx
+import numpy as np
+import pytest
+from fastapi.testclient import TestClient
+from PIL import Image
+from prometheus_client.parser import text_string_to_metric_families
+
+from offnorm.runtime.line import kept, server
+from offnorm.runtime.line.latest import Latest
+from offnorm.runtime.line.station import Station
+from offnorm.runtime.options import Options
+from tests import red_model, support
+from tests.red_model import file, part
+
+ROUTE = "/v1/models/offnorm:predict"
+
+
+@pytest.fixture
+def models(tmp_path):
+    red_model.write(tmp_path / "models/1")
+    return Latest(str(tmp_path / "models"), Options())
+
+
+def client_of(models, store=None, token=None, **limits):
+    return TestClient(server.create_app(Station(models, store), server.Limits(**limits), token))
+
+
+def b64(data):
+    return {"b64": base64.b64encode(data).decode()}
+
+
+def figures(client):
+    families = text_string_to_metric_families(client.get("/metrics").text)
+    return {(one.name, *one.labels.values()): one.value for family in families for one in family.samples}
+
+
+def test_a_result_with_its_pictures_on_request(models):
+    client = client_of(models)
+    assert client.post("/predict", content=file(spot=3)).json() == {
+        "score": 20,
+        "p_value": pytest.approx(0.01),
+        "is_anomaly": True,
+        "regions": [{"x": 4, "y": 8, "width": 3, "height": 3, "area": 9, "peak": 20}],
+        "model_id": "first",
+    }
+    reply = client.post("/predict?map=true&overlay=1", content=file(spot=3)).json()
+    assert np.allclose(reply["map"], part(spot=3)[..., 0] / 10)
+    assert Image.open(io.BytesIO(base64.b64decode(reply["overlay"]))).getpixel((4, 8)) == (0, 255, 255)
+    assert set(client.get("/openapi.json").json()["components"]["schemas"]["Result"]["properties"]) >= set(reply)
+
+
+def test_bad_requests_spoil_only_themselves_and_are_counted(models):
+    client = client_of(models, body_bytes=5000)
+    for status, words, request in (
+        (400, "cut off", {"content": file()[:200]}),
+        (400, "--data-binary", {"files": {"image": file()}}),
+        (400, "map", {"content": file(), "params": {"map": "perhaps"}}),
+        (413, "--max-body", {"content": bytes(5001)}),
+        (413, "--max-body", {"content": iter([bytes(3000)] * 2)}),
+    ):
+        reply = client.post("/predict", **request)
+        assert reply.status_code == status and words in reply.json()["error"]
+    assert client.post("/predict", content=file()).json()["is_anomaly"] is False
+    found = figures(client)
+    assert [found["offnorm_images_total", result] for result in ("normal", "anomalous", "error")] == [1, 0, 1]
+    assert (found["offnorm_requests_total", "413"], found["offnorm_model_info", "first"]) == (2, 1)
+
+
+def test_the_token_guards_all_but_the_health(models):
+    client = client_of(models, token="secret")
+    routes = [("POST", "/predict"), ("POST", ROUTE), ("GET", "/metrics"), ("GET", "/v1/models/offnorm")]
+    for headers in ({}, {"Authorization": "Bearer secre"}):
+        assert {client.request(*route, content=file(), headers=headers).status_code for route in routes} == {401}
+    assert client.post("/predict", content=file(), headers={"Authorization": "Bearer secret"}).status_code == 200
+    assert client.get("/health").json() == {"status": "ok", "model_id": "first"}
+
+
+def test_a_full_queue_is_refused_at_once(models, monkeypatch):
+    entered, go_on, score = threading.Event(), threading.Event(), models.model.score
+    monkeypatch.setattr(models.model, "score", lambda image: entered.set() or (go_on.wait(30) and score(image)))
+    with client_of(models, queue=1) as client, concurrent.futures.ThreadPoolExecutor() as pool:
+        first = pool.submit(client.post, "/predict", content=file())
+        assert entered.wait(30)
+        second, health = client.post("/predict", content=file()), client.get("/health")
+        go_on.set()
+        assert (second.status_code, health.status_code, first.result().status_code) == (503, 200, 200)
+        assert client.post("/predict", content=file()).status_code == 200
+
+
+def test_tensorflow_servings_forms(models):
+    client, images = client_of(models), [b64(file(spot=1)), b64(b"no image")]
+    named = {"signature_name": "scores", "instances": [{"image_bytes": image} for image in images]}
+    good, bad = client.post(ROUTE, json=named).json()["predictions"]
+    assert good == {"score": 20, "p_value": pytest.approx(0.01), "is_anomaly": True}
+    assert math.isnan(bad["score"]) and bad["is_anomaly"] is True
+    (row,) = client.post(ROUTE, json={"instances": images[:1]}).json()["predictions"]
+    assert np.shape(row["anomaly_map"]) == (32, 32)
+    assert client.post(ROUTE, json={"inputs": {"image_bytes": images[:1]}}).json()["outputs"]["score"] == [20]
+    pixels = {"signature_name": "pixels", "inputs": [part(spot=1).tolist()]}
+    assert client.post(ROUTE, json=pixels).json()["outputs"]["score"] == [20]
+    assert client.get("/v1/models/offnorm").json()["model_version_status"][0]["state"] == "AVAILABLE"
+    for wrong in (
+        named | {"signature_name": "strict"},
+        named | {"signature_name": ["scores"]},
+        pixels | {"inputs": [[[1], [2, 3]]]},
+        {"instances": ["a.png"]},
+        {"instances": []},
+        [],
+    ):
+        reply = client.post(ROUTE, json=wrong)
+        assert reply.status_code == 400 and reply.json()["error"]
+
+
+def test_drift_is_shown_and_flagged_images_are_kept(models, tmp_path):
+    with kept.opened(str(tmp_path / "kept"), 10**6) as store, support.messages() as said:
+        client = client_of(models, store)
+        client.post("/predict?name=lot7.png", content=file(spot=2))
+        replies = [client.post("/predict", content=support.encoded(part(seed) // 2)).json() for seed in range(20)]
+    assert "drift" not in replies[0] and "darker" in replies[-1]["drift"] and said == [replies[-1]["drift"]]
+    assert client.get("/health").json()["drift"] == said[0] and figures(client)["offnorm_drift",] == 1
+    (row,) = support.rows(tmp_path / "kept/predictions.csv")
+    assert row["path"].endswith("-lot7.png") and (tmp_path / "kept" / row["path"]).read_bytes() == file(spot=2)
+
+
+@pytest.mark.parametrize("fault", ["cut off", "another card", "no numbers"])
+def test_a_broken_model_leaves_the_old_one_serving(fault, models, tmp_path):
+    new, client = (
+        red_model.write(tmp_path / "models/2", "second", 0.0 if fault == "no numbers" else 5.0),
+        client_of(models),
+    )
+    if fault == "cut off":
+        (new / "model.onnx").write_bytes((new / "model.onnx").read_bytes()[:100])
+    elif fault == "another card":
+        shutil.copy(tmp_path / "models/1/model.onnx", new)
+    with support.messages() as said:
+        for _ in range(4):
+            models.look()
+    assert len(said) == 1 and str(new) in client.get("/health").json()["new_model_problem"]
+    assert client.post("/predict", content=file()).json()["model_id"] == "first"
+    assert Latest(str(tmp_path / "models"), Options()).model.card.id == "first"
+    red_model.write(new, "mended", 5.0)
+    models.look(), models.look()
+    assert client.get("/health").json() == {"status": "ok", "model_id": "mended"}
+
+
+def test_the_command_takes_up_a_new_model_under_load(tmp_path):
+    folder, image = red_model.write(tmp_path / "model"), file(spot=1)
+
+    def ask_until_it_changes(url):
+        answers, deadline = set(), time.monotonic() + 60
+        with httpx.Client(trust_env=False, timeout=30, verify=False) as client:
+            while ("second", 40) not in answers and time.monotonic() < deadline:
+                reply = client.post(url, content=image).raise_for_status().json()
+                answers.add((reply["model_id"], reply["score"]))
+                time.sleep(0.05)
+        return answers
+
+    with red_model.start("serve", folder, "--port", 0) as process, concurrent.futures.ThreadPoolExecutor(4) as pool:
+        try:
+            url = httpx.URL(process.stdout.readline().split()[-1])
+            assert url.host == "127.0.0.1"
+            # Only the headers are sent, so the refusal cannot have waited for the body.
+            oversized = http.client.HTTPConnection(url.host, url.port, timeout=30)
+            oversized.request("POST", "/predict", headers={"Content-Length": str(10**9)})
+            assert "--max-body" in json.load(oversized.getresponse())["error"]
+            oversized.close()
+            asking = pool.map(ask_until_it_changes, [url] * 4)
+            red_model.write(folder, "second", 5.0)
+            assert set().union(*asking) == {("first", 20), ("second", 40)}
+            _, said = red_model.start("serve", folder, "--port", url.port).communicate(timeout=60)
+            assert said.count("\n") == 1 and "Give another --host or --port" in said
+        finally:
+            process.terminate()
+        assert process.wait(30) == 0 and all("Recent images" in line for line in process.stderr)
