@@ -4,12 +4,12 @@ import argparse
 import gc
 import importlib
 import os
-import signal
 from collections.abc import Sequence
-from typing import NoReturn
 
 import offnorm
+from offnorm.base.terminal import Parser
 from offnorm.pipeline.terminal import Terminal
+from offnorm.runtime.options import Options
 
 GO_ON = "Run the same command to go on from the work that was saved."
 AFTER_INTERRUPTION = {
@@ -20,14 +20,9 @@ AFTER_INTERRUPTION = {
 START_AGAIN = "Run the same command to start again."
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"error: {message}. See `{self.prog} --help`.\n")
-
-
 def parser() -> argparse.ArgumentParser:
     """Every command and its options."""
-    root = _Parser(prog="offnorm", description=offnorm.__doc__)
+    root = Parser(prog="offnorm", description=offnorm.__doc__)
     root.add_argument("--version", action="version", version=f"offnorm {offnorm.__version__}")
     commands = root.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
@@ -65,6 +60,7 @@ def parser() -> argparse.ArgumentParser:
     predict.add_argument("--maps", action="store_true", help="write each anomaly map as a .npy file")
     predict.add_argument("--overlays", action="store_true", help="write each image with its heatmap and outlines")
     beam(predict)
+    Options.add_to(predict)
 
     evaluate = command("evaluate", "measure a model on labelled images, and write a report", model=True, out="DIR")
     evaluate.add_argument("data", metavar="DATA", help="as for train; its test images are used, or else all")
@@ -131,27 +127,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser().parse_args(argv)
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     gc.set_threshold(100_000)  # imports and tracing make objects by the million, and free almost none
-    received = _stop_on_signals()
     with Terminal() as terminal:
-        try:
-            return int(importlib.import_module(f"offnorm.pipeline.commands.{args.command}").run(args, terminal))
-        except (KeyboardInterrupt, Exception) as error:
-            if not received and not isinstance(error, KeyboardInterrupt):
-                terminal.explain(error)
-                return 1
-            terminal.fail(f"Interrupted. {AFTER_INTERRUPTION.get(args.command, START_AGAIN)}")
-            return 128 + (received[0] if received else signal.SIGINT)
-
-
-def _stop_on_signals() -> list[int]:
-    """Returns a list that collects the signals, since Beam wraps a KeyboardInterrupt in errors of its own."""
-    received: list[int] = []
-
-    def stop(number: int, _: object) -> None:
-        received.append(number)
-        raise KeyboardInterrupt(number)
-
-    signal.signal(signal.SIGTERM, stop)
-    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:  # as it is for a job in the background
-        signal.signal(signal.SIGINT, stop)
-    return received
+        return terminal.run(
+            lambda: importlib.import_module(f"offnorm.pipeline.commands.{args.command}").run(args, terminal),
+            AFTER_INTERRUPTION.get(args.command, START_AGAIN),
+        )

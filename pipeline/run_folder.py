@@ -9,10 +9,10 @@ from offnorm.base import files
 from offnorm.base.errors import OffnormError
 from offnorm.base.outputs import install_model
 from offnorm.base.stored import Stored
+from offnorm.base.terminal import LOG
 from offnorm.config import Config
 
 METADATA = "tfx/metadata.sqlite"
-LOG = "offnorm.log"
 RESULTS = ("metrics.json", "report.html")
 NAMES = ("model", "serving", "tfx", "checkpoints", "config.yaml", "run.json", LOG, *RESULTS)
 

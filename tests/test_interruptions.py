@@ -171,7 +171,7 @@ def test_slide_goes_on_in_the_middle_of_a_slide(things, command, tmp_path):
     [(["recalibrate", "m", "d", "--out", "o"], "start again"), (["submit", "f", "--host", "h"], "may have been")],
 )
 def test_only_commands_that_resume_promise_to(arguments, promise, monkeypatch, capfd):
-    monkeypatch.setattr(cli, "_stop_on_signals", list)
+    monkeypatch.setattr("offnorm.base.terminal._stop_on_signals", list)
     monkeypatch.setattr(cli.gc, "set_threshold", lambda _: None)
     monkeypatch.setattr(cli.importlib, "import_module", press_ctrl_c)
     status = cli.main(arguments)

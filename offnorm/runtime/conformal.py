@@ -6,7 +6,6 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 ROUNDING = 1e-9  # forgiven in a sum of weights
 
@@ -50,13 +49,30 @@ def p_value(as_large: Any, count: Any) -> Any:
     return (1 + as_large) / (1 + count)
 
 
+def rate_quantile(count: int, rank: int, share: float) -> float:
+    """The true false-alarm rate that `share` of calibration sets stay below, at a threshold of this rank."""
+    low, high = 0.0, 1.0
+    for _ in range(50):
+        middle = (low + high) / 2
+        low, high = (middle, high) if _binomial_cdf(count, 1 - middle)[rank - 1] < share else (low, middle)
+    return low
+
+
+def _binomial_cdf(count: int, chance: float) -> np.ndarray:
+    """The chance of at most 0, 1, ... `count` successes. The light install has no SciPy."""
+    chance = min(max(chance, 1e-300), 1 - 1e-16)
+    successes = np.arange(count + 1)
+    log_ways = np.append(0, np.cumsum(np.log(successes[:0:-1] / successes[1:])))
+    return np.cumsum(np.exp(log_ways + successes * math.log(chance) + (count - successes) * math.log1p(-chance)))
+
+
 def _weight_below(count: int, rate: float, confidence: float | None) -> Fraction:
     """How much of the scores' weight must lie at or below the threshold."""
     on_average = (count + 1) * (1 - Fraction(str(rate)))
     if confidence is None:
         return on_average
-    binomial = special.bdtr(np.arange(count + 1), count, 1 - rate)
-    return max(on_average, Fraction(int(np.searchsorted(binomial, confidence)) + 1))
+    binomial = _binomial_cdf(count, 1 - rate)
+    return max(on_average, Fraction(int(np.searchsorted(binomial, confidence - 1e-12)) + 1))
 
 
 def _tail_estimate(ordered: np.ndarray, rate: float) -> float:

@@ -4,11 +4,10 @@ from typing import ClassVar
 
 import numpy as np
 import pydantic
-from scipy import special
 
 from ..base import text
 from ..base.stored import Stored
-from .conformal import block_weights, conformal, conformal_rank, images_needed, p_value
+from .conformal import block_weights, conformal, conformal_rank, images_needed, p_value, rate_quantile
 
 
 class ThresholdRule(pydantic.BaseModel):
@@ -100,8 +99,7 @@ class Thresholds(Stored):
         """Where the true false-alarm rate lies for nine calibration sets in ten."""
         if self.rank is None:
             return None
-        low, high = special.betaincinv(self.independent + 1 - self.rank, self.rank, [0.05, 0.95])
-        return float(low), float(high)
+        return rate_quantile(self.independent, self.rank, 0.05), rate_quantile(self.independent, self.rank, 0.95)
 
     def group_rates(self) -> list[float]:
         """Each group's false-alarm rate at the threshold that the other groups would set."""
