@@ -11,7 +11,7 @@ from offnorm.calibration.judged import Judged
 from offnorm.calibration.lesson import Lesson
 from offnorm.calibration.observed import NormalImage, Observed, Record
 from offnorm.config.scoring import ThresholdSettings
-from offnorm.runtime.thresholds import Thresholds
+from offnorm.runtime.thresholds import ThresholdRule, Thresholds
 
 PLAIN_SCORE = "plain_score"  # in a record whose images the heads were fitted on
 LEAST_BLOCKS = 3  # with fewer groups, to leave one out would leave too little
@@ -38,7 +38,7 @@ def teach(
     plain = record[PLAIN_SCORE] if PLAIN_SCORE in record else record["score"] - earlier.lift(record)
     fitted = heads.fit(_cases(images, record, plain))
     normal_scores, held_out = np.split(fitted.held_out.astype(np.float32), [len(plain)])
-    is_as_before = not fitted.heads and not earlier.heads and settings.model_dump() == before.settings.model_dump()
+    is_as_before = not fitted.heads and not earlier.heads and ThresholdRule(**settings.model_dump()) == before.settings
     chosen = before if is_as_before else _recalibrated(before, record, normal_scores, settings)
     lesson = Lesson(fitted.heads, confirming.confirm(images, record[SUMMARY], chosen))
     new_record = record | {"score": normal_scores, PLAIN_SCORE: plain}
@@ -55,7 +55,7 @@ def _cases(images: Sequence[Judged], record: Record, plain: np.ndarray) -> heads
     keys = [image.block if len(bad_blocks) >= LEAST_BLOCKS else image.digest for image in images]
     names = [name for name in DESCRIPTORS if name in record and name in described]
     return heads.Cases(
-        descriptors={name: np.vstack([record[name], described[name]], dtype=np.float64) for name in names},
+        descriptors={name: np.vstack([record[name], described[name]]) for name in names},
         scores=np.concatenate([plain, [image.score for image in images]]),
         blocks=np.concatenate([normal_blocks, normal_blocks.max() + 1 + np.unique(keys, return_inverse=True)[1]]),
         is_judged=np.arange(count + len(images)) >= count,
