@@ -1,7 +1,7 @@
 """How closely a converted copy follows the SavedModel."""
 
 from collections.abc import Iterator, Sequence
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -10,9 +10,20 @@ from offnorm.base.errors import OffnormError
 from offnorm.base.stored import Stored
 from offnorm.runtime import reading
 from offnorm.runtime.picture import Picture
-from offnorm.serving.model import Model, Prediction
+from offnorm.serving.model import Model
 
 MOST_IMAGES = 200
+Image = str | bytes | np.ndarray  # a path, a file's bytes, or pixels
+
+
+class Reference(NamedTuple):
+    """What the SavedModel makes of an image."""
+
+    image: Image
+    score: float
+    peak: float  # of its map
+    is_anomaly: bool
+    product: str | None
 
 
 class Agreement(Stored):
@@ -37,20 +48,31 @@ class Agreement(Stored):
         )
 
 
-def spread(images: Sequence[str | bytes]) -> list[str | bytes]:
+def spread(images: Sequence[Image]) -> list[Image]:
     """At most `MOST_IMAGES`, from all along the list, since a sorted one starts with a single kind."""
     return [images[at] for at in np.linspace(0, len(images) - 1, min(len(images), MOST_IMAGES)).round().astype(int)]
 
 
-def references(model: Model, images: Sequence[str | bytes]) -> Iterator[tuple[Prediction, Picture]]:
-    """The SavedModel's result and the pixels, for each of these paths or files' bytes that can be scored."""
-    usable = 0
+def references(model: Model, images: Sequence[Image]) -> list[Reference]:
+    """For each of the images that the SavedModel can score."""
+    usable = []
     for done, (image, found) in enumerate(zip(images, model.stream(images), strict=True), 1):
-        if found.error:
+        if found.error or found.score is None or found.anomaly_map is None:
             progress.warn(f"Skipped {found.path or 'an image'}: {found.error}.")
         else:
-            usable += 1
-            yield found, reading.read(image) if isinstance(image, str) else reading.decode(image)
-        progress.advance("comparing", done, len(images))
+            peak = float(found.anomaly_map.max())
+            usable.append(Reference(image, found.score, peak, bool(found.is_anomaly), found.product))
+        progress.advance("scoring", done, len(images))
     if not usable:
         raise OffnormError("--check names no readable image. Name some, so that the two models can be compared.")
+    return usable
+
+
+def pictures(compared: Sequence[Reference]) -> Iterator[Picture]:
+    """Their pixels, one image at a time."""
+    for done, one in enumerate(compared, 1):
+        if isinstance(one.image, np.ndarray):
+            yield reading.from_array(one.image)
+        else:
+            yield reading.read(one.image) if isinstance(one.image, str) else reading.decode(one.image)
+        progress.advance("comparing", done, len(compared))

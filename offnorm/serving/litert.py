@@ -10,7 +10,7 @@ from offnorm.base import files
 from offnorm.base.errors import OffnormError
 from offnorm.images import geometry
 from offnorm.serving import verdicts
-from offnorm.serving.agreement import MOST_IMAGES, Agreement, references
+from offnorm.serving.agreement import MOST_IMAGES, Agreement, pictures, references
 from offnorm.serving.model import Model
 
 FILE = "model.tflite"
@@ -28,9 +28,8 @@ def export(model: Model, quantise: bool, paths: Sequence[str], out: str) -> Agre
     converted = converter.convert()
     run = tf.lite.Interpreter(model_content=converted).get_signature_runner()
     shape = function.inputs[0].shape.as_list()
-    differences, same = [], 0
-    for found, picture in references(model, paths[:MOST_IMAGES]):
-        assert found.score is not None
+    differences, same, compared = [], 0, references(model, paths[:MOST_IMAGES])
+    for found, picture in zip(compared, pictures(compared), strict=True):
         image = geometry.decode(tf.constant(picture.encoded()), model.card.frame)
         outputs = run(image=geometry.resize(image, shape[1:3])[None].numpy())
         differences.append(abs(float(outputs["score"][0]) - found.score))

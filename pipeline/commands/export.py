@@ -3,22 +3,42 @@
 import argparse
 
 from offnorm.base import files, outputs, progress
+from offnorm.base.errors import OffnormError
 from offnorm.jobs import batch
 from offnorm.pipeline.run_folder import LOG
 from offnorm.pipeline.terminal import Terminal
-from offnorm.runtime import card
+from offnorm.runtime import card, onnx_scorer
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:
+    _check_options(args)
     folder, paths = card.find(args.model), batch.expand(args.check)
     from offnorm.serving import litert
+    from offnorm.serving.agreement import Agreement
     from offnorm.serving.model import Model
 
-    with outputs.claim(args.out, (litert.FILE, litert.Agreement.FILE, LOG)):
+    names = (onnx_scorer.FILE, card.EXTRA) if args.format == "onnx" else (litert.FILE,)
+    with outputs.claim(args.out, (*names, Agreement.FILE, LOG)):
         terminal.log_to(files.join(args.out, LOG))
-        agreement = litert.export(Model(folder), args.quantise, paths, args.out)
-    progress.say(
-        f"Wrote {files.join(args.out, litert.FILE)} ({agreement.megabytes:g} MB), with input {agreement.input_shape}."
-    )
+        if args.format == "onnx":
+            from offnorm.serving.onnx import export
+
+            agreement = export.export(Model(folder), paths, args.out, int8=args.precision == "int8")
+            detail = "and its card"
+        else:
+            agreement = litert.export(Model(folder), args.quantise, paths, args.out)
+            detail = f"with input {agreement.input_shape}"
+    progress.say(f"Wrote {files.join(args.out, names[0])} ({agreement.megabytes:g} MB), {detail}.")
     progress.say(agreement.describe())
     return 0
+
+
+def _check_options(args: argparse.Namespace) -> None:
+    if args.precision == "bfloat16":
+        raise OffnormError("ONNX Runtime has no quick bfloat16 products for x86 processors. Use --precision int8.")
+    if args.precision not in ("float32", "int8"):
+        raise OffnormError(f"--precision {args.precision} is not known. Choose float32 or int8.")
+    if args.format == "onnx" and args.quantise:
+        raise OffnormError("--quantise is for LiteRT. With --format onnx, use --precision int8.")
+    if args.format != "onnx" and args.precision != "float32":
+        raise OffnormError("--precision is for ONNX. Add --format onnx or, for LiteRT, use --quantise.")

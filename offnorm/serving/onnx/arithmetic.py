@@ -32,7 +32,14 @@ _LOGICAL_REDUCTIONS = {"All": "ReduceMin", "Any": "ReduceMax"}
 
 @translates(*_ONE_NODE)
 def _one_node(b: Builder, op: tf.Operation, *inputs: Value) -> Value:
+    if len(inputs) == 2 and _is_per_colour(*(tensor.shape for tensor in op.inputs)):
+        # ONNX Runtime starts its loop anew for each repetition of the smaller input, so that is made a whole row.
+        inputs = inputs[0], b.add("Expand", inputs[1], b.add("Shape", inputs[0], start=-2))
     return b.add(_ONE_NODE[op.type], *inputs)
+
+
+def _is_per_colour(image: tf.TensorShape, values: tf.TensorShape) -> bool:
+    return (image.rank or 0) >= 3 and values.rank is not None and values.as_list() == [3]
 
 
 @translates("AddN")
@@ -151,6 +158,12 @@ def _top_k(b: Builder, op: tf.Operation, x: Value, count: Value) -> Value:
 
 @translates("MatMul", "BatchMatMulV2", "BatchMatMulV3")
 def _matmul(b: Builder, op: tf.Operation, *factors: Value) -> Value:
+    return b.add("MatMul", *oriented_factors(b, op, *factors))
+
+
+def oriented_factors(b: Builder, op: tf.Operation, *factors: Value) -> list[Value]:
+    """Those of a matrix product, transposed where the op asks for it."""
+
     def oriented(at: int, flag: str) -> Value:
         if not op.get_attr(flag):
             return factors[at]
@@ -160,8 +173,7 @@ def _matmul(b: Builder, op: tf.Operation, *factors: Value) -> Value:
         return b.add("Transpose", factors[at], perm=[*leading, columns, rows])
 
     flags = ("transpose_a", "transpose_b") if op.type == "MatMul" else ("adj_x", "adj_y")
-    x, y = (oriented(at, flag) for at, flag in enumerate(flags))
-    return b.dense(x, y) if isinstance(y, np.ndarray) and y.ndim == 2 else b.add("MatMul", x, y)
+    return [oriented(at, flag) for at, flag in enumerate(flags)]
 
 
 @translates("Einsum")

@@ -5,10 +5,8 @@ import dataclasses
 import numpy as np
 import tensorflow as tf
 
-from offnorm.serving.onnx.builder import Builder, Symbol, UnsupportedError, Value
+from offnorm.serving.onnx.builder import SLICE_END, SLICE_START, Builder, Symbol, UnsupportedError, Value, tensor_info
 from offnorm.serving.onnx.rules import known, number, rank, require, translates
-
-_LAST, _FIRST = np.iinfo(np.int64).max, np.iinfo(np.int64).min  # a slice's open ends
 
 
 @translates("Shape")
@@ -52,7 +50,18 @@ def _transpose(b: Builder, op: tf.Operation, x: Value, order: Value) -> Value:
 
 @translates("BroadcastTo")
 def _broadcast_to(b: Builder, op: tf.Operation, x: Value, shape: Value) -> Value:
-    return b.add("Expand", x, shape)
+    result = op.outputs[0]
+    if result.dtype != tf.float32 or not result.shape.rank or not result.shape[-1] or not op.inputs[0].shape.rank:
+        return b.add("Expand", x, shape)
+    # Expand copies a grey image's pixels one by one, and takes twenty times as long as a product with ones.
+    is_grey = b.add("Equal", b.add("Shape", x, start=-1), 1)
+    b.open()
+    grey = b.add("Reshape", x, b.vector(b.add("Shape", x, end=-1), 1))  # for shape inference, which tries each branch
+    repeated = b.add("MatMul", grey, np.ones((1, result.shape[-1]), np.float32))
+    from_grey = b.close([], [(tensor_info("", result.dtype), b.add("Expand", repeated, shape))])
+    b.open()
+    otherwise = b.close([], [(tensor_info("", result.dtype), b.add("Expand", x, shape))])
+    return b.add("If", is_grey, then_branch=from_grey, else_branch=otherwise)
 
 
 @translates("Fill")
@@ -126,12 +135,13 @@ def _pad(b: Builder, op: tf.Operation, x: Value, widths: Value, value: Value = N
 @translates("ReverseV2")
 def _reverse(b: Builder, op: tf.Operation, x: Value, axes: Value) -> Value:
     count = len(known(op, axes))
-    return b.add("Slice", x, [-1] * count, [_FIRST] * count, axes, [-1] * count) if count else x
+    return b.add("Slice", x, [-1] * count, [SLICE_START] * count, axes, [-1] * count) if count else x
 
 
 @translates("Slice")
 def _slice(b: Builder, op: tf.Operation, x: Value, starts: Value, lengths: Value) -> Value:
-    return b.add("Slice", x, starts, b.add("Where", b.add("Less", lengths, 0), _LAST, b.add("Add", starts, lengths)))
+    ends = b.add("Where", b.add("Less", lengths, 0), SLICE_END, b.add("Add", starts, lengths))
+    return b.add("Slice", x, starts, ends)
 
 
 @translates("StridedSlice")
@@ -158,7 +168,7 @@ def _strided_slice(b: Builder, op: tf.Operation, x: Value, begin: Value, end: Va
         forward, open_start, open_stop = steps[at] > 0, at in marked("begin"), at in marked("end")
         if not (open_start and open_stop and steps[at] == 1):
             start = (0 if forward else -1) if open_start else entry(begin, at)
-            stop = (_LAST if forward else _FIRST) if open_stop else entry(end, at)
+            stop = (SLICE_END if forward else SLICE_START) if open_stop else entry(end, at)
             ranges.append((start, stop, axis_of(at, new), steps[at]))
     if ranges:
         x = b.add("Slice", x, *(b.vector(*column) for column in zip(*ranges, strict=True)))

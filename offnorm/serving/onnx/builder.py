@@ -1,10 +1,9 @@
 """Collecting the nodes and weights of an ONNX graph."""
 
-import contextlib
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -13,6 +12,7 @@ from onnx import helper, numpy_helper
 OPSET = 18  # ONNX Runtime's average pooling is several times slower from 19 on
 IR_VERSION = 8
 SMALL = 64  # constants up to this size are shared by their values, and larger ones by their identity
+SLICE_START, SLICE_END = np.iinfo(np.int64).min, np.iinfo(np.int64).max  # open ends
 Sizes = tuple[int | None, ...]
 
 
@@ -26,6 +26,18 @@ class Symbol:
 
 
 Value = Any  # a Symbol, an array, a variable's handle, or a tensor list
+
+
+class Window(NamedTuple):
+    """How a convolution or a pooling moves over an image."""
+
+    sides: list[int]
+    strides: list[int]
+    pads: list[int] | None  # top, left, bottom and right, or None for as much as the strides need
+
+    def attributes(self) -> dict[str, Any]:
+        padding: dict[str, Any] = {"auto_pad": "SAME_UPPER"} if self.pads is None else {"pads": self.pads}
+        return {"kernel_shape": self.sides, "strides": self.strides} | padding
 
 
 class UnsupportedError(Exception):
@@ -46,13 +58,20 @@ def tensor_info(name: str, dtype: Any, shape: Sequence[int | str | None] | None 
     return helper.make_tensor_value_info(name, element_type(dtype), shape)
 
 
+@dataclasses.dataclass
+class _Scope:
+    """A graph that is being built: the model's, a branch, or a loop's body."""
+
+    nodes: list[onnx.NodeProto] = dataclasses.field(default_factory=list)
+    weights: dict[object, tuple[str, np.ndarray]] = dataclasses.field(default_factory=dict)
+
+
 class Builder:
-    """Nodes go to the innermost open graph, and weights to the outermost, from which all others can read them."""
+    """Adds to the innermost open graph. Weights go there too: ONNX Runtime repacks none that lie further out."""
 
     def __init__(self) -> None:
-        self._scopes: list[list[onnx.NodeProto]] = [[]]
+        self._scopes = [_Scope()]
         self._numbers = itertools.count()
-        self._weights: dict[object, tuple[str, np.ndarray]] = {}
 
     def symbol(self, kind: str) -> Symbol:
         """A name that no other tensor has."""
@@ -65,7 +84,8 @@ class Builder:
     def add_many(self, kind: str, outputs: int, *inputs: Value, **attributes: Any) -> list[Symbol]:
         made = [self.symbol(kind) for _ in range(outputs)]
         names = ["" if value is None else self._name(value) for value in inputs]
-        self._scopes[-1].append(helper.make_node(kind, names, [one.name for one in made], made[0].name, **attributes))
+        node = helper.make_node(kind, names, [one.name for one in made], made[0].name, **attributes)
+        self._scopes[-1].nodes.append(node)
         return made
 
     def cast(self, value: Value, dtype: Any) -> Symbol:
@@ -78,43 +98,48 @@ class Builder:
         flat = [self.add("Reshape", part, [-1]) if isinstance(part, Symbol) else np.ravel(part) for part in parts]
         return flat[0] if len(flat) == 1 else self.add("Concat", *flat, axis=0)
 
-    def dense(self, x: Value, kernel: np.ndarray) -> Symbol:
-        """[..., inputs] times the weights [inputs, outputs]."""
-        return self.add("MatMul", x, kernel)
+    def dense(self, x: Value, kernel: np.ndarray, bias: np.ndarray) -> Symbol:
+        """A layer: [rows, inputs] times the weights [inputs, outputs], plus [outputs]."""
+        return self.add("Gemm", x, kernel, bias)
 
-    @contextlib.contextmanager
-    def nested(self) -> Iterator[list[onnx.NodeProto]]:
-        """Yields the list that collects the nodes of a branch or of a loop's body."""
-        self._scopes.append([])
-        try:
-            yield self._scopes[-1]
-        finally:
-            self._scopes.pop()
+    def convolution(self, images: Value, kernel: np.ndarray, window: Window, groups: int = 1) -> Symbol:
+        """[batch, height, width, inputs] with the weights [height, width, inputs / groups, outputs]."""
+        return self.on_planes("Conv", images, kernel.transpose(3, 2, 0, 1), group=groups, **window.attributes())
 
-    def own_outputs(self, values: Sequence[Value]) -> list[str]:
-        """Names for the outputs of the open graph, each of which must come from one of its own nodes."""
-        free = {name for node in self._scopes[-1] for name in node.output}
-        names = []
-        for value in values:
-            is_free = isinstance(value, Symbol) and value.name in free
-            names.append((value if is_free else self.add("Identity", value)).name)
-            free.discard(names[-1])
-        return names
+    def on_planes(self, kind: str, images: Value, *inputs: Value, **attributes: Any) -> Symbol:
+        """A node that takes the channels first. ONNX Runtime removes the transpositions from one to the next."""
+        planes = self.add("Transpose", images, perm=[0, 3, 1, 2])
+        return self.add("Transpose", self.add(kind, planes, *inputs, **attributes), perm=[0, 2, 3, 1])
+
+    def open(self) -> None:
+        """Starts a branch or a loop's body, which can read all that has been added so far."""
+        self._scopes.append(_Scope())
+
+    def close(
+        self, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[tuple[onnx.ValueInfoProto, Value]]
+    ) -> onnx.GraphProto:
+        """Ends the innermost graph. An output whose description has no name gets one."""
+        scope = self._scopes[-1]
+        # Each output must come from a node of its own in this graph. A needless Identity would copy an image.
+        free = {name for node in scope.nodes for name in node.output}
+        for info, value in outputs:
+            if not info.name and isinstance(value, Symbol) and value.name in free:
+                info.name = value.name
+                free.remove(value.name)
+            else:
+                info.name = info.name or self.symbol("output").name
+                scope.nodes.append(helper.make_node("Identity", [self._name(value)], [info.name], info.name))
+        graph = helper.make_graph(scope.nodes, self.symbol("graph").name, inputs, [info for info, _ in outputs])
+        for name, values in self._scopes.pop().weights.values():
+            graph.initializer.append(numpy_helper.from_array(values.astype(wide(values.dtype), copy=False), name))
+        return graph
 
     def model(
-        self,
-        inputs: Sequence[onnx.ValueInfoProto],
-        outputs: Sequence[tuple[onnx.ValueInfoProto, Value]],
-        defaults: dict[str, np.ndarray] | None = None,
+        self, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[tuple[onnx.ValueInfoProto, Value]]
     ) -> onnx.ModelProto:
-        """The finished model. The inputs that have `defaults` are optional."""
-        for info, value in outputs:
-            self._scopes[0].append(helper.make_node("Identity", [self._name(value)], [info.name], info.name))
-        graph = helper.make_graph(self._scopes[0], "offnorm", inputs, [info for info, _ in outputs])
-        model = helper.make_model(graph, ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)])
-        for name, values in [*(defaults or {}).items(), *self._weights.values()]:
-            model.graph.initializer.append(numpy_helper.from_array(values.astype(wide(values.dtype), copy=False), name))
-        return model
+        """Ends the outermost graph."""
+        opsets = [helper.make_opsetid("", OPSET)]
+        return helper.make_model(self.close(inputs, outputs), ir_version=IR_VERSION, opset_imports=opsets)
 
     def _name(self, value: Value) -> str:
         if isinstance(value, Symbol):
@@ -123,6 +148,7 @@ class Builder:
         if values.dtype.kind not in "biuf":
             raise UnsupportedError("text")
         key = (wide(values.dtype), values.shape, *map(repr, values.flat)) if values.size <= SMALL else id(values)
-        if key not in self._weights:
-            self._weights[key] = self.symbol("constant").name, values
-        return self._weights[key][0]
+        weights = self._scopes[-1].weights
+        if key not in weights:
+            weights[key] = self.symbol("constant").name, values
+        return weights[key][0]

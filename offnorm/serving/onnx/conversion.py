@@ -35,10 +35,11 @@ def convert(graph: Any, card: Card, builder: Builder) -> bytes:
         for dtype, name in onnx_scorer.INPUTS.items()
     ]
     defaults = {name: np.zeros((1, 0, 0, 3), dtype) for dtype, name in onnx_scorer.INPUTS.items() if dtype != "uint8"}
-    model = builder.model(inputs, outputs, defaults)
+    model = builder.model(inputs, outputs)
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(empty, name) for name, empty in defaults.items())
     model.producer_name, model.producer_version = "offnorm", offnorm.__version__
     onnx.helper.set_model_props(model, {onnx_scorer.MODEL_ID: card.id})
-    if sum(len(weights.raw_data) for weights in model.graph.initializer) > 0.99 * MOST_BYTES:
+    if model.ByteSize() > MOST_BYTES:
         raise OffnormError("The model is over the 2 GB that an ONNX file holds. Train it with a smaller codebook.")
     return bytes(model.SerializeToString())
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from offnorm.serving.onnx import arithmetic
 from offnorm.serving.onnx.builder import Builder, Value
 from offnorm.serving.onnx.rules import Rule
 
@@ -28,6 +29,8 @@ class Fusion(NamedTuple):
 
 def ending_in(op: tf.Operation) -> Fusion | None:
     """The run whose last op this is, if there is one. The results are the same with it and without."""
+    if op.type == "BiasAdd" and (product := op.inputs[0].op).type == "MatMul" and op.outputs[0].dtype == tf.float32:
+        return Fusion(functools.partial(_dense, product=product), [*product.inputs, op.inputs[1]])
     if op.type != "Mul" or op.outputs[0].dtype != tf.float32:
         return None
     found: dict[str, tf.Tensor] = {}
@@ -52,6 +55,12 @@ def _matches(tensor: tf.Tensor, pattern: Pattern, found: dict[str, tf.Tensor]) -
     if op.type != kind or (kind == "Mean" and not op.get_attr("keep_dims")):
         return False
     return all(_matches(one, own, found) for one, own in zip(op.inputs, inputs, strict=True))
+
+
+def _dense(b: Builder, op: tf.Operation, x: Value, kernel: Value, bias: Value, *, product: tf.Operation) -> Value:
+    x, kernel = arithmetic.oriented_factors(b, product, x, kernel)
+    is_fixed = isinstance(kernel, np.ndarray) and isinstance(bias, np.ndarray)
+    return b.dense(x, kernel, bias) if is_fixed else b.add("Gemm", x, kernel, bias)
 
 
 def _standardised(b: Builder, op: tf.Operation, x: Value, *, width: int, epsilon: float) -> Value:

@@ -40,8 +40,22 @@ def _area(op: tf.Operation) -> Callable[..., tf.Tensor]:
     return resize
 
 
+def _nearest(op: tf.Operation) -> Callable[..., tf.Tensor]:
+    """Computed as TensorFlow does, since rounding decides between two equally near pixels."""
+    require(op, half_pixel_centers=True)
+
+    def resize(images: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+        for axis in (1, 2):
+            available, count = tf.shape(images)[axis], size[axis - 1]
+            centres = (_counting(count) + 0.5) * (tf.cast(available, tf.float32) / tf.cast(count, tf.float32))
+            images = tf.gather(images, tf.minimum(tf.cast(centres, tf.int32), available - 1), axis=axis)
+        return images
+
+    return resize
+
+
 # By the op's type: what makes the function that takes the op's inputs.
-STAND_INS = {"ScaleAndTranslate": _bicubic, "ResizeArea": _area}
+STAND_INS = {"ScaleAndTranslate": _bicubic, "ResizeArea": _area, "ResizeNearestNeighbor": _nearest}
 
 
 def _separably(images: tf.Tensor, along: Callable[[int, tf.Tensor], tf.Tensor]) -> tf.Tensor:

@@ -98,11 +98,9 @@ class Translator:
             return self._run(function_of(op, "then_branch" if condition else "else_branch"), arguments, wanted)
         order, branches = sorted(wanted), {}
         for name in ("then_branch", "else_branch"):
-            with self._b.nested() as nodes:
-                found = self._run(function_of(op, name), arguments, wanted)
-                names = self._b.own_outputs([found[at] for at in order])
-            outputs = [tensor_info(own, op.outputs[at].dtype) for own, at in zip(names, order, strict=True)]
-            branches[name] = helper.make_graph(nodes, self._b.symbol(name).name, [], outputs)
+            self._b.open()
+            found = self._run(function_of(op, name), arguments, wanted)
+            branches[name] = self._b.close([], [(tensor_info("", op.outputs[at].dtype), found[at]) for at in order])
         return dict(zip(order, self._b.add_many("If", len(order), condition, **branches), strict=True))
 
     def _loop(self, op: tf.Operation, state: Values) -> Values:
@@ -136,13 +134,12 @@ class Translator:
             return state | {at: Items(state[at].dtype, x) if isinstance(state[at], Items) else x for at, x in pairs}
 
         carried = [b.symbol("carried") for _ in changing]
-        with b.nested() as nodes:
-            after = self._run(body, unpacked(carried), frozenset(state))
-            again, *names = b.own_outputs([self._goes_on(op, after), *packed(after)])
         inputs = [tensor_info(b.symbol("pass").name, np.int64, []), tensor_info(b.symbol("again").name, bool, [])]
         inputs += [info(symbol.name, at) for symbol, at in zip(carried, changing, strict=True)]
-        outputs = [tensor_info(again, bool), *map(info, names, changing)]
-        graph = helper.make_graph(nodes, b.symbol("body").name, inputs, outputs)
+        b.open()
+        after = self._run(body, unpacked(carried), frozenset(state))
+        outputs = [(info("", at), value) for at, value in zip(changing, packed(after), strict=True)]
+        graph = b.close(inputs, [(tensor_info("", bool), self._goes_on(op, after)), *outputs])
         return unpacked(b.add_many("Loop", len(changing), None, goes_on, *packed(state), body=graph))
 
 

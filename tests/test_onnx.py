@@ -1,0 +1,242 @@
+"""The ONNX export, against the SavedModel."""
+
+import dataclasses
+import json
+import types
+
+import numpy as np
+import onnx
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+import offnorm
+from offnorm.base.errors import OffnormError
+from offnorm.calibration.products import Recogniser
+from offnorm.data import records
+from offnorm.images import geometry
+from offnorm.jobs import pushing
+from offnorm.pipeline import cli
+from offnorm.pipeline.commands import export as command
+from offnorm.runtime import onnx_scorer, reading
+from offnorm.runtime.card import Card
+from offnorm.runtime.frame import Levels, Stain
+from offnorm.runtime.onnx_scorer import OnnxScorer
+from offnorm.runtime.thresholds import ThresholdRule, Thresholds
+from offnorm.serving import export as saved
+from offnorm.serving.agreement import Agreement, Reference
+from offnorm.serving.onnx import conversion, export, shifting
+from offnorm.serving.onnx.builder import Builder
+from offnorm.serving.parts import Parts
+from tests import in_process, released, support
+
+pytestmark = pytest.mark.xdist_group("onnx")
+
+
+@pytest.fixture(scope="module")
+def old(once):
+    return once("onnx-released", released.unpack)
+
+
+@pytest.fixture(scope="module")
+def old_gan(old):
+    return offnorm.load(old / "gan-run")
+
+
+@pytest.fixture(scope="module")
+def photo(data):
+    return np.asarray(Image.open(data / "test/painted_hole/000.png"))
+
+
+def outputs_of(converted, pixels):
+    session = onnx_scorer.open_session(converted)
+    found = session.run(None, onnx_scorer.feed(reading.from_array(pixels)))
+    return dict(zip((output.name for output in session.get_outputs()), found, strict=True))
+
+
+def assert_same(found, expected):
+    assert found.keys() == expected.keys() - {"product"}
+    for name, values in found.items():
+        np.testing.assert_allclose(
+            values, np.asarray(expected[name]), 1e-4, 5e-3 if values.ndim > 1 else 1e-3, err_msg=name
+        )
+
+
+def nodes_of(graph):
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from nodes_of(attribute.g)
+
+
+def test_every_size_and_depth_scores_as_in_the_saved_model(onnx_folder, model, photo):
+    alpha = np.broadcast_to(np.arange(160, 256, dtype=np.uint8)[:, None, None], (96, 96, 1))
+    images = [
+        *(photo, photo[:1, :1], np.tile(photo, (7, 5, 1)), np.tile(photo[:3], (1, 20, 1))),  # a sliver takes tiles
+        *(photo[..., 0], np.dstack([photo, alpha]), np.dstack([photo[..., 0], alpha])),
+        *(photo.astype(np.uint16) * 251, np.dstack([photo, alpha]).astype(np.uint16) * 257, photo / 255, photo * 1.0),
+    ]
+    scorer = OnnxScorer(str(onnx_folder))
+    for pixels, expected in zip(images, model.predict(images), strict=True):
+        found = scorer.score(reading.from_array(pixels))
+        assert found["score"] == pytest.approx(expected.score, rel=1e-4, abs=1e-3), pixels.shape
+        np.testing.assert_allclose(found["anomaly_map"], expected.anomaly_map, 1e-3, 5e-3)
+
+
+def test_the_file_is_standard_and_needs_only_pixels(onnx_folder, model, photo):
+    path = str(onnx_folder / "model.onnx")
+    onnx.checker.check_model(path)
+    assert {node.domain for node in nodes_of(onnx.load(path).graph)} == {""}
+    session = onnx_scorer.open_session(path)
+    assert [(one.name, one.type) for one in session.get_inputs()] == [("pixels", "tensor(uint8)")]
+    p_value, is_anomaly = session.run(["p_value", "is_anomaly"], {"pixels": photo[None]})
+    (expected,) = model.predict(photo)
+    assert (p_value[0], is_anomaly[0]) == (pytest.approx(expected.p_value), True)
+    record = Agreement.load(str(onnx_folder))
+    assert Card.load(str(onnx_folder)) == model.card and record.same_verdicts == record.images > 5
+
+
+def test_tiles_a_region_of_interest_a_stain_and_products_convert(model, photo):
+    parts = Parts.open(model.folder, "test")
+    stain = Stain(mean=(1.2, 0.0, 0.0), deviation=(0.4, 0.05, 0.05))
+    frame = model.card.frame.model_copy(update={"tile": 56, "area": 160**2, "stain": stain})
+    parts.trained.description.frame = frame
+    distribution = dataclasses.replace(parts.distribution, roi=np.hypot(*np.indices((53, 41)) - 20.3) < 19)
+    summary = model.predict(support.encoded(photo))[0].descriptors["summary"]
+    recogniser = Recogniser(np.stack([-summary, summary]), np.array([0, 1]), np.array([9, 9], np.float32))
+    products = {"nut": parts.thresholds, "bolt": parts.thresholds.model_copy(update={"image": 1e6})}
+    thresholds = parts.thresholds.model_copy(update={"products": products})
+    pixels = saved.Detector(parts.trained, distribution, thresholds, ["error"], recogniser).signatures()["pixels"]
+
+    card = model.card.model_copy(update={"frame": frame, "thresholds": thresholds})
+    converted = conversion.convert(types.SimpleNamespace(signatures={"pixels": pixels}), card, Builder())
+    found = outputs_of(converted, photo[:80])
+    assert_same(found, pixels(tf.constant(photo[None, :80])))
+    assert (found["product_index"][0], found["is_anomaly"][0]) == (1, False)
+
+
+@pytest.mark.parametrize("name", ["codebook-run", "gan-run"])
+def test_the_first_releases_models_convert(name, old, old_gan, tmp_path):
+    model, pixels = old_gan if name == "gan-run" else offnorm.load(old / name), support.noise(0, 70, 50)
+    export.export(model, [pixels], str(tmp_path))
+    assert_same(outputs_of(str(tmp_path / "model.onnx"), pixels), model.run("pixels", pixels[None]))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "preset, settings",
+    [
+        ("gan", "image.size=16 image.tiling=true reconstructor.gan={filters:[6,4,4],epochs:1,max_steps:2,norm:batch}"),
+        (
+            "decoder",
+            "image.size=56 reconstructor.backbone.name=facebook/dinov2-small reconstructor.decoder={steps:2,depth:2}",
+        ),
+    ],
+)
+def test_trained_reconstructors_convert(preset, settings, data, tmp_path):
+    model = support.fit(data, tmp_path, [one.replace(":", ": ") for one in settings.split()], preset)
+    record = export.export(model, sorted(map(str, data.glob("test/*/*"))), str(tmp_path / "onnx"))
+    assert record.largest_score_difference < 1e-3 and record.same_verdicts == record.images
+
+
+def test_huge_images_and_the_models_levels(old_gan, monkeypatch):
+    monkeypatch.setattr(geometry, "HUGE_PIXELS", 1000)
+    monkeypatch.setattr(geometry, "STRIP_PIXELS", 700)
+    frame = old_gan.card.frame.model_copy(update={"levels": Levels(white_16=1020, float_range=(-5, 505))})
+    converted = conversion.convert(old_gan.graph, old_gan.card.model_copy(update={"frame": frame}), Builder())
+    pixels = support.noise(1, 50, 50)
+    expected = old_gan.predict(pixels)[0].score
+    scores = [
+        outputs_of(converted, same)["score"][0] for same in (pixels, pixels.astype(np.uint16) * 4, pixels * 2.0 - 5)
+    ]
+    assert scores == pytest.approx([expected] * 3, abs=1e-3)
+
+
+def test_the_command_writes_an_int8_copy_with_thresholds_of_its_own(run, data, model, onnx_folder, tmp_path):
+    said = in_process.offnorm(
+        "export", run, "--format", "onnx", "--precision", "int8", "--check", data / "test", "--out", tmp_path
+    )
+    card, record = Card.load(str(tmp_path)), Agreement.load(str(tmp_path))
+    assert "thresholds rest on" in said and card.id != model.card.id == record.model_id
+    assert 1e-3 < record.mean_score_difference < 1 and record.same_verdicts == record.images
+    assert record.megabytes < 0.6 * Agreement.load(str(onnx_folder)).megabytes
+
+    good = [found for found in model.predict(data.glob("test/*/*")) if not found.is_anomaly]
+    scorer = OnnxScorer(str(tmp_path))
+    rise = np.mean([scorer.score(reading.read(found.path))["score"] - found.score for found in good])
+    assert card.thresholds.image == pytest.approx(model.card.thresholds.image + rise, abs=1e-4)
+    found = outputs_of(str(tmp_path / "model.onnx"), reading.read(good[0].path).pixels)
+    assert found["p_value"][0] == pytest.approx(card.thresholds.p_value(found["score"][0]))
+
+
+def test_shifted_thresholds_keep_the_rate_whatever_defects_are_checked():
+    random = np.random.default_rng(0)
+    scores = np.sort(random.normal(size=999)).tolist()
+    before = Thresholds(settings=ThresholdRule(), image=0, pixel=0, scores=scores).at_rate(0.05)
+    before.products = {"nut": before.model_copy(), "rare": before.model_copy()}
+
+    def shifted(rises, flagged, products):
+        compared = [Reference("", 0, 0, is_anomaly, None) for is_anomaly in flagged]
+        return shifting.shifted(before, compared, list(map(shifting.Rise, rises, rises, products)))
+
+    rises = [*random.normal(0.7, 0.1, 20), *[1.2] * 10, *[9] * 30]
+    after = shifted(rises, [False] * 30 + [True] * 30, ["nut"] * 20 + [None] * 40)
+    new = random.normal(size=20_000)
+    rate = np.mean(new + random.normal(0.7, 0.1, len(new)) > after.of("nut").image)
+    assert rate == pytest.approx(np.mean(new > before.image), abs=0.006)
+    assert after.of("rare").image == after.image == after.pixel == pytest.approx(after.at_rate(0.05).image)
+    with pytest.raises(OffnormError, match="flags every image"):
+        shifted([0.1], [True], [None])
+    with pytest.raises(OffnormError, match="without --precision"):
+        shifted([-2, 2], [False] * 2, [None] * 2)
+
+
+def test_a_blessed_model_is_pushed_with_its_copy_or_not_at_all(old_gan, tmp_path, monkeypatch):
+    examples, serving = records.Examples(str(tmp_path / "examples")), tmp_path / "serving"
+    with records.writer(f"{examples.split_folder('reconstruction')}/part") as writer:
+        for pixels in (support.noise(0), support.noise(1) / 255):
+            writer.write(records.example({records.IMAGE: reading.from_array(pixels).encoded()}).SerializeToString())
+    monkeypatch.setattr(pushing, "Model", lambda _: old_gan)
+    with monkeypatch.context() as broken, pytest.raises(OffnormError, match="scores are off"):
+        broken.setattr(conversion.decoding, "to_rgb", lambda pixels, *_: tf.cast(pixels, tf.float32) * 900)
+        pushing.push(old_gan.folder, None, str(serving), examples)
+    assert not list(serving.glob("*"))
+
+    pushing.push(old_gan.folder, None, str(serving))
+    assert pushing.push(old_gan.folder, None, str(serving), examples) == str(serving / "1")
+    assert json.loads((serving / "1/onnx/agreement.json").read_text())["images"] == 2
+    OnnxScorer(str(serving / "1/onnx"))
+
+
+@pytest.mark.thorough
+def test_the_pipeline_writes_the_onnx_folder(data, tmp_path):
+    in_process.offnorm("train", data, "--out", tmp_path, *support.PLUGIN, "--set", "pipeline.onnx=true")
+    for version in ("model", "serving/1"):
+        assert Agreement.load(str(tmp_path / version / "onnx")).model_id == Card.load(str(tmp_path / "model")).id
+
+
+@pytest.mark.parametrize(
+    "options, remedy",
+    [
+        ("--precision int8", "--format onnx"),
+        ("--format onnx --quantise", "--precision int8"),
+        ("--format onnx --precision bfloat16", "--precision int8"),
+        ("--format onnx --precision int4", "float32 or int8"),
+    ],
+)
+def test_options_that_do_not_fit_are_refused(options, remedy):
+    with pytest.raises(OffnormError, match=remedy):
+        command.run(cli.parser().parse_args(f"export run --check a --out b {options}".split()), None)
+
+
+def test_a_damaged_or_mixed_folder_gets_a_message(onnx_folder, old_gan, tmp_path):
+    with pytest.raises(OffnormError, match="is missing"):
+        OnnxScorer(str(tmp_path))
+    old_gan.card.save(str(tmp_path))
+    (tmp_path / "model.onnx").write_bytes((onnx_folder / "model.onnx").read_bytes()[:5000])
+    with pytest.raises(OffnormError, match="is damaged"):
+        OnnxScorer(str(tmp_path))
+    (tmp_path / "model.onnx").unlink()
+    (tmp_path / "model.onnx").symlink_to(onnx_folder / "model.onnx")
+    with pytest.raises(OffnormError, match="another model's"):
+        OnnxScorer(str(tmp_path))
