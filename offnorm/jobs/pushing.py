@@ -1,17 +1,36 @@
 """Pusher's work: a new numbered version in the serving folder, which appears whole or not at all."""
 
-from offnorm.base import files
+import io
+import itertools
+from collections.abc import Iterator
+from typing import cast
+
+import numpy as np
+
+from offnorm.base import files, progress
 from offnorm.base.errors import OffnormError
+from offnorm.data import splitting
+from offnorm.data.records import IMAGE, Examples
 from offnorm.evaluation.results import Metrics
 from offnorm.runtime import card
+from offnorm.serving.agreement import Agreement, Image
+from offnorm.serving.model import Model
+
+ONNX = "onnx"  # the subfolder of a served version
+ONNX_IMAGES = 32
 
 
-def push(model: str, metrics: Metrics | None, serving_dir: str) -> str:
-    """Returns the served version's folder. A model that is being served already gets no new number."""
+def push(model: str, metrics: Metrics | None, serving_dir: str, onnx_check: Examples | None = None) -> str:
+    """Returns the served version's folder. A model that is being served already gets no new number.
+
+    With `onnx_check`, the version holds an ONNX copy too, and is pushed only if the two agree on some of those images.
+    """
     current = card.served(serving_dir)
     if current and card.Card.is_in(current) and card.Card.load(current).id == card.Card.load(model).id:
         if metrics:
             metrics.save(files.join(current, card.EXTRA))
+        if onnx_check:
+            _add_onnx(model, onnx_check, current)
         return current
     # Pipelines may share a serving folder in a bucket, so there each model has a hidden folder of its own.
     hidden = f".partial-{card.Card.load(model).id}" if files.is_remote(serving_dir) else ".partial"
@@ -20,10 +39,29 @@ def push(model: str, metrics: Metrics | None, serving_dir: str) -> str:
     try:
         if metrics:
             metrics.save(files.join(partial, card.EXTRA))
+        if onnx_check:
+            _add_onnx(model, onnx_check, partial)
         files.copy(model, partial)
         return _publish(partial, serving_dir)
     finally:
         files.remove(partial)
+
+
+def _add_onnx(model: str, examples: Examples, version: str) -> None:
+    from offnorm.serving.onnx import export
+
+    folder = files.join(version, ONNX)
+    if not Agreement.is_in(folder):  # which is written last
+        images = list(itertools.islice(_images(examples), ONNX_IMAGES))
+        progress.say(f"The ONNX copy agrees. {export.export(Model(model), images, folder).describe()}")
+
+
+def _images(examples: Examples) -> Iterator[Image]:
+    """First those that the reconstructor never saw."""
+    for split in (splitting.THRESHOLD, splitting.ERROR_DISTRIBUTION, splitting.RECONSTRUCTION):
+        for values in examples.values(split):
+            data = cast(bytes, values[IMAGE])
+            yield np.load(io.BytesIO(data)) if data.startswith(np.lib.format.MAGIC_PREFIX) else data
 
 
 def _publish(partial: str, serving_dir: str) -> str:
