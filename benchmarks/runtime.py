@@ -1,0 +1,110 @@
+"""The ONNX copies beside the SavedModel, in one run: agreement, start-up, images a second and latency."""
+
+import argparse
+import json
+import pathlib
+import random
+import shlex
+import sys
+import tempfile
+from collections.abc import Sequence
+
+import common
+import numpy as np
+import timing
+
+import offnorm
+from offnorm.runtime import discovery, onnx_model
+
+PRECISIONS = ("float32", "int8")
+CHECK_IMAGES = 32  # training images, so that no test image has a say in the int8 thresholds
+
+
+def time_scoring(engine: str, folder: str, listing: str, single_images: str) -> None:
+    """From files to results in memory, without imports and loading. Runs in a process of its own."""
+    paths = json.loads(pathlib.Path(listing).read_text())
+    model = offnorm.load(folder) if engine == "savedmodel" else onnx_model.load(folder)
+
+    def score_all(files: Sequence[str]) -> list[tuple[float | None, bool | None]]:
+        return [(one.score, one.is_anomaly) for one in model.stream(files)]
+
+    found, figures = timing.speeds(score_all, model.predict, paths, int(single_images))
+    print(json.dumps({"found": found, "figures": figures}))
+
+
+def exported(run: pathlib.Path, data: pathlib.Path, precision: str, root: pathlib.Path) -> pathlib.Path:
+    folder = root / f"{run.name}-{precision}"
+    if not (folder / "agreement.json").exists():
+        good = sorted(data.glob("train/good/*"))
+        check = random.Random(0).sample(good, min(CHECK_IMAGES, len(good)))
+        options = ("--format", "onnx", "--precision", precision, "--out", folder)
+        common.measure(*common.OFFNORM, "export", run, *options, "--check", *check)
+    return folder
+
+
+def compared(found: list, expected: list, anomalous: np.ndarray) -> dict[str, float]:
+    """The first results are of test images with these labels. Any further ones count for agreement alone."""
+    from sklearn.metrics import roc_auc_score
+
+    scores, flags = np.array(found, float).T
+    expected_scores, expected_flags = np.array(expected, float).T
+    labelled_scores, labelled_flags = scores[: len(anomalous)], flags[: len(anomalous)]
+    return {
+        "images": len(found),
+        "largest_difference": float(f"{np.abs(scores - expected_scores).max():.2g}"),
+        "other_verdicts": int(np.sum(flags != expected_flags)),
+        "image_auroc": round(100 * roc_auc_score(anomalous, labelled_scores), 2),
+        "false_alarms": round(100 * labelled_flags[~anomalous].mean(), 1),
+    }
+
+
+def one_set(args: argparse.Namespace, data: pathlib.Path, preset: str, scratch: pathlib.Path) -> None:
+    run, tests = args.work / f"{data.name}-{preset}-0", sorted(data.glob("test/*/*"))
+    tests = random.Random(0).sample(tests, min(args.images or len(tests), len(tests)))
+    anomalous, listing = np.array([path.parent.name != "good" for path in tests]), scratch / "images.json"
+    others = [path for folder in args.also for path in sorted(folder.rglob("*.*")) if discovery.is_image(str(path))]
+    listing.write_text(json.dumps([str(path) for path in tests + others]))
+    folders = {"savedmodel": run} | {
+        name: exported(run, data, name, args.exports or scratch) for name in args.precisions
+    }
+
+    results = {}
+    for engine, folder in folders.items():
+        timed = common.measure(sys.executable, __file__, "--time", engine, folder, listing, args.single)
+        results[engine] = timed.last_json()
+        agreement = compared(results[engine]["found"], results["savedmodel"]["found"], anomalous)
+        figures = agreement | results[engine]["figures"] | {"peak_mib": timed.peak_mib}
+        common.show("runtime", set=data.name, preset=preset, engine=engine, **figures)
+    for engine, folder in folders.items() if args.start_up else ():
+        command = common.OFFNORM if engine == "savedmodel" else shlex.split(args.light)
+        first = common.measure(*command, "predict", folder, tests[0], "--out", scratch / f"first-{engine}")
+        common.show("start-up", set=data.name, preset=preset, engine=engine, s=first.seconds, peak_mib=first.peak_mib)
+    if args.peers and preset == args.presets[-1]:
+        script = pathlib.Path(__file__).with_name("padim_openvino.py")
+        for line in common.measure(args.peers, script, data, listing, args.single).output.splitlines():
+            if line.startswith("{"):
+                common.show("runtime", set=data.name, **json.loads(line))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sets", nargs="+", type=pathlib.Path, help="folders in the MVTec AD layout")
+    parser.add_argument("--work", type=pathlib.Path, required=True, help="where accuracy.py kept its runs")
+    parser.add_argument("--presets", nargs="+", default=["default"])
+    parser.add_argument("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS)
+    parser.add_argument("--exports", type=pathlib.Path, help="keep the ONNX folders here, and use those that are")
+    parser.add_argument("--images", type=int, help="test images of each set (default: all)")
+    parser.add_argument("--also", nargs="+", type=pathlib.Path, default=[], help="folders of more images to agree on")
+    parser.add_argument("--single", type=int, default=100, help="images that are timed one at a time")
+    parser.add_argument("--no-start-up", dest="start_up", action="store_false")
+    parser.add_argument("--light", default=f"{sys.executable} -m offnorm.runtime", help="such as offnorm-runtime")
+    parser.add_argument("--peers", help="the Python of an environment for padim_openvino.py")
+    args = parser.parse_args()
+    for data in args.sets:
+        for preset in args.presets:
+            with tempfile.TemporaryDirectory() as scratch:
+                one_set(args, data, preset, pathlib.Path(scratch))
+
+
+if __name__ == "__main__":
+    time_scoring(*sys.argv[2:]) if sys.argv[1:2] == ["--time"] else main()
