@@ -66,7 +66,7 @@ def build(config: Config, bindings: Bindings) -> pipeline.Pipeline:
         changers.append(components.Learner(model, config.pipeline.learn_from, config, tests))
         model, tests = changers[-1].outputs["learned"], changers[-1].outputs["unjudged"]
     evaluator = components.Evaluator(model, tests, config, reconstructor, **checks, baseline=bindings.baseline)
-    pusher = components.Pusher(model, evaluator.outputs["blessing"], config)
+    pusher = components.Pusher(model, evaluator.outputs["blessing"], config, examples)
 
     for on_beam in (prep, eval_prep):
         on_beam.with_beam_pipeline_args(parallel.for_tfx(config.pipeline.beam_args))

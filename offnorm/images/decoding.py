@@ -85,6 +85,11 @@ def _npy(data: tf.Tensor, levels: Levels) -> tf.Tensor:
     shape = tf.ensure_shape(tf.strings.to_number(tf.strings.split(sides), tf.int32), [3])
     values = tf.reshape(tf.io.decode_raw(headers.part(data, 10 + header_bytes), tf.float32), shape)
     values = headers.require(tf.reduce_all(tf.math.is_finite(values)), "The image holds NaN or infinity.", values)
+    return floats_to_rgb(values, levels)
+
+
+def floats_to_rgb(values: tf.Tensor, levels: Levels) -> tf.Tensor:
+    """Like `to_rgb`, for an image whose samples are floats."""
     if levels.float_range:
         low, high = levels.float_range
         return to_rgb(values - low, high - low, high - low)

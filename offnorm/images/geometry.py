@@ -45,10 +45,10 @@ def recolour(image: tf.Tensor, frame: Frame) -> tf.Tensor:
 
 def decode(data: tf.Tensor, frame: Frame) -> tf.Tensor:
     """A file's bytes -> RGB [height, width, 3] for `fit`. A huge image comes at its working size already."""
-    return decoding.decode(data, frame.levels, functools.partial(_convert, frame=frame))
+    return decoding.decode(data, frame.levels, functools.partial(convert, frame=frame))
 
 
-def _convert(pixels: tf.Tensor, as_rgb: Callable[[tf.Tensor], tf.Tensor], frame: Frame) -> tf.Tensor:
+def convert(pixels: tf.Tensor, as_rgb: Callable[[tf.Tensor], tf.Tensor], frame: Frame) -> tf.Tensor:
     """Floats take four times the memory of bytes, so a huge image is converted and narrowed strip by strip."""
     height, width, _ = tf.unstack(tf.shape(pixels), 3)
 

@@ -49,6 +49,7 @@ class Thresholds(Stored):
     left_out: int = 0  # images that were taken for defective, and have no score here
     rank: int | None = None  # set where the threshold is one of the scores, and so carries the guarantee
     sensitivity: Sensitivity | None = None
+    shift: float | None = None  # for a copy in lower precision: what was added to the scores and thresholds
     products: dict[str, "Thresholds"] = {}  # in the order of the model's `product_index`
 
     def of(self, product: str | None) -> "Thresholds":
@@ -136,7 +137,7 @@ class Thresholds(Stored):
 
     def _promise(self, low: float, high: float) -> str:
         rule = self.settings
-        is_theorem = not self.cross_fitted and not self.left_out
+        is_theorem = not self.cross_fitted and not self.left_out and self.shift is None
         held = f"with {100 * rule.confidence:g}% confidence" if rule.confidence else "on average"
         source = f"{self._images:,} calibration images"
         source += f" in {self.independent:,} groups" if self.grouped else ""

@@ -11,7 +11,7 @@ from offnorm.base.errors import OffnormError
 from offnorm.images import decoding, geometry
 from offnorm.runtime import onnx_scorer
 from offnorm.runtime.card import Card
-from offnorm.runtime.frame import UNIT_RANGE_PEAK, Frame
+from offnorm.runtime.frame import Frame
 from offnorm.serving import verdicts
 from offnorm.serving.onnx.builder import Builder, Symbol, UnsupportedError, tensor_info
 from offnorm.serving.onnx.translation import Translator
@@ -82,24 +82,19 @@ def _traced(function: Any, *specs: Any) -> Any:
 
 def _as_bytes(eight: tf.Tensor, sixteen: tf.Tensor, floats: tf.Tensor, frame: Frame) -> tf.Tensor:
     """Whichever of the three is not empty, as floats on the scale of bytes, and as `decoding.decode` reads it."""
-    levels = frame.levels
 
-    def converted(pixels: tf.Tensor, white: Any, opaque: Any) -> tf.Tensor:
-        image = geometry._convert(pixels[0], lambda rows: decoding.to_rgb(rows, white, opaque), frame)
-        return WHITE * image[None]
+    def converted(pixels: tf.Tensor, white: float, opaque: float) -> tf.Tensor:
+        return WHITE * geometry.convert(pixels[0], lambda rows: decoding.to_rgb(rows, white, opaque), frame)[None]
 
     def from_eight() -> tf.Tensor:
         is_huge = tf.reduce_prod(tf.shape(eight)[1:3]) > geometry.HUGE_PIXELS
         return tf.cond(is_huge, lambda: converted(eight, WHITE, WHITE), lambda: tf.cast(eight, tf.float32))
 
-    def from_floats() -> tf.Tensor:
-        if levels.float_range:
-            low, high = levels.float_range
-            return converted(floats - low, high - low, high - low)
-        white = tf.where(tf.reduce_max(floats) <= UNIT_RANGE_PEAK, 1.0, levels.integer_white)
-        return converted(floats, white, white)
-
     def from_deep() -> tf.Tensor:
-        return tf.cond(tf.size(sixteen) > 0, lambda: converted(sixteen, levels.white_16, 65535.0), from_floats)
+        return tf.cond(
+            tf.size(sixteen) > 0,
+            lambda: converted(sixteen, frame.levels.white_16, 65535.0),
+            lambda: WHITE * decoding.floats_to_rgb(floats[0], frame.levels)[None],
+        )
 
     return tf.cond(tf.size(sixteen) + tf.size(floats) > 0, from_deep, from_eight)
