@@ -9,6 +9,7 @@ from offnorm.base import files
 from offnorm.base.errors import OffnormError
 from offnorm.config import Config, loading
 from offnorm.config.base import plain_key
+from offnorm.config.data import DataSettings
 
 PRESETS = pathlib.Path(__file__).parent / "presets"
 FIRST_PRESETS = PRESETS / "version-1"  # those that have changed since
@@ -38,13 +39,18 @@ def load_config(
     *,
     data: str | os.PathLike[str] | None = None,
     root: str | os.PathLike[str] | None = None,
+    look_in_buckets: bool = False,
 ) -> Config:
-    """`assignments` are as for `--set`. `data` and `root` set `pipeline.data` and `pipeline.root`."""
+    """`assignments` are as for `--set`. `data` and `root` set `pipeline.data` and `pipeline.root`.
+
+    If no preset is named, slides get `tissue`. Remote data is looked at for that only with `look_in_buckets`.
+    """
     written = loading.read_yaml(os.fspath(file)) if file else {}
     given = loading.merge(loading.parse_assignment(assignment) for assignment in assignments)
-    name = str(preset or given.get("preset") or written.get("preset") or "default").strip().lower().replace("_", "-")
     places = {key: os.fspath(value) for key, value in (("data", data), ("root", root)) if value is not None}
-    own = loading.merge([written, given, {"preset": name, "pipeline": places}])
+    own = loading.merge([written, given, {"pipeline": places}])
+    name = preset or given.get("preset") or written.get("preset") or _unnamed_preset(own, look_in_buckets)
+    name = own["preset"] = str(name).strip().lower().replace("_", "-")
     base = _base(name, own)
     try:
         config = loading.validate(Config, loading.merge([base, own]))
@@ -79,11 +85,39 @@ def _base(name: str, own: loading.Tree) -> loading.Tree:
     So it is for another kind of reconstructor than the preset's own, which today's settings are not made for.
     """
     preset = _preset(name, [PRESETS])
+    is_as_released = _is_first_version(own) or _names_other_kind(own, preset)
+    return _preset(name, [FIRST_PRESETS, PRESETS]) if is_as_released else preset
+
+
+def _is_first_version(own: loading.Tree) -> bool:
+    return str(own.get("version")).strip() in ("1", "1.0")
+
+
+def _names_other_kind(own: loading.Tree, preset: loading.Tree) -> bool:
     section = own.get("reconstructor")
     kind = section.get("kind") if isinstance(section, dict) else None
-    other_kind = kind is not None and plain_key(kind) != preset["reconstructor"]["kind"]
-    is_first_version = str(own.get("version")).strip() in ("1", "1.0")
-    return _preset(name, [FIRST_PRESETS, PRESETS]) if is_first_version or other_kind else preset
+    return kind is not None and plain_key(kind) != preset["reconstructor"]["kind"]
+
+
+def _unnamed_preset(own: loading.Tree, look_in_buckets: bool) -> str:
+    """`tissue` for slides, unless the user's settings were written for `default`."""
+    if _is_first_version(own) or own.get("choose") or _names_other_kind(own, _preset("tissue", [PRESETS])):
+        return "default"
+    try:
+        settings = loading.validate(DataSettings, own.get("data") or {})
+        return "tissue" if _holds_slides(own["pipeline"].get("data"), settings, look_in_buckets) else "default"
+    except OffnormError:  # the full checks follow, and say it better
+        return "default"
+
+
+def _holds_slides(location: object, settings: DataSettings, look_in_buckets: bool) -> bool:
+    if settings.kind != "auto":
+        return settings.kind == "slides"
+    if not (location and isinstance(location, str)) or (files.is_remote(location) and not look_in_buckets):
+        return False
+    from offnorm.data import listing
+
+    return listing.holds_slides(location, settings)
 
 
 def _preset(name: str, folders: list[pathlib.Path]) -> loading.Tree:

@@ -7,7 +7,7 @@ from offnorm.config.parts import TrainerSettings
 from offnorm.config.reconstructors import CodebookSettings
 from offnorm.engine import logs
 from offnorm.pipeline import load_config
-from offnorm.reconstructors import books, coreset, decoder, mixing, screening, stored, training
+from offnorm.reconstructors import books, coreset, decoder, mixing, relative, screening, stored, training
 from tests import support
 
 
@@ -130,3 +130,28 @@ def test_tiling_finds_a_hairline_on_a_seam_but_not_outside_the_region(tmp_path):
     region = cracked.regions[0]
     assert cracked.is_anomaly and region.x < 160 < region.x + region.width
     assert elsewhere.score < cracked.score / 3 and all(found.x < 300 for found in elsewhere.regions)
+
+
+def test_a_relative_error_is_divided_by_those_of_the_entries_nearby():
+    random = np.random.default_rng(0)
+    entries = np.float32(np.concatenate([random.normal(0, 1, (32, 12)), random.normal(50, 3, (32, 12))]))
+    queries, images = np.float32(random.normal([[0], [50]], [[1], [3]], (2, 12))), np.arange(64) // 2
+    chosen = relative.select(images % 2, np.ones(64, bool), 64, 2, random)
+    book = relative.RelativeBook(64, 12, 2, 4, 1e-6)
+    book.fill(entries, chosen)
+    book.measure_usual(entries, images, chosen)
+
+    def nearest(query, rows, count):
+        return rows[np.argsort(np.linalg.norm(entries[rows] - query, axis=1))[:count]]
+
+    def error(query, rows):
+        near = entries[nearest(query, rows, 4)]
+        return np.linalg.lstsq((near[1:] - near[0]).T, query - near[0], rcond=None)[1][0] ** 0.5
+
+    for fold, rows in ((None, np.arange(64)), (tf.constant(0, tf.int64), np.flatnonzero(images % 2))):
+        usual = {row: error(entries[row], rows[images[rows] != images[row]]) for row in rows}
+        expected = [
+            error(query, rows) / np.mean([usual[row] for row in nearest(query, rows, 16)]) ** relative.POWER
+            for query in queries
+        ]
+        np.testing.assert_allclose(book(tf.constant(queries), fold), expected, rtol=2e-2)

@@ -40,6 +40,7 @@ class CodebookSettings(Section):
     diffuse_neighbours: Annotated[Count, Field(le=64)] = Field(32, description="`neighbours`, for mean features.")
     diffuse_ridge: Positive = Field(1e-4, description="`ridge`, for mean features.")
     diffuse_spread: Weight = Field(0.0, description="Join the features' deviation to their mean, with this weight.")
+    diffuse_relative: bool = Field(False, description="Divide a whole-image error by its neighbours' own errors.")
     orientations: Annotated[Count, Field(le=8)] = Field(
         1, description="Flips and turns of a training image whose mean features count as normal; 1 for none."
     )

@@ -39,6 +39,20 @@ def list_data(location: str, settings: DataSettings) -> Listing:
     return dataclasses.replace(found, warnings=warnings + _gaps(entries) + _named_like_defects(found.training()))
 
 
+def holds_slides(location: str, settings: DataSettings) -> bool:
+    """Whether `list_data` would find slides there. It reads no labels."""
+    root = files.absolute(location).rstrip("/")
+    if not files.exists(root):
+        return False
+    if files.is_folder(root):
+        paths = discovery.visible_files(root)
+    elif discovery.suffix(root) in discovery.MANIFEST_SUFFIXES:
+        paths = [entry.path for entry in manifest.read_manifest(root, encoding=settings.encoding, warn=lambda _: None)]
+    else:
+        paths = [root]
+    return _classify(paths, settings)[0] == "slides"
+
+
 def list_normals(location: str, settings: DataSettings) -> list[Entry]:
     """The good images of a folder or a manifest, whatever their split. Warns as training would."""
     found = list_data(location, settings.model_copy(update={"kind": "images"}))

@@ -52,15 +52,19 @@ class Book(tf.Module):
     def __call__(self, features: tf.Tensor, fold: tf.Tensor | None = None) -> tf.Tensor:
         """[..., width] -> [...]: the length of what cannot be rebuilt, from the full book or the one without `fold`."""
         queries = tf.reshape(features, [-1, features.shape[-1]])
+        found = self._nearest(queries, fold, self._neighbours)
         if fold is None:
-            found = mixing.nearest(queries @ self.axes, self.keys, self.closeness, self._neighbours)
             neighbours = tf.gather(self.entries, found)
         else:
-            keys, closeness = tf.gather(self.fold_keys, fold), tf.gather(self.fold_closeness, fold)
-            found = mixing.nearest(queries @ self.axes, keys, closeness, self._neighbours)
             neighbours = tf.cast(tf.gather(self.fold_entries, found + tf.cast(fold, tf.int32) * self.size), tf.float32)
         errors = mixing.residual_length(queries, neighbours, self._ridge, self._floors_of(found, fold))
         return tf.reshape(errors, tf.shape(features)[:-1])
+
+    def _nearest(self, queries: tf.Tensor, fold: tf.Tensor | None, count: int) -> tf.Tensor:
+        if fold is None:
+            return mixing.nearest(queries @ self.axes, self.keys, self.closeness, count)
+        keys, closeness = tf.gather(self.fold_keys, fold), tf.gather(self.fold_closeness, fold)
+        return mixing.nearest(queries @ self.axes, keys, closeness, count)
 
     def _padded(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return values[np.resize(rows, self.size)].astype(np.float32)

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from offnorm.config.reconstructors import ReconstructorSettings
 from offnorm.engine import Stage, Turn
-from offnorm.reconstructors import coreset, sampling, screening
+from offnorm.reconstructors import coreset, relative, sampling, screening
 from offnorm.reconstructors.base import LAYOUT, LOCAL, WHOLE, Context, Reconstruction, Reconstructor
 from offnorm.reconstructors.books import Book, WholeImageBook
 from offnorm.reconstructors.features import Features, patch_of
@@ -59,8 +59,9 @@ class Codebook(Reconstructor):
             for width in local_widths
         ]
         whole_size = sampling.WHOLE_ENTRIES * settings.orientations
+        whole_book = relative.RelativeBook if settings.diffuse_relative else WholeImageBook
         self.whole_books = [
-            WholeImageBook(whole_size, width, folds, settings.diffuse_neighbours, settings.diffuse_ridge)
+            whole_book(whole_size, width, folds, settings.diffuse_neighbours, settings.diffuse_ridge)
             for width in whole_widths
         ]
         layout_backbone = context.settings.layout_backbone
@@ -169,6 +170,10 @@ class Codebook(Reconstructor):
     ) -> list[np.ndarray]:
         """`fold_of` has each image's fold. A copy is in its image's, or it would vouch for it."""
         features, images, usable = candidates
-        chosen = coreset.select(features, fold_of[images], usable, book.size, self.folds, random)
+        if isinstance(book, relative.RelativeBook):
+            chosen = relative.select(fold_of[images], usable, book.size, self.folds, random)
+            book.measure_usual(features, images, chosen)
+        else:
+            chosen = coreset.select(features, fold_of[images], usable, book.size, self.folds, random)
         book.fill(features, chosen)
         return chosen

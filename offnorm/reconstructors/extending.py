@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
+from scipy import spatial
 
 from offnorm.reconstructors import coreset, layout, mixing
 from offnorm.reconstructors.base import LAYOUT
@@ -45,6 +46,11 @@ class _Book:
         added = selector.extend(old, selector.distances(old), everything, len(entries))[kept:] - kept
         self._rows, self._fold_of = kept + np.arange(len(added)), fold_of[added]
 
+        if "usual" in variables:  # a few images cannot show their own usual errors, so each takes its nearest entry's
+            usual = variables["usual"].numpy()
+            nearest = spatial.distance.cdist(features[added], entries[:filled], "sqeuclidean").argmin(1)
+            usual[0, self._rows] = usual[0, nearest]
+            variables["usual"].assign(usual)
         axes, keys = variables["axes"].numpy(), variables["keys"].numpy()
         index = mixing.Index.of(features[added], axes, origin=entries[0] @ axes - keys[0])
         entries[self._rows], keys[self._rows], closeness[self._rows] = features[added], index.keys, index.closeness

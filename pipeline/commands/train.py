@@ -21,7 +21,8 @@ NOT_BLESSED = 3
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:
-    return train(load_config(args.preset, args.config, args.set, data=args.data), args.out, args.runner, terminal)
+    config = load_config(args.preset, args.config, args.set, data=args.data, look_in_buckets=True)
+    return train(config, args.out, args.runner, terminal)
 
 
 def train(config: Config, out: str, runner: str, terminal: Terminal) -> int:
@@ -34,6 +35,8 @@ def train(config: Config, out: str, runner: str, terminal: Terminal) -> int:
     with outputs.claim(out, run_folder.NAMES):
         terminal.log_to(os.path.join(out, run_folder.LOG))
         progress.say(f"Found {found.describe()}.")
+        if found.source == "slides":
+            progress.say(f"The preset is {config.preset}.")
         for warning in found.warnings:
             progress.warn(warning)
         if found.source == "images" and (hint := grouping.hint(found.training())):
