@@ -14,7 +14,7 @@ PENALTY = 0.3  # of the ridge, as a share of a descriptor's total variance
 # An effect is how far bad images lie above good ones, in deviations of the calibration images.
 COUNTED = (-3.0, 6.0)  # no single image, such as one with a wrong verdict, counts for more
 LEAST_EFFECT = 0.5
-LEAST_PLAIN_EFFECT = 1.5  # even where the plain score misses the judged defects, it must still find others
+LEAST_PLAIN_EFFECT = 2.5  # even where the plain score misses the judged defects, it must still find others
 KNEE = 0.25  # a head adds nothing below this share of its effect, so that it seldom lifts a good image
 CORRELATION = 0.5  # how far the heads' measured correlation is believed
 

@@ -70,7 +70,9 @@ def _recalibrated(before: Thresholds, record: Record, scores: np.ndarray, settin
     cross_fitted = np.arange(len(scores)) < before.cross_fitted  # only their number counts
     rows = zip(scores, peaks, record["block"], record["product"], cross_fitted, record["is_copy"], strict=True)
     images = [
-        NormalImage(float(score), float(peak), peak[None], "", str(block), [*products, ""][product], *map(bool, flags))
+        NormalImage(
+            float(score), float(peak), peak[None], "", f"{block:06}", [*products, ""][product], *map(bool, flags)
+        )
         for score, peak, block, product, *flags in rows
     ]
     normal = Observed(images, grouped=before.grouped, left_out=before.left_out)

@@ -33,6 +33,7 @@ class Summary(Stored):
     grouped: bool = False  # whether the training images were given groups
     split_by_group: bool = False  # and enough of them to keep each whole
     confirmed: int = 0  # how many of the images a person has found good
+    confirmed_calibrate: bool = False  # they do only for lack of other images
     skipped: list[tuple[str, str]] = []
     duplicates: list[tuple[str, str]] = []
     warnings: list[str] = []
