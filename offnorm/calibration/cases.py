@@ -43,9 +43,7 @@ class CrossFitted:
         self._examples, self._folds = examples, trained.description.folds
         self._with_copies = trained.frame.tolerance.needs_copies
         suspects, met = set(trained.description.suspects), collections.Counter[int]()
-        # Confirmed images were picked for their scores, unless most images are confirmed.
-        picked = set(examples.confirmed(splitting.RECONSTRUCTION))
-        picked = picked if 2 * len(picked) < examples.count(splitting.RECONSTRUCTION) else set()
+        picked = set(() if examples.summary.confirmed_calibrate else examples.confirmed(splitting.RECONSTRUCTION))
         turns = {}  # by position: how many of its group come before it
         for position, record in enumerate(examples.dataset(splitting.RECONSTRUCTION) if self._folds else ()):
             if record["path"].numpy().decode() not in suspects and position not in picked:

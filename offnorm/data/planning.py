@@ -11,6 +11,8 @@ from offnorm.data.records import Summary
 from offnorm.data.staging import Route, Row
 from offnorm.runtime.frame import UNIT_RANGE_PEAK, Levels
 
+ENOUGH_TO_CALIBRATE = 20
+
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
@@ -148,22 +150,30 @@ def _assign_training(rows: list[Row], plan: Plan, summary: Summary) -> tuple[lis
     needed = len(quotas_of_groups) + 2
     if blocks >= needed:
         summary.split_by_group = summary.grouped
-        return keys, _assign_blocks(keys, rows, quotas_of_groups, plan.rest)
+        return keys, _assign_blocks(keys, rows, quotas_of_groups, plan.rest, summary)
     summary.warnings.append(
         f"There are too few groups or slides ({blocks}) to split by, so images are split one by one. "
         f"New groups may then raise more false alarms than chosen; add groups to reach {needed}."
     )
     keys = [row.digest for row in rows]
-    return keys, _assign_blocks(keys, rows, quotas, plan.rest)
+    return keys, _assign_blocks(keys, rows, quotas, plan.rest, summary)
 
 
-def _assign_blocks(keys: list[str], rows: list[Row], quotas: list[splitting.Quota], rest: str) -> dict[str, str]:
+def _assign_blocks(
+    keys: list[str], rows: list[Row], quotas: list[splitting.Quota], rest: str, summary: Summary
+) -> dict[str, str]:
     """A confirmed image was picked for its score, so its block is learned, and neither calibrates nor tests."""
     picked = {key for key, row in zip(keys, rows, strict=True) if row.entry.confirmed}
     others = collections.Counter(key for key in keys if key not in picked)
-    if len(others) <= max(len(quotas), len(picked)):
-        return splitting.assign(collections.Counter(keys), quotas, rest)
-    return splitting.assign(others, quotas, rest) | dict.fromkeys(picked, rest)
+    is_enough = len(others) > len(quotas) and others.total() >= min(ENOUGH_TO_CALIBRATE, len(rows) / 2)
+    if is_enough or not picked:
+        return splitting.assign(others, quotas, rest) | dict.fromkeys(picked, rest)
+    summary.confirmed_calibrate = True
+    summary.warnings.append(
+        "Too few images are left without the confirmed ones, so those help to set the threshold. If they were picked "
+        "for their high scores, it will be too high; add ordinary good images."
+    )
+    return splitting.assign(collections.Counter(keys), quotas, rest)
 
 
 def _describe(rows: list[Row], summary: Summary) -> None:
