@@ -7,6 +7,8 @@ import tensorflow as tf
 from scipy import ndimage
 
 from offnorm.images import changes, light
+from offnorm.reconstructors import coreset
+from offnorm.reconstructors.nuisance import Nuisance
 from offnorm.runtime import properties, reading, stream
 from offnorm.runtime.card import Card
 from offnorm.runtime.frame import Frame, Tolerance
@@ -100,3 +102,27 @@ def test_a_steady_stream_warns_no_more_often_than_stated():
 
     watch = watch_of([drawn() for _ in range(50)])
     assert not any(watch.add(random.random(), drawn()) for _ in range(stream.IMAGES_BETWEEN_FALSE_WARNINGS))
+
+
+def test_how_much_of_a_black_and_white_image_is_black_says_nothing_about_the_lamp():
+    ramp = np.tile(np.linspace(0, 1, 96, dtype=np.float32)[:, None], (96, 1, 3))
+    boards = [np.clip((ramp - share) * 20, 0, 1) for share in np.linspace(0.05, 0.5, 20)]
+    lamp = lamp_of(boards)
+    for board in boards:
+        np.testing.assert_allclose(light.undo(board, lamp), board, atol=0.02)
+        np.testing.assert_allclose(light.undo(board * 0.9, lamp), board, atol=0.02)
+
+
+def test_what_the_copies_change_is_taken_out_and_the_rest_stays():
+    random, nuisance = np.random.default_rng(0), Nuisance(40)
+    nuisance.fit(np.float32(random.normal(size=(8, 2)) @ np.eye(2, 40)))
+    features = np.float32(random.normal(size=(3, 40)))
+    np.testing.assert_allclose(nuisance.removed_from(tf.constant(features)), features * (np.arange(40) > 1), atol=1e-5)
+
+
+@pytest.mark.parametrize(("images", "copies", "expected"), [(900, 900, 25), (900, 10, 10), (30, 900, 70)])
+def test_copies_get_a_quarter_of_a_book_and_whatever_the_images_leave(images, copies, expected):
+    random, is_copy = np.random.default_rng(0), np.arange(images + copies) >= images
+    features = np.float32(random.normal(size=(len(is_copy), 8)) * (1 + 9 * is_copy[:, None]))
+    (chosen,) = coreset.select(features, np.zeros(len(is_copy), int), np.ones_like(is_copy), 100, 0, random, is_copy)
+    assert len(set(chosen)) == 100 and is_copy[chosen].sum() == expected

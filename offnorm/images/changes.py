@@ -19,13 +19,22 @@ def to_learn(image: tf.Tensor, frame: Frame, number: tf.Tensor) -> tf.Tensor:
     copy = _Copy(frame, tf.stack([tf.constant(0, tf.int64), number]))
     placed = _one_of(copy.of_position(), number, image)
     # The lists' lengths share no factor unless the settings thin them, so the copies meet every pair.
-    return _one_of([tf.identity, *copy.of_quality()], number, copy.relit(placed))
+    return _as_stored(_one_of([tf.identity, *copy.of_quality()], number, copy.relit(placed)), frame)
 
 
 def to_calibrate(image: tf.Tensor, frame: Frame, number: tf.Tensor) -> tf.Tensor:
     """With one change of either kind, drawn apart from those that were learned."""
     copy = _Copy(frame, tf.stack([tf.constant(1, tf.int64), number]))
-    return _one_of([copy.relit, *copy.of_position(), *copy.of_quality()], number, image)
+    return _as_stored(_one_of([copy.relit, *copy.of_position(), *copy.of_quality()], number, image), frame)
+
+
+def _is_deep(frame: Frame) -> bool:
+    return frame.levels.sixteen_bit or frame.levels.float_range is not None
+
+
+def _as_stored(image: tf.Tensor, frame: Frame) -> tf.Tensor:
+    """A camera rounds to whole grey levels, and on a plain background the backbone sees that."""
+    return image if _is_deep(frame) else tf.round(image * 255) / 255
 
 
 def _one_of(changes: list[Change], number: tf.Tensor, image: tf.Tensor) -> tf.Tensor:
@@ -48,11 +57,10 @@ class _Copy:
         return [change for change, limit in wanted if limit]
 
     def of_quality(self) -> list[Change]:
-        tolerance, levels = self._tolerance, self._frame.levels
-        is_deep = levels.sixteen_bit or levels.float_range is not None  # which no JPEG holds
+        tolerance = self._tolerance
         wanted = [
             (self.blurred, tolerance.blur),
-            (self.compressed, 0 if is_deep else tolerance.jpeg),
+            (self.compressed, 0 if _is_deep(self._frame) else tolerance.jpeg),  # no JPEG holds more bits
             (self.noisy, tolerance.noise),
             (self.recontrasted, tolerance.light if self._frame.light else 0),
         ]

@@ -11,6 +11,7 @@ GRID = 48  # the levels are taken from this many pixels a side
 SHARES = np.linspace(0.05, 0.95, 10)  # the quantiles that are compared
 DARK = 0.05  # below this, a level says nothing about the lamp
 CLIPPING, CLIPPED = 0.95, 0.98  # between these a level passes from measured to white
+SELDOM = 0.01  # of the training images
 STEADIEST = 0.02  # the least deviation of a level's logarithm that is believed
 PRIOR = 2.0  # the weight of "the lamp has not changed", which decides where no level can tell
 
@@ -38,7 +39,9 @@ def fit(levels: np.ndarray, brightness_tolerance: float, colour_tolerance: float
     logs = np.log(np.maximum(levels, DARK))
     reference = np.median(logs, 0)
     # A level that is steady from image to image tells most about the lamp.
-    weights = (reference.mean(0) > math.log(2 * DARK)) / np.maximum(logs.var(0).mean(0), STEADIEST**2)
+    weights = 1 / np.maximum(logs.var(0).mean(0), STEADIEST**2)
+    # One that is black in some of them follows what they show, as on a black and white circuit board.
+    weights *= (reference.mean(0) > math.log(2 * DARK)) & (np.mean(levels <= DARK, (0, 1)) <= SELDOM)
     light = Light(reference=reference.tolist(), weights=weights.tolist(), headroom=brightness_tolerance)
     brightness, colour = _split(_wanted(tf.constant(levels), light))
     light.brightness_limits = _limits(brightness.numpy(), brightness_tolerance)
@@ -55,7 +58,7 @@ def recentred(light: Light, levels: np.ndarray) -> Light:
 def _wanted(levels: tf.Tensor, light: Light) -> tf.Tensor:
     """[..., 3, levels] -> [..., 3]: the logarithm of the gain that each channel needs beyond the centre's."""
     expected = (np.array(light.reference) - np.array(light.centre)[:, None]).astype(np.float32)
-    weights = light.weights * (1 - _whiteness(levels))
+    weights = light.weights * (1 - _whiteness(levels)) * tf.clip_by_value(levels / DARK - 1, 0.0, 1.0)
     shortfalls = expected - tf.math.log(tf.maximum(levels, DARK))
     return tf.reduce_sum(weights * shortfalls, -1) / (tf.reduce_sum(weights, -1) + PRIOR)
 

@@ -13,6 +13,7 @@ from offnorm.reconstructors.base import LAYOUT, LOCAL, WHOLE, Context, Reconstru
 from offnorm.reconstructors.books import Book, WholeImageBook
 from offnorm.reconstructors.features import Features, patch_of
 from offnorm.reconstructors.layout import Layout, LayoutFeatures
+from offnorm.reconstructors.nuisance import Nuisance
 from offnorm.reconstructors.training_data import TrainingData
 
 BATCH = 16
@@ -64,6 +65,7 @@ class Codebook(Reconstructor):
             whole_book(whole_size, width, folds, settings.diffuse_neighbours, settings.diffuse_ridge)
             for width in whole_widths
         ]
+        self.nuisances = [Nuisance(width) for width in whole_widths] if context.frame.tolerance.needs_copies else []
         layout_backbone = context.settings.layout_backbone
         self.layout_features = LayoutFeatures(layout_backbone) if layout_backbone else None
         layout_width = self.layout_features.width if self.layout_features else 0
@@ -120,14 +122,20 @@ class Codebook(Reconstructor):
             usable = np.zeros(table.shape[:3], bool)
             usable[:, 0] = trusted[:, None] & ~screened.rare
             usable[undoubted, 1:] = True
-            candidates = _Candidates.of(table, usable)
+            candidates, is_copy = _Candidates.of(table, usable), None
             if self.copies:
                 candidates = candidates.joined(_Candidates.of(self.copies.local[view].numpy(), undoubted))
-            self._fill(book, candidates, fold_of, random)
+                is_copy = np.arange(len(candidates.features)) >= usable.size
+            self._fill(book, candidates, fold_of, random, is_copy)
         for view, (whole_book, table) in enumerate(zip(self.whole_books, whole, strict=True)):
             candidates = _Candidates.of(table, trusted)
             if self.copies:
-                candidates = candidates.joined(_Candidates.of(self.copies.whole[view].numpy(), undoubted))
+                copies, nuisance = self.copies.whole[view].numpy(), self.nuisances[view]
+                differences = copies[:, 0].astype(np.float32) - table[: len(copies), 0]
+                nuisance.fit(differences[undoubted[: len(copies)]])
+                candidates = candidates.joined(_Candidates.of(copies, undoubted))
+                steady = nuisance.removed_from(tf.cast(candidates.features, tf.float32))
+                candidates = candidates._replace(features=steady.numpy())
             chosen = self._fill(whole_book, candidates, fold_of, random)
             whole_book.set_floors(screened.floors[view][candidates.images], chosen)
         if self.layout:
@@ -148,6 +156,8 @@ class Codebook(Reconstructor):
             for book, view in zip(self.local_books, local_views, strict=True)
         ]
         wholes = [sampling.as_a_whole(view, self._settings) for view in whole_views]
+        if self.nuisances:
+            wholes = [nuisance.removed_from(whole) for nuisance, whole in zip(self.nuisances, wholes, strict=True)]
         diffuse = [book(whole, fold) for book, whole in zip(self.whole_books, wholes, strict=True)]
         placed = self.layout_features(tiles) if self.layout_features else None
         if self.layout:
@@ -166,7 +176,12 @@ class Codebook(Reconstructor):
         return named if layout is None else named | {LAYOUT: layout}
 
     def _fill(
-        self, book: Book, candidates: _Candidates, fold_of: np.ndarray, random: np.random.Generator
+        self,
+        book: Book,
+        candidates: _Candidates,
+        fold_of: np.ndarray,
+        random: np.random.Generator,
+        is_copy: np.ndarray | None = None,
     ) -> list[np.ndarray]:
         """`fold_of` has each image's fold. A copy is in its image's, or it would vouch for it."""
         features, images, usable = candidates
@@ -174,6 +189,6 @@ class Codebook(Reconstructor):
             chosen = relative.select(fold_of[images], usable, book.size, self.folds, random)
             book.measure_usual(features, images, chosen)
         else:
-            chosen = coreset.select(features, fold_of[images], usable, book.size, self.folds, random)
+            chosen = coreset.select(features, fold_of[images], usable, book.size, self.folds, random, is_copy)
         book.fill(features, chosen)
         return chosen

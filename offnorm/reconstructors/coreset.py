@@ -5,6 +5,7 @@ import numpy as np
 PROJECTED = 64
 AT_ONCE = 32
 AMONG = 16 * AT_ONCE
+COPIES_SHARE = 0.25  # of a book
 
 
 class Selector:
@@ -42,14 +43,28 @@ class Selector:
 
 
 def select(
-    features: np.ndarray, fold_of: np.ndarray, allowed: np.ndarray, size: int, folds: int, random: np.random.Generator
+    features: np.ndarray,
+    fold_of: np.ndarray,
+    allowed: np.ndarray,
+    size: int,
+    folds: int,
+    random: np.random.Generator,
+    is_copy: np.ndarray | None = None,
 ) -> list[np.ndarray]:
     """The rows of the full codebook, then those of one codebook without each fold.
 
     A fold's codebook keeps the other folds' entries and fills the gaps, which is far cheaper than a fresh one.
     """
     selector = Selector(features, random)
-    full = selector.extend(np.zeros(0, int), 1e9 * (1 + random.random(len(features), np.float32)), allowed, size)
+    full, unreached = np.zeros(0, int), 1e9 * (1 + random.random(len(features), np.float32))
+    if is_copy is not None:
+        # Changed copies have many rare features, which would crowd out those of the images as they are.
+        full = selector.extend(full, unreached, allowed & ~is_copy, round(size * (1 - COPIES_SHARE)))
+        with_copies = allowed & is_copy
+        with_copies[full] = True
+        full = selector.extend(full, selector.distances(full), with_copies, size)
+    if len(full) < size:
+        full = selector.extend(full, selector.distances(full) if len(full) else unreached, allowed, size)
     by_fold = [selector.distances(full[fold_of[full] == fold]) for fold in range(folds)]
     books = [full]
     for fold in range(folds):
