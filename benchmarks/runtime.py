@@ -20,10 +20,10 @@ PRECISIONS = ("float32", "int8")
 CHECK_IMAGES = 32  # training images, so that no test image has a say in the int8 thresholds
 
 
-def time_scoring(engine: str, folder: str, listing: str, single_images: str) -> None:
+def time_scoring(engine: str, folder: str, listing: str, single_images: str, threads: str) -> None:
     """From files to results in memory, without imports and loading. Runs in a process of its own."""
     paths = json.loads(pathlib.Path(listing).read_text())
-    model = offnorm.load(folder) if engine == "savedmodel" else onnx_model.load(folder)
+    model = offnorm.load(folder) if engine == "savedmodel" else onnx_model.load(folder, threads=int(threads) or None)
 
     def score_all(files: Sequence[str]) -> list[tuple[float | None, bool | None]]:
         return [(one.score, one.is_anomaly) for one in model.stream(files)]
@@ -70,7 +70,7 @@ def one_set(args: argparse.Namespace, data: pathlib.Path, preset: str, scratch: 
 
     results = {}
     for engine, folder in folders.items():
-        timed = common.measure(sys.executable, __file__, "--time", engine, folder, listing, args.single)
+        timed = common.measure(sys.executable, __file__, "--time", engine, folder, listing, args.single, args.threads)
         results[engine] = timed.last_json()
         agreement = compared(results[engine]["found"], results["savedmodel"]["found"], anomalous)
         figures = agreement | results[engine]["figures"] | {"peak_mib": timed.peak_mib}
@@ -96,6 +96,7 @@ def main() -> None:
     parser.add_argument("--images", type=int, help="test images of each set (default: all)")
     parser.add_argument("--also", nargs="+", type=pathlib.Path, default=[], help="folders of more images to agree on")
     parser.add_argument("--single", type=int, default=100, help="images that are timed one at a time")
+    parser.add_argument("--threads", type=int, default=0, help="of the ONNX copies, for one image (default: all)")
     parser.add_argument("--no-start-up", dest="start_up", action="store_false")
     parser.add_argument("--light", default=f"{sys.executable} -m offnorm.runtime", help="such as offnorm-runtime")
     parser.add_argument("--peers", help="the Python of an environment for padim_openvino.py")

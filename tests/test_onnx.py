@@ -118,7 +118,7 @@ def test_tiles_a_region_of_interest_a_stain_and_products_convert(model, photo):
 @pytest.mark.parametrize("name", ["codebook-run", "gan-run"])
 def test_the_first_releases_models_convert(name, old, old_gan, tmp_path):
     model, pixels = old_gan if name == "gan-run" else offnorm.load(old / name), support.noise(0, 70, 50)
-    export.export(model, [pixels], str(tmp_path))
+    export.export(model, [support.encoded(pixels)], str(tmp_path))
     assert_same(outputs_of(str(tmp_path / "model.onnx"), pixels), model.run("pixels", pixels[None]))
 
 

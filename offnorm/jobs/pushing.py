@@ -1,22 +1,18 @@
 """Pusher's work: a new numbered version in the serving folder, which appears whole or not at all."""
 
-import io
 import itertools
 from collections.abc import Iterator
 from typing import cast
-
-import numpy as np
 
 from offnorm.base import files, progress
 from offnorm.base.errors import OffnormError
 from offnorm.data import splitting
 from offnorm.data.records import IMAGE, Examples
 from offnorm.evaluation.results import Metrics
-from offnorm.runtime import card
-from offnorm.serving.agreement import Agreement, Image
+from offnorm.runtime import card, onnx_model
+from offnorm.serving.agreement import Agreement
 from offnorm.serving.model import Model
 
-ONNX = "onnx"  # the subfolder of a served version
 ONNX_IMAGES = 32
 
 
@@ -50,18 +46,17 @@ def push(model: str, metrics: Metrics | None, serving_dir: str, onnx_check: Exam
 def _add_onnx(model: str, examples: Examples, version: str) -> None:
     from offnorm.serving.onnx import export
 
-    folder = files.join(version, ONNX)
+    folder = files.join(version, onnx_model.SUBFOLDER)
     if not Agreement.is_in(folder):  # which is written last
         images = list(itertools.islice(_images(examples), ONNX_IMAGES))
         progress.say(f"The ONNX copy agrees. {export.export(Model(model), images, folder).describe()}")
 
 
-def _images(examples: Examples) -> Iterator[Image]:
+def _images(examples: Examples) -> Iterator[bytes]:
     """First those that the reconstructor never saw."""
     for split in (splitting.THRESHOLD, splitting.ERROR_DISTRIBUTION, splitting.RECONSTRUCTION):
         for values in examples.values(split):
-            data = cast(bytes, values[IMAGE])
-            yield np.load(io.BytesIO(data)) if data.startswith(np.lib.format.MAGIC_PREFIX) else data
+            yield cast(bytes, values[IMAGE])
 
 
 def _publish(partial: str, serving_dir: str) -> str:

@@ -13,7 +13,7 @@ from offnorm.runtime.picture import Picture
 from offnorm.serving.model import Model
 
 MOST_IMAGES = 200
-Image = str | bytes | np.ndarray  # a path, a file's bytes, or pixels
+Image = str | bytes  # a path, or a file's bytes
 
 
 class Reference(NamedTuple):
@@ -71,8 +71,5 @@ def references(model: Model, images: Sequence[Image]) -> list[Reference]:
 def pictures(compared: Sequence[Reference]) -> Iterator[Picture]:
     """Their pixels, one image at a time."""
     for done, one in enumerate(compared, 1):
-        if isinstance(one.image, np.ndarray):
-            yield reading.from_array(one.image)
-        else:
-            yield reading.read(one.image) if isinstance(one.image, str) else reading.decode(one.image)
+        yield reading.read(one.image) if isinstance(one.image, str) else reading.decode(one.image)
         progress.advance("comparing", done, len(compared))

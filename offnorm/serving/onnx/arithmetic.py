@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import tensorflow as tf
 
-from offnorm.serving.onnx.builder import Builder, Symbol, Value
+from offnorm.serving.onnx.builder import Builder, Symbol, Value, wide
 from offnorm.serving.onnx.rules import known, number, rank, translates
 
 _SAME_NAME = (
@@ -49,7 +49,7 @@ def _add_n(b: Builder, op: tf.Operation, *terms: Value) -> Value:
 
 @translates("Cast")
 def _cast(b: Builder, op: tf.Operation, x: Value) -> Value:
-    return b.cast(x, op.outputs[0].dtype)
+    return x if wide(op.inputs[0].dtype) == wide(op.outputs[0].dtype) else b.cast(x, op.outputs[0].dtype)
 
 
 @translates("Square")

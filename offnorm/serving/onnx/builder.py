@@ -63,6 +63,7 @@ class _Scope:
     """A graph that is being built: the model's, a branch, or a loop's body."""
 
     nodes: list[onnx.NodeProto] = dataclasses.field(default_factory=list)
+    results: dict[object, list[Symbol]] = dataclasses.field(default_factory=dict)  # by what each node does
     weights: dict[object, tuple[str, np.ndarray]] = dataclasses.field(default_factory=dict)
 
 
@@ -82,11 +83,14 @@ class Builder:
         return self.add_many(kind, 1, *inputs, **attributes)[0]
 
     def add_many(self, kind: str, outputs: int, *inputs: Value, **attributes: Any) -> list[Symbol]:
-        made = [self.symbol(kind) for _ in range(outputs)]
-        names = ["" if value is None else self._name(value) for value in inputs]
-        node = helper.make_node(kind, names, [one.name for one in made], made[0].name, **attributes)
-        self._scopes[-1].nodes.append(node)
-        return made
+        """A node that the graph has already is not added again: loading takes about a millisecond for each."""
+        scope, names = self._scopes[-1], ["" if value is None else self._name(value) for value in inputs]
+        has_graph = any(isinstance(value, onnx.GraphProto) for value in attributes.values())
+        key = object() if has_graph else (kind, *names, repr(attributes))
+        if key not in scope.results:
+            scope.results[key] = made = [self.symbol(kind) for _ in range(outputs)]
+            scope.nodes.append(helper.make_node(kind, names, [one.name for one in made], made[0].name, **attributes))
+        return list(scope.results[key])
 
     def cast(self, value: Value, dtype: Any) -> Symbol:
         return self.add("Cast", value, to=element_type(dtype))

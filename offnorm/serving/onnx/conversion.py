@@ -82,19 +82,15 @@ def _traced(function: Any, *specs: Any) -> Any:
 
 def _as_bytes(eight: tf.Tensor, sixteen: tf.Tensor, floats: tf.Tensor, frame: Frame) -> tf.Tensor:
     """Whichever of the three is not empty, as floats on the scale of bytes, and as `decoding.decode` reads it."""
+    is_sixteen, is_float = tf.size(sixteen) > 0, tf.size(floats) > 0
+    is_huge = tf.reduce_prod(tf.shape(eight)[1:3]) > geometry.HUGE_PIXELS
 
-    def converted(pixels: tf.Tensor, white: float, opaque: float) -> tf.Tensor:
-        return WHITE * geometry.convert(pixels[0], lambda rows: decoding.to_rgb(rows, white, opaque), frame)[None]
+    def from_integers() -> tf.Tensor:
+        pixels = tf.cond(is_sixteen, lambda: sixteen, lambda: tf.cast(eight, tf.uint16))
+        white, opaque = tf.where(is_sixteen, frame.levels.white_16, WHITE), tf.where(is_sixteen, 65535.0, WHITE)
+        return geometry.convert(pixels[0], lambda rows: decoding.to_rgb(rows, white, opaque), frame)
 
-    def from_eight() -> tf.Tensor:
-        is_huge = tf.reduce_prod(tf.shape(eight)[1:3]) > geometry.HUGE_PIXELS
-        return tf.cond(is_huge, lambda: converted(eight, WHITE, WHITE), lambda: tf.cast(eight, tf.float32))
+    def from_rare() -> tf.Tensor:
+        return WHITE * tf.cond(is_float, lambda: decoding.floats_to_rgb(floats[0], frame.levels), from_integers)[None]
 
-    def from_deep() -> tf.Tensor:
-        return tf.cond(
-            tf.size(sixteen) > 0,
-            lambda: converted(sixteen, frame.levels.white_16, 65535.0),
-            lambda: WHITE * decoding.floats_to_rgb(floats[0], frame.levels)[None],
-        )
-
-    return tf.cond(tf.size(sixteen) + tf.size(floats) > 0, from_deep, from_eight)
+    return tf.cond(is_sixteen | is_float | is_huge, from_rare, lambda: tf.cast(eight, tf.float32))

@@ -1,9 +1,6 @@
 """Layers in eight bits. Their inputs are scaled as they come, so no images are needed to find their ranges."""
 
-from typing import Any
-
 import numpy as np
-import onnx
 from scipy import linalg
 
 from offnorm.serving.onnx.builder import SLICE_END, Builder, Symbol, Value, Window
@@ -25,20 +22,16 @@ class Int8Builder(Builder):
         super().__init__()
         self.products = 0  # how many are int8
         self._layers: list[np.ndarray] = []  # the dense layers' weights, in the order of their first use
-        self._rotated: dict[Symbol, list[Symbol]] = {}
 
     def dense(self, x: Value, kernel: np.ndarray, bias: np.ndarray) -> Symbol:
         if not any(kernel is met for met in self._layers):
             self._layers.append(kernel)
         is_early = any(kernel is met for met in self._layers[:FLOAT_LAYERS])
         is_unsuited = kernel.size < LEAST_WEIGHTS or len(kernel) % MIXED or _has_like_columns(kernel)
-        if is_early or is_unsuited or not isinstance(x, Symbol):
+        if is_early or is_unsuited:
             return super().dense(x, kernel, bias)
-        if x not in self._rotated:  # query, key and value share their input
-            mixed = self.add("MatMul", self.add("Reshape", x, [-1, MIXED]), _ROTATION)
-            rows = self.add("Reshape", mixed, [-1, len(kernel)])
-            self._rotated[x] = self.add_many("DynamicQuantizeLinear", 3, rows)
-        levels, scale, zero = self._rotated[x]
+        mixed = self.add("MatMul", self.add("Reshape", x, [-1, MIXED]), _ROTATION)
+        levels, scale, zero = self.add_many("DynamicQuantizeLinear", 3, self.add("Reshape", mixed, [-1, len(kernel)]))
         unmixing = (_ROTATION.T @ kernel.reshape(-1, MIXED, kernel.shape[1])).reshape(kernel.shape)
         return self.add("Add", self._product(levels, scale, zero, unmixing), bias)
 
@@ -55,10 +48,6 @@ class Int8Builder(Builder):
             shifted = [self.add("Slice", patches, [at], [end], [axis], [stride]) for at, end in enumerate(ends)]
             patches = self.add("Concat", *shifted, axis=3)
         return self._product(patches, scale, zero, kernel.reshape(-1, kernel.shape[-1]))
-
-    def close(self, *parts: Any) -> onnx.GraphProto:
-        self._rotated.clear()  # what a branch has made, no other can read
-        return super().close(*parts)
 
     def _product(self, levels: Symbol, scale: Symbol, zero: Symbol, kernel: np.ndarray) -> Symbol:
         """In the form that ONNX Runtime turns into one kernel. Each column of the weights has a scale of its own."""

@@ -51,6 +51,13 @@ class Planner:
             self._plans[key] = self._backward(*key)
         return self._plans[key]
 
+    def carried(self, loop: tf.Operation, wanted: Positions) -> Positions:
+        """The values that a loop has to carry, to know when to stop and to give the wanted ones."""
+        body, carried = function_of(loop, "body"), wanted | self.plan(function_of(loop, "cond"), [0]).arguments
+        while more := self.plan(body, carried).arguments - carried:
+            carried |= more
+        return carried
+
     def _backward(self, graph: tf.Graph, wanted: Positions) -> Plan:
         needed, steps = {graph.outputs[at].name for at in wanted}, []
         arguments = {tensor.op.name for tensor in graph.inputs}
@@ -71,9 +78,7 @@ class Planner:
             plans = [self.plan(function_of(op, name), wanted) for name in ("then_branch", "else_branch")]
             return step, {0} | {1 + at for plan in plans for at in plan.arguments}
         if op.type in LOOPS:
-            body, carried = function_of(op, "body"), wanted | self.plan(function_of(op, "cond"), [0]).arguments
-            while more := self.plan(body, carried).arguments - carried:
-                carried |= more
+            carried = self.carried(op, wanted)
             return step._replace(wanted=carried), carried
         if fusion := fusions.ending_in(op):
             step = Step(op, fusion.inputs, wanted, fusion.rule)

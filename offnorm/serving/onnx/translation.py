@@ -1,7 +1,7 @@
 """From TensorFlow functions to ONNX nodes.
 
 It runs a function on symbols in place of tensors. Whatever depends on none of them is computed at once, by TensorFlow.
-So calls are inlined, weights become constants, and a loop of known length, such as the mix's solver, is unrolled.
+So calls are inlined, weights become constants, and short loops, such as the mix's solver, are unrolled.
 """
 
 import inspect
@@ -19,7 +19,7 @@ from offnorm.serving.onnx.lists import Items
 from offnorm.serving.onnx.planning import Positions, Step, function_of
 from offnorm.serving.onnx.rules import RULES
 
-MOST_UNROLLED = 128  # passes of a loop; any further ones stay a loop
+MOST_UNROLLED = 16  # passes; a longer loop stays one, since its nodes would slow the loading
 _UNCHANGED = ("Identity", "IdentityN", "EnsureShape", "StopGradient", "Snapshot", "CheckNumerics", "ReadVariableOp")
 Values = dict[int, Value]  # by their positions among a function's inputs or outputs
 
@@ -104,14 +104,24 @@ class Translator:
         return dict(zip(order, self._b.add_many("If", len(order), condition, **branches), strict=True))
 
     def _loop(self, op: tf.Operation, state: Values) -> Values:
-        for _ in range(MOST_UNROLLED):
-            goes_on = self._goes_on(op, state)
-            if isinstance(goes_on, Symbol):
-                return self._open_loop(op, state, goes_on)
-            if not goes_on:
-                return state
+        passes = self._passes(op, state)
+        if passes is None:
+            return self._open_loop(op, state, self._goes_on(op, state))
+        for _ in range(passes):
             state = self._run(function_of(op, "body"), state, frozenset(state))
-        return self._open_loop(op, state, self._goes_on(op, state))
+        return state
+
+    def _passes(self, op: tf.Operation, state: Values) -> int | None:
+        """How often a loop runs, if that is known and not too often. Only its counters are computed for this."""
+        counters = self._planner.carried(op, frozenset())
+        state = {at: state[at] for at in counters}
+        for passes in range(MOST_UNROLLED + 1):
+            if not all(isinstance(value, np.ndarray) for value in state.values()):
+                return None
+            if not self._goes_on(op, state):
+                return passes
+            state = self._run(function_of(op, "body"), state, counters)
+        return None
 
     def _goes_on(self, op: tf.Operation, state: Values) -> Value:
         return self._run(function_of(op, "cond"), state, frozenset([0]))[0]
