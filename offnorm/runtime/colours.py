@@ -2,13 +2,17 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from .card import Card
 from .picture import Picture
 
 GREY = "it is grey and the model was trained on colour images, so good parts may be flagged"
-LOOKS_BGR = "its red and blue look swapped, so good parts may be flagged (pass bgr=True for OpenCV's frames)"
-LOOKS_RGB = "its red and blue look swapped, so good parts may be flagged (leave out bgr=True for RGB arrays)"
+_SWAPPED = "its red and blue look swapped, unless the part is discoloured"
+LOOKS_BGR = f"{_SWAPPED} (pass bgr=True for OpenCV's BGR frames, or good parts will be flagged)"
+LOOKS_RGB = f"{_SWAPPED} (leave out bgr=True for RGB arrays, or good parts will be flagged)"
 NOTES = (GREY, LOOKS_BGR, LOOKS_RGB)
+_SAME_IF_SWAPPED = ("saturation", "tint")
 LEAST_WARMTH = 0.005  # about one level in 255
 
 
@@ -26,12 +30,17 @@ def grey_note(measured: Mapping[str, float], card: Card) -> str:
 
 def order_note(measured: Mapping[str, float], card: Card, bgr: bool) -> str:
     """A remark if an image would be much more like the training images with red and blue swapped."""
-    known = card.properties.get("warmth")
-    if not known or card.frame.channels == 1:
+    if card.frame.channels == 1 or not all(card.properties.get(name) for name in ("warmth", *_SAME_IF_SWAPPED)):
         return ""
-    low, high = min(known), max(known)
-    # Warmth is red less blue, so a swap changes its sign.
-    as_given, if_swapped = (max(low - value, value - high, 0) for value in (measured["warmth"], -measured["warmth"]))
-    if as_given < LEAST_WARMTH or if_swapped > as_given / 4:
+
+    def unusual_by(name: str, value: float) -> float:
+        return max(min(card.properties[name]) - value, value - max(card.properties[name]), 0)
+
+    # Warmth is red less blue, so a swap changes its sign. A coloured defect moves the other two as well.
+    as_given = unusual_by("warmth", measured["warmth"])
+    if_swapped = unusual_by("warmth", -measured["warmth"]) + sum(
+        unusual_by(name, measured[name]) for name in _SAME_IF_SWAPPED
+    )
+    if as_given < max(LEAST_WARMTH, np.ptp(card.properties["warmth"]) / 5) or if_swapped > as_given / 4:
         return ""
     return LOOKS_RGB if bgr else LOOKS_BGR
