@@ -34,17 +34,24 @@ CHANGE_S = 60  # the longest that a change of model may take
 
 
 @dataclasses.dataclass
+class Pace:
+    images_per_s: float
+    cpu_ms: float  # for an image
+
+
+@dataclasses.dataclass
 class Replies:
     seconds: list[float] = dataclasses.field(default_factory=list)  # of each request that got its score
     lost: list[str] = dataclasses.field(default_factory=list)
 
 
-def batch_rate(folder: str, images: list[bytes], seconds: float) -> float:
+def in_a_batch(folder: str, images: list[bytes], seconds: float) -> Pace:
     model = onnx_model.load(folder)
     model.predict(images[:2])
-    began = time.perf_counter()
+    began, used = time.perf_counter(), time.process_time()
     fed = itertools.takewhile(lambda _: time.perf_counter() < began + seconds, itertools.cycle(images))
-    return sum(1 for _ in model.stream(fed)) / (time.perf_counter() - began)
+    count = sum(1 for _ in model.stream(fed))
+    return Pace(count / (time.perf_counter() - began), 1000 * (time.process_time() - used) / count)
 
 
 @contextlib.contextmanager
@@ -86,8 +93,8 @@ def wait_for_metric(port: int, name: str) -> bool:
     return False
 
 
-def under_load(server: psutil.Process, port: int, images: list[bytes], args: argparse.Namespace, alone: float) -> None:
-    began, memory = time.perf_counter(), []
+def under_load(server: psutil.Process, port: int, images: list[bytes], args: argparse.Namespace, alone: Pace) -> None:
+    began, used, memory = time.perf_counter(), sum(server.cpu_times()[:2]), []
     with clients(port, images, args.clients) as replies:
         for _ in range(100):
             time.sleep(args.seconds / 100)
@@ -98,8 +105,10 @@ def under_load(server: psutil.Process, port: int, images: list[bytes], args: arg
         answered=len(replies.seconds),
         lost=len(replies.lost),
         images_per_s=round(rate, 1),
-        batch_images_per_s=round(alone, 1),
-        share_of_batch_rate=round(rate / alone, 2),
+        batch_images_per_s=round(alone.images_per_s, 1),
+        share_of_batch_rate=round(rate / alone.images_per_s, 2),
+        cpu_ms=round(1000 * (sum(server.cpu_times()[:2]) - used) / len(replies.seconds), 1),
+        batch_cpu_ms=round(alone.cpu_ms, 1),
         median_and_99th_ms=np.round(np.quantile(replies.seconds, [0.5, 0.99]) * 1000).tolist(),
         peak_mib_in_each_fifth=np.reshape(memory, (5, -1)).max(1).tolist(),
     )
@@ -124,7 +133,7 @@ def main() -> None:
     parser.add_argument("--clients", type=int, default=16)
     args = parser.parse_args()
     images = [pathlib.Path(path).read_bytes() for path in batch.expand([args.images])[:MOST_IMAGES]]
-    alone = batch_rate(args.model, images, args.batch_seconds)
+    alone = in_a_batch(args.model, images, args.batch_seconds)
     with tempfile.TemporaryDirectory() as versions:
         shutil.copytree(onnx_model.folders(args.model)[0], f"{versions}/1")
         command = [sys.executable, "-m", "offnorm.runtime", "serve", versions, "--host", HOST, "--port", "0"]

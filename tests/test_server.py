@@ -167,7 +167,10 @@ def test_the_command_takes_up_a_new_model_under_load(tmp_path):
                 time.sleep(0.05)
         return answers
 
-    with red_model.start("serve", folder, "--port", 0) as process, concurrent.futures.ThreadPoolExecutor(4) as pool:
+    with (
+        red_model.start("serve", folder, "--port", 0, "--max-body", 1) as process,
+        concurrent.futures.ThreadPoolExecutor(4) as pool,
+    ):
         try:
             url = httpx.URL(process.stdout.readline().split()[-1])
             assert url.host == "127.0.0.1"
@@ -175,6 +178,9 @@ def test_the_command_takes_up_a_new_model_under_load(tmp_path):
             oversized = http.client.HTTPConnection(url.host, url.port, timeout=30)
             oversized.request("POST", "/predict", headers={"Content-Length": str(10**9)})
             assert "--max-body" in json.load(oversized.getresponse())["error"]
+            oversized.close()
+            oversized.request("POST", "/predict", bytes(20_000_000), {"Connection": "close"})  # as urllib does
+            assert oversized.getresponse().status == 413
             oversized.close()
             asking = pool.map(ask_until_it_changes, [url] * 4)
             red_model.write(folder, "second", 5.0)

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import dataclasses
 import hmac
 import ipaddress
@@ -18,6 +19,7 @@ from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
 
 from ...base import machine, progress
 from ...base.errors import OffnormError
@@ -30,6 +32,7 @@ from .station import Station
 
 JSON = "application/json"
 KEEP_ALIVE_S = 600  # a client that sends just as its idle connection is closed loses the request
+LINGER_S = 5
 _FAILURES: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": replies.Failure, "description": "400: a bad image or request. 401: no token. 413: too large."},
     503: {"model": replies.Failure, "description": "The queue is full."},
@@ -186,10 +189,31 @@ def _guard(token: str) -> Callable[..., Any]:
     return check
 
 
-async def _failure(_request: Request, error: Exception) -> JSONResponse:
+class _EarlyRefusal(JSONResponse):
+    """For a client that sends its whole body before it reads, and has asked for the connection to be closed.
+
+    The reply leaves at once. Closing then would show that client a broken pipe in its place.
+    """
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def drain() -> None:
+            while (await receive()).get("more_body"):
+                pass
+
+        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+        await send({"type": "http.response.body", "body": self.body, "more_body": True})
+        with contextlib.suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(drain(), LINGER_S)
+        await send({"type": "http.response.body"})
+
+
+async def _failure(request: Request, error: Exception) -> JSONResponse:
     """One form for every failure: TensorFlow Serving's."""
     if isinstance(error, HTTPException):
-        return JSONResponse({"error": error.detail}, error.status_code, error.headers)
+        closes_unread = request.headers.get("connection", "").lower() == "close" and error.status_code not in (400, 408)
+        return (_EarlyRefusal if closes_unread else JSONResponse)(
+            {"error": error.detail}, error.status_code, error.headers
+        )
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
         return JSONResponse({"error": f"{first['loc'][-1]}: {first['msg']}."}, 400)
