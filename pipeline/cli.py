@@ -13,7 +13,7 @@ from offnorm.runtime.options import Options
 
 GO_ON = "Run the same command to go on from the work that was saved."
 AFTER_INTERRUPTION = {
-    **dict.fromkeys(("demo", "train", "predict", "evaluate", "slide"), GO_ON),
+    **dict.fromkeys(("demo", "train", "predict", "evaluate", "slide", "review"), GO_ON),
     "prune": "Run the same command to delete the rest.",
     "submit": "The run may have been submitted already, so look for it before you submit again.",
 }
@@ -85,6 +85,13 @@ def parser() -> argparse.ArgumentParser:
     learn = command("learn", "copy a model with what verdicts on images teach it", model=True, out="DIR")
     learn.add_argument("verdicts", metavar="VERDICTS", help="a review folder, a manifest, or good/ and bad/ folders")
     settings(learn, "export.learnable=false")
+
+    review = command("review", "give verdicts on images and slides in the browser", model=True, out="DIR")
+    review.add_argument(
+        "paths", metavar="PATH", nargs="+", help="images, slides, manifests, or folders of them or of their results"
+    )
+    review.add_argument("--port", type=int, metavar="P", help="on this machine (default: 8642, or any that is free)")
+    review.add_argument("--no-browser", action="store_true", help="only print the page's address")
 
     export = command("export", "convert a model to ONNX or LiteRT, to run without TensorFlow", model=True, out="DIR")
     export.add_argument("--check", metavar="PATH", nargs="+", required=True, help="images on which to compare the two")

@@ -4,7 +4,7 @@ import contextlib
 import datetime
 import pathlib
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 import pydantic
@@ -40,6 +40,7 @@ class Details(pydantic.BaseModel):
     product: str = ""
     stamp: tuple[int, int] | None = None  # an image file's size and time of last change, when it was judged
     copies: list[str] = []  # below the review folder: the image, or some tiles of the region
+    mask: str = ""  # likewise: the box, painted
     outline: dict[str, Any] | None = None  # a region's, as a GeoJSON geometry
 
 
@@ -57,6 +58,11 @@ class Verdict(pydantic.BaseModel):
     model_id: str
     details: Details = Details()
 
+    @property
+    def slide_key(self) -> str:
+        """A region's key begins with its slide's. Empty for any other verdict."""
+        return self.key.partition("-")[0] if self.details.outline else ""
+
     def entries(self, folder: str) -> list[Entry]:
         """The image's own file while that is unchanged, and otherwise the copies in the review folder."""
         if self.label == "skip":
@@ -66,7 +72,9 @@ class Verdict(pydantic.BaseModel):
         is_bad = self.label == "bad"
         kind = (self.kind or "bad") if is_bad else ""
         named = {self.path: self.path} if is_unchanged else copies
-        return [Entry(path, name, anomalous=is_bad, kind=kind) for path, name in named.items()]
+        mask = files.join(files.absolute(folder), self.details.mask) if self.details.mask else ""
+        facts = {"kind": kind, "mask": mask, "image_class": self.details.product}
+        return [Entry(path, name, "train", is_bad, confirmed=not is_bad, **facts) for path, name in named.items()]
 
 
 def stamp_of(path: str) -> tuple[int, int] | None:
@@ -114,10 +122,10 @@ class Store:
             )
         return verdict.model_copy(update={"id": added.lastrowid})
 
-    def undo(self, verdict_id: int) -> None:
+    def undo(self, verdict_id: int, key: str) -> None:
         """The image's verdict before this one, if any, counts again."""
         with self._connected() as database:
-            database.execute("UPDATE verdicts SET undone = 1 WHERE id = ?", [verdict_id])
+            database.execute("UPDATE verdicts SET undone = 1 WHERE id = ? AND key = ?", [verdict_id, key])
 
     def current(self) -> dict[str, Verdict]:
         """The newest verdict that stands for each key, oldest first."""
@@ -147,6 +155,9 @@ def is_review(folder: str) -> bool:
 def entries(folder: str) -> list[Entry]:
     """An image file for each good or bad verdict that stands. A slide's region gives a few of its tiles."""
     with files.downloaded(files.join(folder, FILE)) as local:
-        verdicts = Store(local).current().values()
-    # Two regions may share a tile, and then the later verdict counts.
+        return entries_of(Store(local).current().values(), folder)
+
+
+def entries_of(verdicts: Iterable[Verdict], folder: str) -> list[Entry]:
+    """Two regions may share a tile, and then the later verdict counts."""
     return list({entry.path: entry for verdict in verdicts for entry in verdict.entries(folder)}.values())

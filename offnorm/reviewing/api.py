@@ -1,0 +1,187 @@
+"""The page's routes. Pictures are asked for by key and never by path, so only the review's own can be had."""
+
+import json
+import pathlib
+from typing import Annotated, Any
+
+import fastapi
+import pydantic
+from fastapi import Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.staticfiles import StaticFiles
+
+from offnorm.base import text
+from offnorm.base.errors import OffnormError
+from offnorm.reviewing import exports, judging, pictures, rates, store, views
+from offnorm.reviewing.guard import Guard
+from offnorm.reviewing.review import ConflictError, NotFoundError, Review
+from offnorm.reviewing.scores import ScoredImage
+from offnorm.reviewing.slides import OutlinedSlide, Region
+from offnorm.runtime import reading
+
+PAGE = pathlib.Path(__file__).with_name("page")
+KIND_LENGTH = 80
+NO_TELEMETRY: Any = dict.fromkeys(("tracing", "metrics", "logs", "operation_spans", "auto_configure"), False)
+STATUSES = {NotFoundError: 404, ConflictError: 409}
+router = fastapi.APIRouter(prefix="/api")
+
+
+def _review_of(request: fastapi.Request) -> Review:
+    return request.app.state.review  # type: ignore[no-any-return]
+
+
+Current = Annotated[Review, fastapi.Depends(_review_of)]
+
+
+class Judgement(pydantic.BaseModel):
+    """The arguments of `Review.judge`."""
+
+    key: str
+    label: store.Label
+    kind: str = pydantic.Field("", max_length=KIND_LENGTH)
+    box: store.Box | None = None
+    replaces: int | None = None
+
+
+def create(review: Review) -> fastapi.FastAPI:
+    """The page and its API."""
+    app = fastapi.FastAPI(openapi_url=None, telemetry=NO_TELEMETRY)
+    app.state.review = review
+    app.include_router(router)
+    app.mount("/", StaticFiles(directory=PAGE, html=True))
+    for kind in (OffnormError, OSError, RequestValidationError):
+        app.add_exception_handler(kind, _explain)
+    app.add_middleware(Guard)
+    return app
+
+
+def _explain(_: fastapi.Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        return _json({"detail": f"{first['loc'][-1]}: {first['msg']}."}, 422)
+    if isinstance(error, OSError):
+        remedy = "Check its permissions, and the space on its disk."
+        return _json({"detail": f"Cannot use {error.filename or 'a file'}: {error.strerror}. {remedy}"}, 500)
+    return _json({"detail": str(error)}, STATUSES.get(type(error), 400))  # type: ignore[arg-type]
+
+
+def _json(value: object, status: int = 200) -> Response:
+    """Quicker than FastAPI's own encoder on a long queue, and it takes names that are not UTF-8."""
+    return Response(text.printable(json.dumps(value, ensure_ascii=False)), status, media_type="application/json")
+
+
+def _picture(data: bytes) -> Response:
+    return Response(data, headers={"Cache-Control": "private, max-age=3600"}, media_type=pictures.media_type(data))
+
+
+@router.get("/state")
+def state(review: Current) -> Response:
+    return _json(views.state(review))
+
+
+@router.get("/problems")
+def problems(review: Current) -> Response:
+    return _json(views.problems(review))
+
+
+@router.get("/queue")
+def queue(review: Current) -> Response:
+    return _json(views.queue(review))
+
+
+@router.get("/items/{key}")
+def item(review: Current, key: str) -> Response:
+    return _json(views.item(review, review.item(key)))
+
+
+@router.get("/items/{key}/picture")
+def picture(review: Current, key: str) -> Response:
+    shown = review.findings.training.get(key) or review.item(key)
+    if not isinstance(shown, ScoredImage):
+        return _picture(_slide(review, key).overview)
+    return _picture(pictures.for_browser(reading.read(judging.file_of(shown, review.folder))))
+
+
+@router.get("/items/{key}/thumbnail")
+def thumbnail(review: Current, key: str) -> Response:
+    shown = review.item(key)
+    if isinstance(shown, ScoredImage):
+        return _picture(review.findings.cache.drawings(key).thumbnail)
+    return _picture(shown.slide.thumbnail(shown) if isinstance(shown, Region) else shown.thumbnail(None))
+
+
+@router.get("/items/{key}/heat")
+def heat(review: Current, key: str) -> Response:
+    is_image = isinstance(review.item(key), ScoredImage)
+    data = review.findings.cache.drawings(key).heat if is_image else _slide(review, key).heat()
+    return Response(data, media_type="image/png")  # not to be cached, as it changes with the model
+
+
+@router.get("/items/{key}/tiles/{level}/{column}/{row}")
+def tile(review: Current, key: str, level: int, column: int, row: int) -> Response:
+    if data := _slide(review, key).tile(level, column, row):
+        return _picture(data)
+    raise NotFoundError("The slide has no such tile.")
+
+
+@router.get("/items/{key}/confirmed.geojson")
+def confirmed_regions(review: Current, key: str) -> Response:
+    review.export()
+    return _json(exports.confirmed_regions(review.verdicts.values(), _slide(review, key).key))
+
+
+def _slide(review: Review, key: str) -> OutlinedSlide:
+    if slide := review.findings.slides.get(key):
+        return slide
+    raise NotFoundError("The review has no such slide.")
+
+
+@router.get("/verdicts")
+def verdicts(review: Current) -> Response:
+    return _json([views.verdict(one) for one in review.verdicts.values()])
+
+
+@router.post("/verdicts")
+def judge(review: Current, said: Judgement) -> Response:
+    return _json(views.verdict(review.judge(**dict(said))))
+
+
+@router.delete("/verdicts/{verdict_id}", status_code=204)
+def undo(review: Current, verdict_id: Annotated[int, fastapi.Path(ge=1, lt=2**63)], key: str) -> None:
+    review.undo(verdict_id, key)
+
+
+@router.get("/verdicts.csv")
+def manifest(review: Current) -> Response:
+    review.export()
+    return Response(text.printable(exports.manifest(review.verdicts.values(), review.folder)), media_type="text/csv")
+
+
+@router.get("/rates")
+def at_rates(review: Current, chosen: Annotated[rates.Rates, fastapi.Query()]) -> Response:
+    return _json(rates.view(review, chosen))
+
+
+@router.get("/learning")
+def learning(review: Current) -> Response:
+    return _json(views.learning(review))
+
+
+@router.post("/learning", status_code=204)
+def learn(review: Current) -> None:
+    review.learn()
+
+
+@router.delete("/learning", status_code=204)
+def discard(review: Current) -> None:
+    review.discard()
+
+
+@router.post("/models/{model_id}/accept", status_code=204)
+def accept(review: Current, model_id: str) -> None:
+    review.accept(model_id)
+
+
+@router.post("/models/{model_id}/use", status_code=204)
+def use(review: Current, model_id: str) -> None:
+    review.use(model_id)

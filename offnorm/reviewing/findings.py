@@ -1,0 +1,112 @@
+"""What one model finds in a review's images and slides. It fills up in the background while the page reads it."""
+
+import itertools
+from collections.abc import Sequence
+
+from offnorm.base import files, progress
+from offnorm.base.errors import OffnormError, UnreadableError
+from offnorm.config.slides import SlideSettings
+from offnorm.jobs import batch
+from offnorm.reviewing import likeness, scores
+from offnorm.reviewing.scores import Problem, ScoredImage
+from offnorm.reviewing.slides import OutlinedSlide
+from offnorm.reviewing.sources import Sources
+from offnorm.runtime import card
+
+CACHE = "cache"
+HEAD_START = 32  # images that are scored before the training images, so that the queue opens soon
+
+
+class Findings:
+    """Only `fill` adds to it. Other threads copy a dictionary before they loop over it."""
+
+    def __init__(self, model: str, sources: Sources, folder: str) -> None:
+        self.model, self.card, self.sources = model, card.Card.load(model), sources
+        self._folder = files.join(folder, CACHE)
+        self.cache = scores.Cache(self._folder, self.card.id)
+        self.images: dict[str, ScoredImage] = {}  # by key, so that copies of an image count once
+        self.training: dict[str, ScoredImage] = {}
+        self.training_names: dict[str, str] = {}  # by the path of each copy
+        self.slides: dict[str, OutlinedSlide] = {}
+        self.problems: list[Problem] = []
+        self._done: set[str] = set()
+
+    @property
+    def revision(self) -> str:
+        """Changes when the queue does."""
+        return f"{self.card.id} {len(self.images)} {len(self.slides)}"
+
+    def fill(self, run_model: str) -> None:
+        """Goes on from where it was interrupted. `run_model` is the model whose run may hold the training images."""
+        self._open_slides(self.sources.outlined)
+        self._take_from_cache(self.sources.images)
+        pending = [path for path in self.sources.images if path not in self._done]
+        self._score(pending[:HEAD_START])
+        if self.sources.images:
+            self.training_names = likeness.unpack_training_images(run_model, files.join(self._folder, "good"))
+            self._take_from_cache(list(self.training_names))
+            # Two of the queue for each training image, so that the queue keeps ahead of the person.
+            mixed = itertools.zip_longest(pending[HEAD_START::2], pending[HEAD_START + 1 :: 2], self.training_names)
+            self._score([path for three in mixed for path in three if path])
+        if self.sources.slides:
+            self._outline_slides()
+
+    def _take_from_cache(self, paths: Sequence[str]) -> None:
+        for image in self.cache.unchanged(path for path in paths if path not in self._done).values():
+            self._add(image)
+
+    def _score(self, paths: Sequence[str]) -> None:
+        pending = [path for path in paths if path not in self._done]
+        if not pending:
+            return
+        if not self.images:
+            progress.advance("loading the model", 0, 0)
+        listed = len(self.sources.images)
+        left = set(self.sources.images) - self._done
+        for path, result in zip(pending, scores.score(batch.shared_model(self.model), pending), strict=True):
+            if isinstance(result, Problem):
+                self._fail(result)
+            else:
+                self.cache.add(*result)
+                self._add(result[0])
+            left.discard(path)
+            if left:
+                progress.advance("scoring", listed - len(left), listed)
+            else:
+                progress.advance("reading training images", len(self.training), len(self.training_names))
+
+    def _add(self, image: ScoredImage) -> None:
+        (self.training if image.path in self.training_names else self.images).setdefault(image.key, image)
+        self._done.add(image.path)
+
+    def _fail(self, problem: Problem) -> None:
+        if problem not in self.problems:
+            self.problems.append(problem)
+        self._done.add(problem.path)
+
+    def _open_slides(self, folders: Sequence[str]) -> None:
+        for number, folder in enumerate(folders):
+            progress.advance("opening slides", number, len(folders))
+            try:
+                if folder not in self._done:
+                    slide = OutlinedSlide(folder)
+                    self.slides.setdefault(slide.key, slide)
+                    self._done.add(folder)
+            except (UnreadableError, OffnormError) as error:
+                self._fail(Problem(folder, str(error)))
+
+    def _outline_slides(self) -> None:
+        from offnorm.outlining import job
+
+        out = files.join(self._folder, f"slides-{self.card.id}")
+        for path, name in zip(self.sources.slides, job.folder_names(self.sources.slides), strict=True):
+            if path in self._done:
+                continue
+            # One at a time, so that each joins the queue as soon as it is outlined.
+            progress.advance(f"outlining {name}", 0, 0)
+            own = files.join(out, name)
+            results, failures = job.run(job.SlideRequest(self.model, own, SlideSettings()), [path])
+            for failure in failures:
+                self._fail(Problem(path, failure.removeprefix(f"Cannot use {path}: ").removesuffix(".")))
+            self._open_slides([files.join(own, inner) for inner in job.folder_names([path]) if results])
+            self._done.add(path)

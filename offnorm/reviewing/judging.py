@@ -1,0 +1,70 @@
+"""From what a person says to a verdict that no longer depends on the file that was shown."""
+
+import math
+
+import numpy as np
+
+from offnorm.base import files
+from offnorm.base.errors import OffnormError, UnreadableError
+from offnorm.reviewing import store
+from offnorm.reviewing.scores import ScoredImage
+from offnorm.reviewing.slides import Region
+from offnorm.runtime import discovery, masks, reading
+from offnorm.runtime.frame import Frame
+
+COPIES = "images"
+
+
+def clipped(box: store.Box, size: tuple[int, int]) -> store.Box:
+    """The part of the box that lies on an image of that height and width."""
+    left, top = max(0, box[0]), max(0, box[1])
+    right, bottom = min(size[1], box[0] + box[2]), min(size[0], box[1] + box[3])
+    if right <= left or bottom <= top:
+        raise OffnormError("The box lies beside the picture. Draw it again.")
+    return left, top, right - left, bottom - top
+
+
+def keep_image(image: ScoredImage, box: store.Box | None, folder: str) -> store.Details:
+    """Copies the image into the review folder, since a camera's files come and go, and paints the box as a mask."""
+    copy = _copy_of(image)
+    if not files.exists(files.join(folder, copy)):
+        files.copy(file_of(image, folder), files.join(folder, copy))
+    details = store.Details(product=image.product or "", stamp=image.stamp, copies=[copy])
+    if box:
+        x, y, width, height = details.box = clipped(box, image.size)
+        mask = np.zeros(image.size, bool)
+        mask[y : y + height, x : x + width] = True
+        details.mask = f"{COPIES}/{image.key}-mask-{x}-{y}-{width}-{height}.png"
+        files.write(files.join(folder, details.mask), masks.encode(mask))
+    return details
+
+
+def _copy_of(image: ScoredImage) -> str:
+    suffix = discovery.suffix(image.path)
+    return f"{COPIES}/{image.key}{suffix if suffix in discovery.IMAGE_SUFFIXES else ''}"
+
+
+def file_of(image: ScoredImage, folder: str) -> str:
+    """A file that still holds the pixels that were scored: the image's own, or its copy."""
+    if store.stamp_of(image.path) == image.stamp:
+        return image.path
+    if files.exists(copy := files.join(folder, _copy_of(image))):
+        return copy
+    raise OffnormError(
+        f"{image.path} has been changed or removed since it was scored. Skip it, or start offnorm review again."
+    )
+
+
+def keep_region(region: Region, frame: Frame, folder: str) -> store.Details:
+    """Cuts out the tiles from which a model learns."""
+    try:
+        tiles = region.slide.tiles_of(region, round(math.sqrt(math.prod(frame.typical))))
+    except UnreadableError as error:
+        raise OffnormError(f"Cannot use {region.slide.path}: {error}. Skip this region.") from error
+    if not tiles and not region.is_outlined:
+        raise OffnormError("No scored tissue lies in that box. Draw it on the tissue.")
+    details = store.Details(outline=region.outline)
+    for tile in map(reading.from_array, tiles):
+        details.copies.append(f"{COPIES}/{tile.digest()}.png")
+        files.write(files.join(folder, details.copies[-1]), tile.encoded())
+    return details

@@ -1,0 +1,58 @@
+// Building the page. Strings always become text, never markup.
+
+export const $ = (selector) => document.querySelector(selector);
+
+/** `name` is a tag with any classes, as in "p.small". Children that are null or false are left out. */
+export function element(name, properties = {}, ...children) {
+  const [tag, ...classes] = name.split(".");
+  const node = Object.assign(document.createElement(tag), properties);
+  node.classList.add(...classes);
+  fill(node, ...children);
+  return node;
+}
+
+export function fill(node, ...children) {
+  node.replaceChildren(...children.flat(2).filter((child) => child !== null && child !== false));
+}
+
+export const paragraph = (text, classes = "") => element(`p${classes}`, {}, text);
+
+export const button = (text, onclick, classes = "") => element(`button${classes}`, { onclick }, text);
+
+export function table(headings, rows) {
+  const line = (tag, cells) => element("tr", {}, cells.map((cell) => element(tag, {}, cell)));
+  return element("table", {}, line("th", headings), rows.map((cells) => line("td", cells)));
+}
+
+export const thumbnail = (key) => element("img", { src: `api/items/${key}/thumbnail`, alt: "", loading: "lazy" });
+
+/** Pictures that lead to the Review screen. `describe` gives the lines below each one's name. */
+export function cards(items, describe) {
+  const card = (item) => {
+    const lines = [item.name, ...describe(item)].filter(Boolean).map((line) => element("figcaption", {}, line));
+    return element("a", { href: `#review/${item.key}`, title: item.name }, thumbnail(item.key), lines);
+  };
+  return element("div.cards", {}, items.map(card));
+}
+
+/** Shows the text in the node, and hides a node that has none. */
+export function tell(node, text) {
+  node.hidden = !text;
+  if (node.textContent !== (text ?? "")) node.textContent = text ?? "";
+}
+
+export const number = (value) => (value ?? 0).toLocaleString("en");
+
+export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+
+export const isPressed = (node) => node.getAttribute("aria-pressed") === "true";
+
+export const press = (node, pressed = !isPressed(node)) => node.setAttribute("aria-pressed", pressed);
+
+/** The worker's step in words, with a bar that moves where the step's length is known. */
+export function showActivity(bar, label, { job, step, done, total }) {
+  const words = step || job;
+  label.textContent = words[0].toUpperCase() + words.slice(1) + (total > 2 ? ` ${number(done)} of ${number(total)}` : "…");
+  if (total > 2) Object.assign(bar, { max: total, value: done });
+  else bar.removeAttribute("value");
+}

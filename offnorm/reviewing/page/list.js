@@ -1,0 +1,66 @@
+// The queue beside the pictures, with its filters. Only the rows in sight exist, however long it is.
+
+import { $, element, fill, number, thumbnail } from "./dom.js";
+
+const ROW_HEIGHT = 56;
+const FILTERS = ["verdict", "product", "folder"];
+
+export class List {
+  #nodes = new Map();
+
+  constructor(queue, { onFilter, onChoose }) {
+    this.queue = queue;
+    this.onChoose = onChoose;
+    for (const name of FILTERS) $(`#filter-${name}`).onchange = ({ target }) => onFilter({ [name]: target.value });
+    $("#list").onscroll = () => this.#drawRows();
+    new ResizeObserver(() => this.#drawRows()).observe($("#list"));
+  }
+
+  drawFilters() {
+    for (const name of ["product", "folder"]) {
+      const select = $(`#filter-${name}`);
+      const values = [...new Set(["", ...this.queue.choices(name), this.queue.filters[name]])];
+      select.parentElement.hidden = values.length < 3 && !this.queue.filters[name];
+      // Filling an open menu would close it.
+      const isSame = select.length === values.length && values.every((value, at) => select[at].value === value);
+      if (!isSame) fill(select, values.map((value) => new Option(value || "All", value)));
+      select.value = this.queue.filters[name];
+    }
+    $("#filter-verdict").value = this.queue.filters.verdict;
+  }
+
+  /** With `follow`, it scrolls to the current row. */
+  draw(follow) {
+    const { shown, place } = this.queue;
+    const list = $("#list");
+    $("#position").textContent = shown.length ? `${number(place + 1)} of ${number(shown.length)}, most useful first` : "Nothing in the list";
+    list.firstElementChild.style.height = `${shown.length * ROW_HEIGHT}px`;
+    const top = place * ROW_HEIGHT;
+    if (follow) list.scrollTop = Math.min(top, Math.max(list.scrollTop, top + 2 * ROW_HEIGHT - list.clientHeight));
+    this.#drawRows();
+  }
+
+  #drawRows() {
+    const list = $("#list");
+    const first = Math.floor(list.scrollTop / ROW_HEIGHT);
+    const inSight = this.queue.shown.slice(first, first + Math.ceil(list.clientHeight / ROW_HEIGHT) + 1);
+    this.#nodes = new Map(inSight.map((row, at) => [row.key, this.#row(row, first + at)]));
+    fill(list.firstElementChild, ...this.#nodes.values());
+  }
+
+  #row(row, place) {
+    const node = this.#nodes.get(row.key) ?? element("div.row", {}, thumbnail(row.key), element("div"));
+    const verdict = this.queue.verdicts.get(row.key);
+    fill(
+      node.lastChild,
+      element("div", {}, row.name),
+      element(`span.tag.${row.reason.replace(" ", "-")}`, {}, `${row.reason} `),
+      verdict ? element(`span.badge.${verdict.label}`, {}, verdict.kind || verdict.label) : null,
+    );
+    node.title = `${row.folder}/${row.name}`;
+    node.style.top = `${place * ROW_HEIGHT}px`;
+    node.ariaCurrent = place === this.queue.place ? "true" : null;
+    node.onclick = () => this.onChoose(row.key);
+    return node;
+  }
+}

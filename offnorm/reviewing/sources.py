@@ -1,0 +1,106 @@
+"""What the paths on the command line stand for: images, slides, and the results of earlier commands."""
+
+import csv
+import dataclasses
+import functools
+import io
+import math
+import posixpath
+from collections.abc import Sequence
+
+from offnorm.base import files, limits, text
+from offnorm.base.errors import OffnormError, UnreadableError
+from offnorm.runtime import batch, discovery, tables
+from offnorm.slides import reading
+
+SLIDE_FILE = "slide.json"
+
+
+@dataclasses.dataclass
+class Sources:
+    """All paths are absolute."""
+
+    images: list[str] = dataclasses.field(default_factory=list)  # in the order in which to score them
+    slides: list[str] = dataclasses.field(default_factory=list)  # still to be outlined
+    outlined: list[str] = dataclasses.field(default_factory=list)  # folders that each hold a slide's results
+
+    @functools.cached_property
+    def folder_names(self) -> dict[str, str]:
+        """For each image's folder, its path without the parents that all of them share."""
+        parts = {folder: folder.split("/") for folder in set(map(posixpath.dirname, self.images))}
+        depth = min(map(len, parts.values()), default=1) - 1
+        start = next((level for level in range(depth) if len({own[level] for own in parts.values()}) > 1), depth)
+        return {folder: "/".join(own[start:]) for folder, own in parts.items()}
+
+    def describe(self) -> str:
+        """Such as `120 images and 2 slides`."""
+        counts = {"image": len(self.images), "slide": len(self.slides) + len(self.outlined)}
+        return " and ".join(text.count(number, noun) for noun, number in counts.items() if number) or "no images"
+
+
+def find(paths: Sequence[str]) -> Sources:
+    """Each path is an image, a slide, a manifest, a folder of those, or a folder of results."""
+    found, loose = Sources(), []
+    for given in paths:
+        path = files.absolute(given)
+        if not files.exists(path):
+            raise OffnormError(f"{given} does not exist. Name images, slides, or a folder of them or of their results.")
+        table = path if posixpath.basename(path) == tables.PREDICTIONS else files.join(path, tables.PREDICTIONS)
+        outlined = _slide_results(path)
+        found.outlined += outlined
+        if files.exists(table):
+            loose += _highest_first(table)
+        elif not outlined:
+            loose += _files_in(path, given)
+    for path in dict.fromkeys(loose):
+        (found.slides if _is_slide(path) else found.images).append(path)
+    found.slides, found.outlined = reading.one_per_slide(found.slides), list(dict.fromkeys(found.outlined))
+    return found
+
+
+def _slide_results(folder: str) -> list[str]:
+    inside = [files.join(folder, name) for name in files.names(folder)] if files.is_folder(folder) else []
+    candidates = [folder, *(path for path in inside if discovery.suffix(path) not in discovery.IMAGE_SUFFIXES)]
+    return [path for path in candidates if files.exists(files.join(path, SLIDE_FILE))]
+
+
+def _is_slide(path: str) -> bool:
+    return discovery.is_slide(path) or (discovery.suffix(path) in (".tif", ".tiff") and reading.is_pyramid(path))
+
+
+def _files_in(path: str, given: str) -> list[str]:
+    if not files.is_folder(path):
+        return [files.absolute(listed) for listed in batch.expand([path])]
+    inside = discovery.visible_files(path)
+    # As in `offnorm slide`, small images beside real slides are thumbnails or masks.
+    wanted = list(filter(_is_slide, inside)) or list(filter(discovery.is_image, inside))
+    if not wanted:
+        raise OffnormError(f"{given} holds no images, slides or results. Name a folder that does.")
+    return wanted
+
+
+def _highest_first(table: str) -> list[str]:
+    """The images in a `predictions.csv`. A row without a score may be the half-written last one."""
+    try:
+        rows = list(csv.DictReader(io.StringIO(text.read_text(table, limits.MANIFEST_BYTES), newline="")))
+        scores = {row["path"]: float(row["score"] or -math.inf) for row in rows if row["score"] is not None}
+    except (UnreadableError, csv.Error, KeyError, ValueError) as error:
+        raise OffnormError(f"{table} is not as offnorm wrote it. Name the images' own folder instead.") from error
+    ordered = sorted(scores, key=lambda path: -scores[path])
+    folder = posixpath.dirname(table)
+    # A relative path counts from the table's folder, or from wherever `predict` was run.
+    bases = [folder, files.absolute("."), *parents(folder)]
+    return [_located(path, bases) for path in ordered]
+
+
+def parents(path: str) -> list[str]:
+    """The folders above it, nearest first."""
+    parent = posixpath.dirname(path)
+    return [] if parent == path or parent.endswith(":") else [parent, *parents(parent)]
+
+
+def _located(path: str, bases: Sequence[str]) -> str:
+    if files.is_remote(path) or posixpath.isabs(path):
+        return path
+    places = [files.absolute(files.join(base, path)) for base in bases]
+    return next(filter(files.exists, places), places[1])

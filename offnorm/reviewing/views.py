@@ -1,0 +1,172 @@
+"""A review as the page gets it, in JSON."""
+
+import collections
+import dataclasses
+import json
+import posixpath
+from typing import Any
+
+from offnorm.base import digests, files, text
+from offnorm.evaluation import words
+from offnorm.reviewing import likeness, models, ordering, slides
+from offnorm.reviewing.review import Item, Proposal, Review
+from offnorm.reviewing.scores import ScoredImage
+from offnorm.reviewing.slides import OutlinedSlide, Region
+from offnorm.reviewing.store import Verdict
+
+Json = dict[str, Any]
+SHOWN_PROBLEMS = 200
+PASSED_CANDIDATES = 500
+
+
+def state(review: Review) -> Json:
+    """All that is small, and revisions that tell when to fetch the queue or the verdicts again."""
+    found, activity, verdicts = review.findings, review.worker.activity, review.verdicts
+    outlined = {region.key for slide in found.slides.copy().values() for region in slide.regions}
+    marked = sum(bool(one.slide_key) and key not in outlined for key, one in verdicts.items())
+    return {
+        "model": found.card.id,
+        "activity": activity and dataclasses.asdict(activity),
+        "failures": review.worker.failures,
+        "problems": len(found.problems),
+        "has_proposal": review.proposal is not None,
+        "marked_regions": marked,
+        "queue_revision": f"{found.revision} {marked}",
+        "verdict_revision": digests.key_of(repr([one.id for one in verdicts.values()])),
+    }
+
+
+def problems(review: Review) -> list[Json]:
+    return [dataclasses.asdict(problem) for problem in review.findings.problems[:SHOWN_PROBLEMS]]
+
+
+def verdict(one: Verdict) -> Json:
+    return {"id": one.id, "key": one.key, "label": one.label, "kind": one.kind, "box": one.details.box}
+
+
+def queue(review: Review) -> list[Json]:
+    """Every item, most useful first. Each slide comes just before its regions."""
+    found, rows = review.findings, []
+    for slide in found.slides.copy().values():
+        rows.append({"key": slide.key, "name": slide.name, "folder": slide.name, "reason": "slide"})
+        for number, region in enumerate(review.regions_of(slide), 1):
+            reason = "outlined" if region.is_outlined else "marked"
+            rows.append({"key": region.key, "name": f"Region {number}", "folder": slide.name, "reason": reason})
+    images = list(found.images.values())
+    folders = found.sources.folder_names
+    for image, reason in ordering.in_order(images, found.card.thresholds):
+        folder, name = posixpath.split(image.path)
+        product = "unknown" if image.product == "" else image.product
+        rows.append({"key": image.key, "name": name, "folder": folders[folder], "reason": reason, "product": product})
+    return rows
+
+
+def item(review: Review, shown: Item) -> Json:
+    """What the viewer needs. `answer` is the model's, and `words` explain it."""
+    if isinstance(shown, ScoredImage):
+        return _image(review, shown)
+    return _region(shown) if isinstance(shown, Region) else _slide(review, shown)
+
+
+def _image(review: Review, image: ScoredImage) -> Json:
+    thresholds = review.findings.card.thresholds.of(image.product)
+    sentences = [] if image.product == "" else [words.compared(image.score, thresholds)]
+    sentences += [words.why_flagged(image.product, image.outlined_share)] if image.is_anomaly else []
+    return {
+        "type": "image",
+        "path": image.path,
+        "size": image.size[::-1],
+        "answer": "Flagged" if image.is_anomaly else "Passed",
+        "words": " ".join(filter(None, sentences)),
+        "figures": f"Score {image.score:.2f}, threshold {thresholds.image:.2f}",
+        "outline": json.loads(review.findings.cache.drawings(image.key).outline),
+        "similar": _similar(review, image),
+    }
+
+
+def _similar(review: Review, image: ScoredImage) -> Json | None:
+    """From the images that are known to be good or, if there are none, from those that passed."""
+    found, verdicts = review.findings, review.verdicts
+    images = found.images.copy()
+    known = found.training.copy() | {
+        key: images[key] for key, one in verdicts.items() if one.label == "good" and key in images
+    }
+    judged_bad = {key for key, one in verdicts.items() if one.label == "bad"}
+    other = likeness.nearest(image, [one for key, one in known.items() if key not in judged_bad])
+    source = "a training image" if other and other.key in found.training else "you judged it good"
+    if other is None:
+        passed = [one for key, one in images.items() if not one.is_anomaly and key not in judged_bad]
+        other = likeness.nearest(image, sorted(passed, key=lambda one: one.score)[:PASSED_CANDIDATES])
+        source = "it passed, but nobody has confirmed it"
+    if other is None:
+        return None
+    name = found.training_names.get(other.path) or posixpath.basename(other.path)
+    return {"key": other.key, "name": name, "source": source, "size": other.size[::-1]}
+
+
+def _slide(review: Review, slide: OutlinedSlide) -> Json:
+    result = slide.result
+    outlined = f"{text.count(result.regions, 'region')} outlined, {result.outlined_share:.1%} of the tissue."
+    by_another = "" if result.model_id == review.findings.card.id else " Another model than the one in use drew them."
+    return {
+        "type": "slide",
+        "path": slide.path,
+        "size": slide.size[::-1],
+        "answer": "Whole slide",
+        "words": f"{outlined}{by_another} To mark what was missed, draw a box and judge it. Skip to go on.",
+        "figures": f"{text.count(result.tiles, 'tile')} scored",
+        "tiles": {"side": slides.TILE, "overview_zoom": slide.overview_zoom},
+        "regions": [{"key": region.key, "outline": region.outline} for region in review.regions_of(slide)],
+    }
+
+
+def _region(region: Region) -> Json:
+    mpp, area = region.slide.result.mpp, region.shape.area
+    size = f"{area * mpp**2 / 1e6:.3g} mm²" if mpp else f"{area:,.0f} px²"
+    origin = "The model finds it unlike normal tissue" if region.is_outlined else "The present outlines do not have it"
+    return {
+        "type": "region",
+        "path": region.slide.path,
+        "slide": region.slide.key,
+        "bounds": region.shape.bounds,
+        "answer": "Outlined" if region.is_outlined else "Marked",
+        "words": f"A region of {size}. {origin}.",
+        "figures": "" if region.score is None else f"Its highest tile scores {region.score:.2f}",
+    }
+
+
+def learning(review: Review) -> Json:
+    """The Learn screen: whether the model can, any proposal, and the models so far."""
+    history = review.models.history
+    versions = [
+        one.model_dump() | {"in_use": one.id == history.in_use, "available": review.models.has(one.id)}
+        for one in history.versions
+    ]
+    installed = files.join(review.folder, models.IN_USE)
+    return {
+        "why_not": review.why_not_learn(),
+        "proposal": review.proposal and _proposal(review.proposal, review.folder),
+        "versions": versions,
+        "installed": installed if files.exists(installed) else None,
+    }
+
+
+def _proposal(proposal: Proposal, folder: str) -> Json:
+    outcome = proposal.outcome
+    verdict_of = {entry.path: one for one in proposal.verdicts for entry in one.entries(folder)}
+    counts: collections.Counter[str] = collections.Counter()
+    for change in outcome.reviewed:
+        label = "bad" if change.entry.anomalous else "good"
+        counts[label] += 1
+        counts[f"{label}_wrong_before"] += change.flagged_before != change.entry.anomalous
+        counts[f"{label}_wrong_after"] += change.flagged_after != change.entry.anomalous
+    changes = [
+        {
+            "key": verdict_of[change.entry.path].key,
+            "name": posixpath.basename(verdict_of[change.entry.path].path),
+            "label": "bad" if change.entry.anomalous else "good",
+            "flagged": change.flagged_after,
+        }
+        for change in outcome.changes
+    ]
+    return {"id": outcome.card.id, "declined": outcome.declined, "counts": counts, "changes": changes}
