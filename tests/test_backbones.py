@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
+import safetensors.numpy
 import tensorflow as tf
+from scipy import special
 
 from offnorm import OffnormError
 from offnorm.backbones import weights
@@ -31,6 +33,79 @@ def test_a_backbone_gives_the_features_of_its_makers_library(name, fixture, bloc
         wanted = expected[f"block{block}"]
         assert output.shape[-1] == backbone.width(block)
         np.testing.assert_allclose(output[0, ..., ::8], wanted, atol=2e-3 * wanted.std())
+
+
+def tiny_vit(library, registers):
+    """One block of two heads, on 3 x 3 patches of 4 px: its tensors under that library's names, and the network."""
+    random = np.random.default_rng(0)
+
+    def drawn(*shape):
+        return np.float32(random.normal(0, 0.15, shape))
+
+    sizes = {"patch_embed.proj": (128, 3, 4, 4), "norm1": (128,), "attn.qkv": (384, 128), "attn.proj": (128, 128)}
+    sizes |= {"norm2": (128,), "mlp.fc1": (64, 128), "mlp.fc2": (128, 64)}
+    layers = {name: (drawn(*shape) + (len(shape) == 1), drawn(shape[0])) for name, shape in sizes.items()}
+    leading, positions = drawn(1 + registers, 128), drawn(9 if registers else 10, 128)
+
+    def apply(name, x):
+        weight, bias = layers[name]
+        if weight.ndim == 1:
+            return (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True) * weight + bias
+        return x @ weight.reshape(len(weight), -1).T + bias
+
+    def network(image):
+        patches = (2 * image - 1).reshape(3, 4, 3, 4, 3).transpose(0, 2, 4, 1, 3).reshape(9, -1)
+        x = np.vstack([leading, apply("patch_embed.proj", patches)])
+        x[-len(positions) :] += positions
+        query, key, value = apply("attn.qkv", apply("norm1", x)).reshape(-1, 3, 2, 64).transpose(1, 2, 0, 3)
+        x += apply("attn.proj", np.hstack(special.softmax(query @ key.swapaxes(1, 2) / 8, -1) @ value))
+        hidden = apply("mlp.fc1", apply("norm2", x))
+        return (x + apply("mlp.fc2", hidden * special.ndtr(hidden)))[-9:].reshape(3, 3, -1)
+
+    if library == "timm":
+        named = {name if "patch" in name else f"blocks.0.{name}": layer for name, layer in layers.items()}
+        stored = {"cls_token": leading[None, :1], "pos_embed": positions[None]}
+        stored |= {"reg_token": leading[None, 1:]} if registers else {}
+    else:
+        theirs = {"norm1": "layernorm_before", "norm2": "layernorm_after", "attn.proj": "attention.output.dense"}
+        theirs |= {"mlp.fc1": "intermediate.dense", "mlp.fc2": "output.dense"}
+        named = {f"vit.encoder.layer.0.{new}": layers[old] for old, new in theirs.items()}
+        named["vit.embeddings.patch_embeddings.projection"] = layers["patch_embed.proj"]
+        for at, part in enumerate(("query", "key", "value")):
+            named[f"vit.encoder.layer.0.attention.attention.{part}"] = [np.split(t, 3)[at] for t in layers["attn.qkv"]]
+        stored = {"vit.embeddings.cls_token": leading[None], "vit.embeddings.position_embeddings": positions[None]}
+    for name, (weight, bias) in named.items():
+        stored |= {f"{name}.weight": weight, f"{name}.bias": bias}
+    return stored, network
+
+
+def vit_features(stored, folder, block=1):
+    safetensors.numpy.save_file(stored, folder / weights.FILE)
+    settings = BackboneSettings(kind="vit", weights=str(folder), pixel_mean=[0.5] * 3, pixel_deviation=[0.5] * 3)
+    return features.Features(settings, [View(blocks=(block,))])
+
+
+@pytest.mark.parametrize(("library", "registers"), [("timm", 0), ("timm", 2), ("transformers", 0)])
+def test_a_vit_from_a_folder_is_the_textbook_network(library, registers, tmp_path):
+    (stored, network), image = tiny_vit(library, registers), np.float32(support.noise(0, 12, 12) / 255)
+    found = vit_features(stored, tmp_path)
+    assert found.patch == 4
+    np.testing.assert_allclose(found.backbone(tf.constant(image[None]), [1])[0][0], network(image), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("changed", "block", "said"),
+    [
+        ({}, 2, "2 blocks"),
+        ({"blocks.0.mlp.fc2.weight": (128, 32)}, 1, "SwiGLU"),
+        ({"cls_token": (1, 1, 1280)}, 1, "heads"),
+        ({"norm_pre.weight": (128,)}, 1, "norm_pre"),
+    ],
+)
+def test_a_vit_that_would_be_run_wrongly_is_refused(changed, block, said, tmp_path):
+    stored = tiny_vit("timm", 0)[0] | {name: np.zeros(shape, np.float32) for name, shape in changed.items()}
+    with pytest.raises(OffnormError, match=said):
+        vit_features(stored, tmp_path, block)
 
 
 def test_weights_from_a_folder(tmp_path):

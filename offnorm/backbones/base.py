@@ -7,9 +7,6 @@ import tensorflow as tf
 
 from offnorm.config.backbones import BackboneSettings
 
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_STD = (0.229, 0.224, 0.225)
-
 
 class Backbone(tf.Module):
     """A frozen network whose blocks, numbered from 1, each give a grid of features.

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from offnorm.backbones import weights
-from offnorm.backbones.base import IMAGENET_MEAN, IMAGENET_STD, Backbone, frozen, standardise
+from offnorm.backbones.base import Backbone, frozen, standardise
 from offnorm.backbones.weights import Weights
 from offnorm.config.backbones import BackboneSettings
 
@@ -84,7 +84,8 @@ class Dinov2(Backbone):
 
     def __init__(self, settings: BackboneSettings, depth: int) -> None:
         super().__init__(settings, depth)
-        stored = _read(settings, depth)
+        self._mean, self._deviation = np.float32(settings.pixel_mean), np.float32(settings.pixel_deviation)
+        stored = self._read(settings, depth)
         projection = stored[f"{PROJECTION}.weight"]  # [width, 3, patch, patch]
         self._width, self._patch = projection.shape[0], projection.shape[-1]
         self.embed = _Dense(projection.transpose(2, 3, 1, 0).reshape(-1, self._width), stored[f"{PROJECTION}.bias"])
@@ -100,7 +101,7 @@ class Dinov2(Backbone):
 
     @classmethod
     def patch(cls, settings: BackboneSettings) -> int:
-        return settings.known_patch or int(_read(settings, 1)[f"{PROJECTION}.weight"].shape[-1])
+        return settings.known_patch or int(cls._read(settings, 1)[f"{PROJECTION}.weight"].shape[-1])
 
     def width(self, block: int) -> int:
         return int(self._width)
@@ -108,7 +109,7 @@ class Dinov2(Backbone):
     def __call__(self, images: tf.Tensor, blocks: Sequence[int]) -> list[tf.Tensor]:
         patch, width, shape = self._patch, self._width, tf.shape(images)
         batch, rows, columns = shape[0], shape[1] // patch, shape[2] // patch
-        pixels = tf.reshape((images - IMAGENET_MEAN) / IMAGENET_STD, [batch * rows, patch, columns, patch * 3])
+        pixels = tf.reshape((images - self._mean) / self._deviation, [batch * rows, patch, columns, patch * 3])
         patches = self.embed(tf.reshape(tf.transpose(pixels, [0, 2, 1, 3]), [-1, patch * patch * 3]))
         patches = tf.reshape(patches, [batch, -1, width]) + self._positions(rows, columns)
         tokens = tf.reshape(tf.concat([tf.tile(self.leading_tokens, [batch, 1, 1]), patches], 1), [-1, width])
@@ -126,7 +127,7 @@ class Dinov2(Backbone):
         grid = self._resize_matrix(side, columns) @ tf.reshape(by_row, [rows, side, self._width])
         return tf.reshape(grid, [-1, self._width])
 
-
-def _read(settings: BackboneSettings, depth: int) -> Weights:
-    last_layer = f"encoder.layer.{depth - 1}.mlp.fc2.weight"
-    return weights.read(settings, last_layer, f"a DINOv2 with {depth} blocks or more")
+    @classmethod
+    def _read(cls, settings: BackboneSettings, depth: int) -> Weights:
+        last_layer = f"encoder.layer.{depth - 1}.mlp.fc2.weight"
+        return weights.read(settings, last_layer, f"a DINOv2 with {depth} blocks or more")

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from offnorm.backbones import weights
-from offnorm.backbones.base import IMAGENET_MEAN, IMAGENET_STD, Backbone, frozen
+from offnorm.backbones.base import Backbone, frozen
 from offnorm.backbones.weights import Weights
 from offnorm.config.backbones import BackboneSettings
 
@@ -60,6 +60,7 @@ class ResNet(Backbone):
 
     def __init__(self, settings: BackboneSettings, depth: int) -> None:
         super().__init__(settings, depth)
+        self._mean, self._deviation = np.float32(settings.pixel_mean), np.float32(settings.pixel_deviation)
         stored = weights.read(settings, f"layer{depth}.0.conv1.weight", f"a ResNet with {depth} stages")
         self.stem = _Convolution(stored, "conv1", "bn1", 2)
         self.stages = [_stage(stored, number) for number in range(1, depth + 1)]
@@ -72,7 +73,7 @@ class ResNet(Backbone):
         return int(self.stages[block - 1][-1].layers[-1].bias.shape[0])
 
     def __call__(self, images: tf.Tensor, blocks: Sequence[int]) -> list[tf.Tensor]:
-        x = tf.nn.relu(self.stem((images - IMAGENET_MEAN) / IMAGENET_STD))
+        x = tf.nn.relu(self.stem((images - self._mean) / self._deviation))
         x = tf.nn.max_pool2d(_pad(x, 1), 3, 2, "VALID")
         outputs = []
         for stage in self.stages[: max(blocks)]:

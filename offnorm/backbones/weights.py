@@ -63,6 +63,16 @@ def _require_answer(url: str) -> None:
 
 def read(settings: BackboneSettings, needed: str, expected: str) -> Weights:
     """The tensors by name. Without one named `needed`, the file is refused as not being what was `expected`."""
+    found = {re.sub(r"^dinov2(_with_registers)?\.", "", name): value for name, value in tensors(settings).items()}
+    if needed not in found:
+        raise OffnormError(
+            f"{locate(settings)} is not {expected}. Check reconstructor.backbone.kind, and the blocks that are used."
+        )
+    return found
+
+
+def tensors(settings: BackboneSettings) -> Weights:
+    """All of them, under the names that they have in the file."""
     import safetensors.numpy
 
     path = locate(settings)
@@ -72,7 +82,4 @@ def read(settings: BackboneSettings, needed: str, expected: str) -> Weights:
         )
     except (safetensors.SafetensorError, TypeError, OSError) as error:
         raise OffnormError(f"{path} is not a whole safetensors file ({error}). Download it again.") from error
-    weights = {re.sub(r"^dinov2(_with_registers)?\.", "", name): value for name, value in stored.items()}
-    if needed not in weights:
-        raise OffnormError(f"{path} is not {expected}. Check reconstructor.backbone, and the blocks that are used.")
-    return weights
+    return stored

@@ -5,9 +5,11 @@ import dataclasses
 import pydantic
 from pydantic import Field
 
-from offnorm.config.base import Section, plain_key
+from offnorm.config.base import Number, Positive, Section, plain_key
 
-KINDS = ("dinov2", "resnet")
+KINDS = ("dinov2", "vit", "resnet")
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,8 +36,11 @@ class BackboneSettings(Section):
     revision: str | None = Field(None, description="Its commit, unless offnorm has pinned one.")
     weights: str | None = Field(None, description="A folder with `model.safetensors`, in place of the hub.")
     kind: str | None = Field(
-        None, description="`dinov2`, `resnet`, or an import path to a class of yours. The default follows `name`."
+        None,
+        description="`dinov2`, `vit`, `resnet`, or an import path to a class of yours. The default follows `name`.",
     )
+    pixel_mean: tuple[Number, Number, Number] = Field(IMAGENET_MEAN, description="What it takes off RGB in [0, 1].")
+    pixel_deviation: tuple[Positive, Positive, Positive] = Field(IMAGENET_DEVIATION, description="What it divides by.")
 
     @pydantic.field_validator("kind")
     @classmethod

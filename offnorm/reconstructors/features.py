@@ -11,7 +11,11 @@ from offnorm.base.errors import OffnormError
 from offnorm.config.backbones import BackboneSettings
 from offnorm.config.reconstructors import View
 
-BUILT_IN = {"dinov2": "offnorm.backbones.dinov2:Dinov2", "resnet": "offnorm.backbones.resnet:ResNet"}
+BUILT_IN = {
+    "dinov2": "offnorm.backbones.dinov2:Dinov2",
+    "vit": "offnorm.backbones.vit:Vit",
+    "resnet": "offnorm.backbones.resnet:ResNet",
+}
 
 
 def backbone_class(settings: BackboneSettings) -> type[Backbone]:
