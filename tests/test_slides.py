@@ -157,11 +157,24 @@ def test_a_feature_model_outlines_what_differs_in_texture_alone(run, tmp_path):
         job.run(job.SlideRequest(str(run), str(tmp_path), SlideSettings(**settings)), [str(tmp_path / "mosaic.png")])
         return outline(tmp_path / "mosaic")
 
-    assert outlined().intersection(truth).area > 0.9 * truth.area
+    assert outlined().symmetric_difference(truth).area < 0.2 * truth.area
     ranked = sorted(support.rows(tmp_path / "mosaic/tiles.csv"), key=lambda row: -float(row["score"]))
     assert {(int(row["x"]), int(row["y"])) for row in ranked[:4]} == {(288, 96), (384, 96), (288, 192), (384, 192)}
     # Some normal tiles are flagged as a whole by chance, so the outline's place is judged by the maps alone.
     assert outlined(tile_rate=0).symmetric_difference(truth).area < 0.2 * truth.area
+
+
+def test_the_default_settings_outline_a_lesion_that_is_large_enough(slides, tmp_path):
+    def regions(path, **settings):
+        request = job.SlideRequest(str(slides / "run"), str(tmp_path), SlideSettings(**settings))
+        results, failures = job.run(request, [str(path)])
+        return failures or results[0].regions
+
+    assert regions(slides / "sick.tiff", smallest_lesion=80) == 1  # 160 px at 0.5 µm/px
+    assert outline(tmp_path / "sick").symmetric_difference(LESION).area < 0.15 * LESION.area
+    assert regions(slides / "sick.tiff", smallest_lesion=400) == 0
+    synthetic.write_array(str(tmp_path / "blank.tiff"), np.full((256, 256, 3), synthetic.GLASS, np.uint8))
+    assert regions(tmp_path / "blank.tiff") == 0
 
 
 def test_a_tile_whose_score_is_no_number_is_not_normal(slides, tmp_path, monkeypatch):

@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, Literal
 
+import pydantic
 from pydantic import BeforeValidator, Field
 
-from offnorm.config.base import Count, Number, Positive, Rate, Section, Share, Weight
+from offnorm.config.base import Count, Number, Positive, Rate, Section, Share, Weight, plain_key
 
 
 def _class_names(value: Any) -> Any:
@@ -22,6 +23,11 @@ Mpp = Annotated[Number, Field(ge=0.05, le=50)]
 ClassNames = Annotated[tuple[str, ...], BeforeValidator(_class_names)]
 Origin = Literal["auto", "scanned", "canvas"]
 ORIGIN_HELP = "Where annotations count from, on a slide with bounds. `auto` goes by their format."
+# The keys that only one method of outlining reads.
+METHOD_KEYS = {
+    "scores": ("false_outline_rate", "stain_correction"),
+    "flags": ("speck", "bandwidth", "tile_rate", "shift", "tile_bandwidth"),
+}
 
 
 class TilingSettings(Section):
@@ -38,15 +44,21 @@ class TilingSettings(Section):
 
 
 class SlideSettings(Section):
+    smallest_lesion: Positive | None = Field(None, description="The width in µm of the smallest lesion that matters.")
+    false_outline_rate: Rate = Field(0.05, description="The share of normal slides that may get an outline.")
+    stain_correction: bool = Field(True, description="Take most of a slide for normal, and judge the rest by it.")
+    method: Literal["scores", "flags"] = Field(
+        "scores", description="What is smoothed into outlines. Any key that is only for `flags` selects that."
+    )
     mpp: Mpp | None = Field(None, description="The slides' µm/px, in place of what they state.")
     model_mpp: Mpp | None = Field(None, description="The µm/px of a model's training tiles, if it does not know.")
     min_tissue: Share = Field(0.25, description="The share of a tile that must be tissue.")
-    speck: Weight = Field(0.01, description="Flagged patches smaller than this share of a tile are dropped.")
-    bandwidth: Positive = Field(0.25, description="The deviation of the kernel over flagged pixels, in tiles.")
-    tile_rate: Share = Field(0.05, description="A tile with a p-value up to this is flagged as a whole; 0 for never.")
-    shift: Weight = Field(1.0, description="How far the cut may rise on a slide with over 40% of its tiles flagged.")
-    tile_bandwidth: Positive = Field(1.5, description="The widest kernel over flagged tiles, in tiles.")
-    density: Rate = Field(0.5, description="The density of flags at which outlines are drawn.")
+    speck: Weight = Field(0.01, description="`flags`: patches below this share of a tile are dropped.")
+    bandwidth: Positive = Field(0.25, description="`flags`: the deviation of the kernel over pixels, in tiles.")
+    tile_rate: Share = Field(0.05, description="`flags`: a p-value up to this flags a whole tile; 0 for never.")
+    shift: Weight = Field(1.0, description="`flags`: how far the cut may rise if over 40% of the tiles are flagged.")
+    tile_bandwidth: Positive = Field(1.5, description="`flags`: the widest kernel over flagged tiles, in tiles.")
+    density: Rate = Field(0.5, description="The density at which outlines are drawn; a lower one widens them.")
     margin: Weight = Field(0.0, description="How far outlines are grown, in tiles.")
     cells: Annotated[Count, Field(ge=2, le=64)] = Field(16, description="Heatmap pixels along a tile's side.")
     layers: tuple[Literal["reconstruction", "error", "flags"], ...] = Field((), description="More layers to stitch.")
@@ -55,3 +67,21 @@ class SlideSettings(Section):
     normal_slides: str | None = Field(None, description="A folder of normal slides that calibrate the slide score.")
     classes: ClassNames = Field((), description="The annotation classes that are lesions; empty for the usual.")
     annotation_origin: Origin = Field("auto", description=ORIGIN_HELP)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _method_follows_keys(cls, values: Any) -> Any:
+        """So commands and compiled pipelines of release 0.1, which set those keys, draw what they always did."""
+        keys = {plain_key(key) for key in values} if isinstance(values, dict) else set()
+        return values | {"method": "flags"} if "method" not in keys and keys & set(METHOD_KEYS["flags"]) else values
+
+    @pydantic.model_validator(mode="after")
+    def _nothing_is_ignored(self) -> "SlideSettings":
+        other = "flags" if self.method == "scores" else "scores"
+        for key in METHOD_KEYS[other]:
+            if getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(
+                    f"{key} is only for method={other}, and cannot be joined with method={self.method} or its keys "
+                    f"({', '.join(METHOD_KEYS[self.method])}). Leave out one or the other"
+                )
+        return self

@@ -1,4 +1,4 @@
-"""From flags to a density without seams, and from that to outlines."""
+"""From scores or flags to a density without seams, and from that to outlines."""
 
 import dataclasses
 import math
@@ -9,21 +9,19 @@ import shapely
 from scipy import ndimage
 
 from offnorm.config.slides import SlideSettings
+from offnorm.outlining import evidence, shading
+from offnorm.outlining.evidence import LEAST_SUPPORT
 from offnorm.outlining.tiles import Mosaic, Status
 from offnorm.runtime.thresholds import Thresholds
 from offnorm.slides import shapes
 
-# Less tissue than this under the kernel counts as this much, so that one flagged crumb is no dense region.
-LEAST_SUPPORT = 0.5
 COMMON = 0.4  # the share of flagged tiles past which a slide may have shifted as a whole
 NARROWEST = 0.6  # in tiles: one flagged tile alone is never outlined
 
 
 def density_of(flags: np.ndarray, tissue: np.ndarray, sigma: float) -> np.ndarray:
     """The kernel-weighted share of nearby tissue that is flagged. All three arrays are [height, width]."""
-    flagged = ndimage.gaussian_filter((flags & tissue).astype(np.float32), sigma, mode="constant")
-    support = ndimage.gaussian_filter(tissue.astype(np.float32), sigma, mode="constant")
-    return flagged / np.maximum(support, LEAST_SUPPORT)
+    return evidence.local_mean(flags, tissue, sigma)
 
 
 def without_specks(flags: np.ndarray, least: float) -> np.ndarray:
@@ -66,25 +64,54 @@ class FlagDensity:
     flags: np.ndarray  # likewise
     tissue: shapely.Geometry
     traced: dict[float, shapely.Geometry]  # at each density, before any margin
+    shift: float = 0.0  # what was put down to the slide's stain, in deviations of normal tiles' scores
+    narrowest: float = 0.0  # the least extent of an outline
 
     def outline(self, level: float, margin: float) -> shapely.Geometry:
         """Where the density exceeds `level`, grown by `margin` full-resolution pixels and clipped to the tissue."""
-        grown = self.traced[level].buffer(margin) if margin else self.traced[level]
-        return shapes.union([grown.intersection(self.tissue)])
+        parts = shapes.polygons_of(self.traced[level])
+        kept = shapely.MultiPolygon([p for p in parts if 2 * shapely.minimum_bounding_radius(p) >= self.narrowest])
+        return shapes.union([(kept.buffer(margin) if margin else kept).intersection(self.tissue)])
 
 
 Findings = FlagDensity  # its name in release 0.1.0
 
 
-def find(mosaic: Mosaic, thresholds: Thresholds, settings: SlideSettings, levels: Sequence[float]) -> FlagDensity:
+def find(
+    mosaic: Mosaic, thresholds: Thresholds, settings: SlideSettings, levels: Sequence[float], smallest: float = 0.0
+) -> FlagDensity:
+    """By `settings.method`, traced at `levels`. `smallest` is the smallest lesion's width in full-resolution pixels."""
+    by_method = _by_flags if settings.method == "flags" else _by_scores
+    # An outline can be narrower than its lesion, so only those that are clearly too small are dropped.
+    return dataclasses.replace(by_method(mosaic, thresholds, settings, levels, smallest), narrowest=smallest / 2)
+
+
+def _by_scores(
+    mosaic: Mosaic, thresholds: Thresholds, settings: SlideSettings, levels: Sequence[float], smallest: float
+) -> FlagDensity:
+    scored = mosaic.index >= 0
+    scores = np.zeros(scored.shape)
+    scores[scored] = mosaic.tiles["score"][mosaic.index[scored]]
+    found = evidence.weigh(scores, scored, thresholds.scores, settings, smallest / mosaic.grid.pitch)
+    tissue_cells = mosaic.tissue_cells()
+    flags = (mosaic.tiles["map"] > thresholds.pixel) & tissue_cells
+    density, tracer = shading.density(mosaic, found, flags), _Tracer(mosaic, levels)
+    for island, window in _islands(mosaic, 0.5):
+        tracer.add(island.stitch(density, window), island.stitch(tissue_cells, window), window)
+    shown = np.maximum(density, shading.background(mosaic, found))
+    return dataclasses.replace(tracer.result(shown, flags), shift=found.shift)
+
+
+def _by_flags(
+    mosaic: Mosaic, thresholds: Thresholds, settings: SlideSettings, levels: Sequence[float], _smallest: float
+) -> FlagDensity:
     """The higher of two densities counts: of flagged pixels for small finds, and of tiles for diffuse ones."""
     cells, tissue_cells = mosaic.cells, mosaic.tissue_cells()
     density, flags = np.zeros(tissue_cells.shape, np.float32), np.zeros(tissue_cells.shape, bool)
     cell_flags = mosaic.tiles["map"] > thresholds.pixel
     tile_flags = flagged_tiles(mosaic, thresholds.image, settings)
     sigma = tile_bandwidth(tile_flags[mosaic.index[mosaic.index >= 0]], settings.tile_bandwidth)
-    tissue_parts: list[shapely.Geometry] = []
-    traced: dict[float, list[shapely.Geometry]] = {level: [] for level in levels}
+    tracer = _Tracer(mosaic, levels)
     for island, window in _islands(mosaic, max(settings.bandwidth, sigma)):
         tissue = island.stitch(tissue_cells, window)
         pixels = without_specks(island.stitch(cell_flags, window) & tissue, settings.speck * cells**2)
@@ -94,14 +121,28 @@ def find(mosaic: Mosaic, thresholds: Thresholds, settings: SlideSettings, levels
         )
         island.unstitch(values, window, into=density)
         island.unstitch(pixels, window, into=flags)
-        origin = (window[1].start * mosaic.grid.pitch, window[0].start * mosaic.grid.pitch)
-        tissue_parts.append(shapes.trace(tissue, 0.5, mosaic.cell, origin))
-        for level, parts in traced.items():
-            parts.append(shapes.trace(values, level, mosaic.cell, origin).simplify(mosaic.cell / 8))
-    on_slide = shapely.union_all(tissue_parts).intersection(shapely.box(0, 0, mosaic.grid.width, mosaic.grid.height))
-    return FlagDensity(
-        density, flags, shapes.union([on_slide]), {level: shapely.union_all(parts) for level, parts in traced.items()}
-    )
+        tracer.add(values, tissue, window)
+    return tracer.result(density, flags)
+
+
+class _Tracer:
+    """Gathers the polygons of one island after another."""
+
+    def __init__(self, mosaic: Mosaic, levels: Sequence[float]) -> None:
+        self._cell, self._grid = mosaic.cell, mosaic.grid
+        self._tissue: list[shapely.Geometry] = []
+        self._traced: dict[float, list[shapely.Geometry]] = {level: [] for level in levels}
+
+    def add(self, values: np.ndarray, tissue: np.ndarray, window: tuple[slice, slice]) -> None:
+        origin = (window[1].start * self._grid.pitch, window[0].start * self._grid.pitch)
+        self._tissue.append(shapes.trace(tissue, 0.5, self._cell, origin))
+        for level, parts in self._traced.items():
+            parts.append(shapes.trace(values, level, self._cell, origin).simplify(self._cell / 8))
+
+    def result(self, density: np.ndarray, flags: np.ndarray) -> FlagDensity:
+        on_slide = shapely.union_all(self._tissue).intersection(shapely.box(0, 0, self._grid.width, self._grid.height))
+        traced = {level: shapely.union_all(parts) for level, parts in self._traced.items()}
+        return FlagDensity(density, flags, shapes.union([on_slide]), traced)
 
 
 def _islands(mosaic: Mosaic, sigma: float) -> Iterator[tuple[Mosaic, tuple[slice, slice]]]:

@@ -20,7 +20,7 @@ from offnorm.slides import annotations, reading, storage
 TABLE = "slides.csv"
 COLUMNS = ("slide", "score", "p_value", "is_anomaly", "regions", "outlined_share", "error")
 NORMAL = "normal-slides"
-METHOD_VERSION = 2  # raise it when the same inputs give other results, so that earlier work is not reused
+METHOD_VERSION = 3  # raise it when the same inputs give other results, so that earlier work is not reused
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,6 +13,7 @@ from offnorm.base import files, text
 from offnorm.base.stored import Stored
 from offnorm.evaluation import charts, pages
 from offnorm.outlining.agreement import MARGINS, OutlineMetrics
+from offnorm.outlining.evidence import MOST_SHIFT
 from offnorm.runtime import conformal
 
 
@@ -21,6 +22,10 @@ class OutlineRecipe(pydantic.BaseModel):
 
     model_config = pydantic.ConfigDict(from_attributes=True, protected_namespaces=())
 
+    method: str = "flags"  # the only one in release 0.1
+    smallest_lesion: float | None = None
+    false_outline_rate: float = 0.05
+    stain_correction: bool = True
     mpp: float | None = None
     model_mpp: float | None = None
     min_tissue: float = 0.25
@@ -59,6 +64,7 @@ class SlideResult(Stored):
     nan_tiles: int = 0  # those whose score is not a number
     regions: int = 0
     outlined_share: float = 0.0
+    stain_shift: float = 0.0  # taken off all scores before outlining, in deviations of normal tiles' scores
     score: float | None = None  # null without tissue
     p_value: float | None = None
     is_anomaly: bool | None = None
@@ -75,6 +81,16 @@ class SlideResult(Stored):
     def problem(self) -> str:
         """Why the result cannot be trusted; empty if it can."""
         return f"the score of {text.count(self.nan_tiles, 'tile')} is not a number" if self.nan_tiles else ""
+
+    @property
+    def caution(self) -> str:
+        """What to know before trusting the outlines; empty if nothing."""
+        if self.stain_shift < MOST_SHIFT:
+            return ""
+        return (
+            "Most of this slide scores higher than another stain explains. If most of it may be abnormal, set "
+            "stain_correction=false; if not, add slides like it to the training"
+        )
 
     def _compare(self, normal_scores: Sequence[float], rate: float) -> None:
         count, needed = len(normal_scores), conformal.images_needed(rate)

@@ -55,6 +55,11 @@ class Task:
         zoom = trained_at / slide.require_mpp(self.settings.mpp, "mpp") if trained_at else 1.0
         return Grid(slide.width, slide.height, round(math.sqrt(math.prod(frame.typical))), zoom)
 
+    def smallest_lesion(self, slide: reading.Slide) -> float:
+        """Its width in full-resolution pixels; 0 if any counts."""
+        width = self.settings.smallest_lesion
+        return width / slide.require_mpp(self.settings.mpp, "mpp") if width else 0.0
+
     def lesions(self, slide: reading.Slide) -> classes.Selection | None:
         """The slide's annotations, if it has any."""
         if not self.annotations:
@@ -77,7 +82,9 @@ def plan(task: Task) -> list[Run]:
     """Find the tissue, and divide its tiles. There is at least one run, though it may be empty."""
     with reading.opened(task.slide) as slide:
         grid = task.grid(slide)
-        task.lesions(slide)  # bad annotations are refused now, rather than after all the scoring
+        # Bad annotations, or a missing scale, are refused now rather than after all the scoring.
+        task.lesions(slide)
+        task.smallest_lesion(slide)
         if not files.exists(task.part("tissue")):
             files.write(task.part("tissue"), safetensors.numpy.save({"mask": tissue.find(slide, grid)}))
     places = tissue.places(_tissue_mask(task), task.settings.min_tissue).tolist()
@@ -109,7 +116,7 @@ def finish(task: Task, runs: int) -> None:
         mosaic = Mosaic.of(task.grid(slide), settings.cells, _tissue_mask(task), parts)
         mpp, lesions = slide.mpp(settings.mpp), task.lesions(slide)
         levels = {settings.density, *(agreement.DENSITIES if lesions else ())}
-        findings = density.find(mosaic, card.thresholds, settings, sorted(levels))
+        findings = density.find(mosaic, card.thresholds, settings, sorted(levels), task.smallest_lesion(slide))
         regions = findings.outline(settings.density, settings.margin * mosaic.grid.pitch)
         drawn = [(regions, overlays.FOUND)]
         if lesions:
@@ -140,6 +147,7 @@ def finish(task: Task, runs: int) -> None:
         nan_tiles=mosaic.count(Status.NOT_A_NUMBER),
         regions=len(features["features"]) - len(detections),
         outlined_share=regions.area / max(findings.tissue.area, 1),
+        stain_shift=findings.shift,
         score=density.slide_score(mosaic, settings.tile_bandwidth) if mosaic.count(Status.SCORED) else None,
     ).save(task.folder)
     files.remove(files.join(task.folder, PARTS))

@@ -31,6 +31,8 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
         progress.say(f"{files.join(args.out, folders[result.slide], 'report.html')}: {found}{verdict}")
         if result.counted_classes:
             progress.say(f"  Annotations: {result.counted_classes}.")
+        if result.caution:
+            progress.warn(f"{result.slide}: {result.caution}.")
         if result.unreadable_tiles:
             progress.warn(
                 f"{result.slide} has {text.count(result.unreadable_tiles, 'unreadable tile')}, which tiles.csv lists."

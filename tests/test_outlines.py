@@ -1,0 +1,100 @@
+"""Outlines from the tiles' scores, on made-up grids of them."""
+
+import json
+import types
+
+import numpy as np
+import pytest
+import shapely
+from scipy import ndimage
+
+from offnorm import OffnormError
+from offnorm.config import carried, loading
+from offnorm.config.slides import SlideSettings
+from offnorm.outlining import density, evidence
+from offnorm.outlining.results import SlideResult
+from offnorm.outlining.tiles import Mosaic, Status
+from offnorm.slides import shapes
+from offnorm.slides.grid import Grid
+
+NORMAL = types.SimpleNamespace(scores=np.random.default_rng(1).standard_normal(400), image=1.65, pixel=1.65)
+SIDE = 20
+
+
+def noise(seed=0):
+    return np.random.default_rng(seed).standard_normal((SIDE, SIDE))
+
+
+def found(scores, maps=None, smallest=0.0, **settings):
+    """Tiles are 100 px wide, with 8 cells along a side."""
+    maps = np.zeros((8 * SIDE, 8 * SIDE)) if maps is None else maps
+    part = {"places": np.argwhere(np.ones_like(scores)), "status": np.full(SIDE**2, Status.SCORED)}
+    part |= {"score": scores.ravel(), "map": maps.reshape(SIDE, 8, SIDE, 8).swapaxes(1, 2).reshape(-1, 8, 8)}
+    mosaic = Mosaic.of(Grid(100 * SIDE, 100 * SIDE, 100, 1.0), 8, np.ones(maps.shape, bool), [part])
+    return density.find(mosaic, NORMAL, SlideSettings(**settings), [0.5], smallest)
+
+
+def f1(outline, truth):
+    return 2 * outline.intersection(truth).area / (outline.area + truth.area)
+
+
+def test_neighbours_outline_a_lesion_in_which_single_tiles_often_pass():
+    scores = noise()
+    scores[4:11, 6:14] += 2.2
+    assert np.mean(scores[4:11, 6:14] > NORMAL.image) < 0.8
+    outline = found(scores).outline(0.5, 0)
+    assert len(shapes.polygons_of(outline)) == 1 and f1(outline, shapely.box(600, 400, 1400, 1100)) > 0.8
+
+
+@pytest.mark.parametrize("rate", [0.05, 0.3])
+def test_normal_slides_are_outlined_at_the_chosen_rate(rate, monkeypatch):
+    monkeypatch.setattr(evidence, "DRAWS", 60)
+    tissue, settings = np.hypot(*np.indices((SIDE, SIDE))) < SIDE, SlideSettings(false_outline_rate=rate)
+    # Wider and higher than in calibration, as a new slide's scores are.
+    results = [evidence.weigh(0.3 + 1.3 * noise(seed), tissue, NORMAL.scores, settings) for seed in range(150)]
+    assert rate / 4 < np.mean([(one.patches | one.blatant).any() for one in results]) < 1.5 * rate
+
+
+def test_tissue_that_lies_in_patches_needs_more_evidence(monkeypatch):
+    def outlined():
+        tissue, count = np.ones((SIDE, SIDE), bool), 0
+        for seed in range(40):
+            scores = 0.7 * noise(seed) + 5 * ndimage.gaussian_filter(noise(seed + 100), 2, mode="wrap")
+            count += evidence.weigh(scores, tissue, NORMAL.scores, SlideSettings()).patches.any()
+        return count
+
+    monkeypatch.setattr(evidence, "DRAWS", 60)
+    heeded = outlined()
+    monkeypatch.setattr(evidence, "_likeness", lambda *_: 0.0)
+    assert heeded <= 6 and outlined() >= 15
+
+
+def test_a_slide_corrects_for_its_own_stain_but_cannot_hide_being_abnormal_all_over():
+    restained = found(noise() + 0.9)
+    assert restained.outline(0.5, 0).is_empty and restained.shift == pytest.approx(0.9, abs=0.2)
+    assert not found(noise() + 0.9, stain_correction=False).outline(0.5, 0).is_empty
+    abnormal = found(noise() + 3.5)
+    assert abnormal.outline(0.5, 0).area > 0.9 * abnormal.tissue.area
+    stored = {"key": "", "slide": "", "model_id": "", "settings": {}, "mpp": None, "tile_pixels": 1}
+    assert "stain_correction=false" in SlideResult(**stored, stain_shift=abnormal.shift).caution
+    assert not SlideResult(**stored, stain_shift=restained.shift).caution
+
+
+def test_a_blatant_lesion_is_outlined_by_its_map_or_else_by_its_tiles():
+    scores, maps = noise(), np.zeros((8 * SIDE, 8 * SIDE))
+    scores[2, 15] = scores[10:14, 5:9] = maps[84:108, 44:68] = 40
+    tile, mapped = sorted(shapes.polygons_of(found(scores, maps).outline(0.5, 0)), key=lambda part: part.area)
+    assert f1(tile, shapely.box(1500, 200, 1600, 300)) > 0.85 and f1(mapped, shapely.box(550, 1050, 850, 1350)) > 0.95
+    (kept,) = shapes.polygons_of(found(scores, maps, smallest=300).outline(0.5, 0))
+    assert kept.equals(mapped)
+
+
+def test_keys_of_the_first_release_select_its_method_and_none_is_ignored():
+    assert SlideSettings(density=0.4).method == "scores"
+    assert loading.validate(SlideSettings, {"Tile-Rate": 0.05}).method == "flags"
+    released = SlideSettings().model_dump(exclude={"method", "false_outline_rate", "stain_correction"})
+    assert carried.load(SlideSettings, json.dumps(released)).method == "flags"
+    assert carried.load(SlideSettings, carried.dump(SlideSettings())) == SlideSettings()
+    for mixed in ({"speck": 0.1, "false_outline_rate": "1%"}, {"speck": 0.1, "method": "scores"}):
+        with pytest.raises(OffnormError, match="only for method="):
+            loading.validate(SlideSettings, mixed)
