@@ -127,7 +127,9 @@ def test_weights_from_a_folder_need_no_hub_for_the_layout():
 
 
 def test_a_backbone_with_registers_trains_and_scores(data, tmp_path):
-    model = support.fit(data, tmp_path, [*support.SMALL_SETTINGS, f"reconstructor.backbone.name={REGISTERS}"])
+    model = support.fit(
+        data, tmp_path, [*support.SMALL_SETTINGS, support.NO_TOLERANCE, f"reconstructor.backbone.name={REGISTERS}"]
+    )
     good, holed = (model.predict(sorted((data / "test" / kind).iterdir())) for kind in ("good", "painted_hole"))
     assert min(found.score for found in holed) > max(found.score for found in good)
 
@@ -141,6 +143,7 @@ def test_a_plugged_in_backbone_with_another_patch_and_several_widths(tmp_path):
         (data / f"{number}.png").write_bytes(support.encoded(plate))
     settings = [
         *support.SMALL_SETTINGS,
+        support.NO_TOLERANCE,
         "image.size=96",
         "reconstructor.backbone.kind=user_code:ColourPyramid",
         "reconstructor.codebook={views: [{blocks: [1]}, {blocks: [2]}], diffuse: [{blocks: [2]}]}",

@@ -16,7 +16,7 @@ from tests import support
 from tests.test_slides import outline, scored, slides  # noqa: F401
 
 
-@pytest.fixture(scope="module", params=["processes", "dask"])
+@pytest.fixture(scope="module", params=["processes", pytest.param("dask", marks=pytest.mark.thorough)])
 def beam_args(request):
     if request.param == "processes":
         yield ["--direct_num_workers=2", "--direct_running_mode=multi_processing"]

@@ -30,6 +30,7 @@ def scores(model, data):
     return [found.score for found in model.predict(sorted(data.glob("test/*/*")))]
 
 
+@pytest.mark.thorough
 def test_the_compiled_spec_run_task_by_task_gives_the_local_model(data, model, tmp_path):
     arguments = ["--pipeline-root", tmp_path / "root", "--image", "offnorm:test", "--out", tmp_path / "spec.yaml"]
     assert support.offnorm("compile", data, *arguments, *support.SMALL).returncode == 0

@@ -123,7 +123,7 @@ def test_tiling_finds_a_hairline_on_a_seam_but_not_outside_the_region(tmp_path):
         Image.fromarray(plate(seed)).save(tmp_path / "data" / f"{seed}.png")
     Image.fromarray(np.tile(np.arange(200) < 150, (150, 1))).save(tmp_path / "roi.png")
     settings = [*support.SMALL_SETTINGS, "image.tiling=true", "image.reduction=2", f"image.roi={tmp_path}/roi.png"]
-    model = support.fit(tmp_path / "data", tmp_path, settings)
+    model = support.fit(tmp_path / "data", tmp_path, [*settings, support.NO_TOLERANCE])
     inside, outside = plate(9), plate(9)
     inside[100:170, 160] = outside[100:170, 385] = 60
     cracked, elsewhere = model.predict([inside, outside])

@@ -150,6 +150,7 @@ def test_two_replicas_give_the_single_devices_gradients_and_moments(alone):
 
 
 @pytest.mark.xdist_group("replicas")
+@pytest.mark.thorough
 def test_two_worker_processes_do_too(alone, tmp_path):
     cluster = {"worker": [f"localhost:{portpicker.pick_unused_port()}" for _ in range(2)]}
     configs = [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}) for index in range(2)]
@@ -180,7 +181,15 @@ def test_a_stable_stage_learns_the_same_on_its_fade_s_graph_as_on_its_own(tmp_pa
 
 @pytest.mark.parametrize(
     ("preset", "settings", "stages"),
-    [("gan", [gan_probe.EVERYTHING, "reconstructor.gan.batch_norm.moments=accumulated"], 4), ("berg", [BERG], 3)],
+    [
+        pytest.param(
+            "gan",
+            [gan_probe.EVERYTHING, "reconstructor.gan.batch_norm.moments=accumulated"],
+            4,
+            marks=pytest.mark.thorough,
+        ),
+        ("berg", [BERG], 3),
+    ],
 )
 def test_every_kind_of_stage_compiles_with_xla_in_bfloat16(preset, settings, stages, tmp_path, monkeypatch):
     if preset == "gan":  # so that a stable stage is compiled both on its own and on its fade's graph

@@ -46,13 +46,15 @@ def test_neighbours_outline_a_lesion_in_which_single_tiles_often_pass():
     assert len(shapes.polygons_of(outline)) == 1 and f1(outline, shapely.box(600, 400, 1400, 1100)) > 0.8
 
 
-@pytest.mark.parametrize("rate", [0.05, 0.3])
-def test_normal_slides_are_outlined_at_the_chosen_rate(rate, monkeypatch):
+def test_normal_slides_are_outlined_at_up_to_the_chosen_rate(monkeypatch):
+    def outlined(rate):
+        tissue, settings = np.hypot(*np.indices((SIDE, SIDE))) < SIDE, SlideSettings(false_outline_rate=rate)
+        # Wider and higher than in calibration, as a new slide's scores are.
+        results = [evidence.weigh(0.3 + 1.3 * noise(seed), tissue, NORMAL.scores, settings) for seed in range(150)]
+        return np.mean([(one.patches | one.blatant).any() for one in results])
+
     monkeypatch.setattr(evidence, "DRAWS", 60)
-    tissue, settings = np.hypot(*np.indices((SIDE, SIDE))) < SIDE, SlideSettings(false_outline_rate=rate)
-    # Wider and higher than in calibration, as a new slide's scores are.
-    results = [evidence.weigh(0.3 + 1.3 * noise(seed), tissue, NORMAL.scores, settings) for seed in range(150)]
-    assert rate / 4 < np.mean([(one.patches | one.blatant).any() for one in results]) < 1.5 * rate
+    assert outlined(0.05) <= 0.05 < outlined(0.3) <= 0.3
 
 
 def test_tissue_that_lies_in_patches_needs_more_evidence(monkeypatch):

@@ -98,7 +98,9 @@ def local_scores(data, tmp_path_factory):
     return scores(support.fit(data, tmp_path_factory.mktemp("local"), support.PLUGIN_SETTINGS), data)
 
 
-@pytest.mark.parametrize(("bucket", "kill"), [("s3", False), ("minio", True)], indirect=["bucket"])
+@pytest.mark.parametrize(
+    ("bucket", "kill"), [pytest.param("s3", False, marks=pytest.mark.thorough), ("minio", True)], indirect=["bucket"]
+)
 def test_the_compiled_pipeline_on_a_bucket_gives_the_local_model(
     bucket, kill, data, local_scores, tmp_path, monkeypatch
 ):

@@ -84,7 +84,7 @@ class Dinov2(Backbone):
 
     def __init__(self, settings: BackboneSettings, depth: int) -> None:
         super().__init__(settings, depth)
-        self._mean, self._deviation = np.float32(settings.pixel_mean), np.float32(settings.pixel_deviation)
+        self._mean, self._deviation = np.array([settings.pixel_mean, settings.pixel_deviation], np.float32)
         stored = self._read(settings, depth)
         projection = stored[f"{PROJECTION}.weight"]  # [width, 3, patch, patch]
         self._width, self._patch = projection.shape[0], projection.shape[-1]

@@ -60,7 +60,7 @@ class ResNet(Backbone):
 
     def __init__(self, settings: BackboneSettings, depth: int) -> None:
         super().__init__(settings, depth)
-        self._mean, self._deviation = np.float32(settings.pixel_mean), np.float32(settings.pixel_deviation)
+        self._mean, self._deviation = np.array([settings.pixel_mean, settings.pixel_deviation], np.float32)
         stored = weights.read(settings, f"layer{depth}.0.conv1.weight", f"a ResNet with {depth} stages")
         self.stem = _Convolution(stored, "conv1", "bn1", 2)
         self.stages = [_stage(stored, number) for number in range(1, depth + 1)]

@@ -34,8 +34,8 @@ def confirm(images: Sequence[Judged], normal: np.ndarray, chosen: Thresholds) ->
     described, scores = judged.described(images), np.array([image.score for image in images])
     good = {name: table[~is_bad] for name, table in described.items()}
     # A middling score still passes when the false-alarm rate is moved later.
-    passing = min(min(np.median(own.scores), own.image) for own in [chosen, *chosen.products.values()])
-    return Confirmed.of(good, scores[~is_bad], normal, described[SUMMARY][is_bad], float(passing))
+    passing = min(min(float(np.median(own.scores)), own.image) for own in [chosen, *chosen.products.values()])
+    return Confirmed.of(good, scores[~is_bad], normal, described[SUMMARY][is_bad], passing)
 
 
 def recognising(recogniser: Recogniser, images: Sequence[Judged]) -> Recogniser:

@@ -71,9 +71,16 @@ def _recalibrated(before: Thresholds, record: Record, scores: np.ndarray, settin
     rows = zip(scores, peaks, record["block"], record["product"], cross_fitted, record["is_copy"], strict=True)
     images = [
         NormalImage(
-            float(score), float(peak), peak[None], "", f"{block:06}", [*products, ""][product], *map(bool, flags)
+            float(score),
+            float(peak),
+            peak[None],
+            "",
+            f"{block:06}",
+            [*products, ""][product],
+            bool(held_out),
+            bool(is_copy),
         )
-        for score, peak, block, product, *flags in rows
+        for score, peak, block, product, held_out, is_copy in rows
     ]
     normal = Observed(images, grouped=before.grouped, left_out=before.left_out)
     chosen = thresholds.choose(settings, normal, products=products)

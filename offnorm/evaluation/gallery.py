@@ -6,7 +6,6 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from PIL import Image, ImageDraw
 
 from offnorm.data import records
@@ -65,7 +64,7 @@ class Exhibit:
         values = self.prediction.anomaly_map
         drawn = overlays.draw(plain, values, self.thresholds.pixel, truth)
         if 0 < self.outlined_share < SMALL_SHARE:
-            row, column = np.unravel_index(values.argmax(), values.shape)
+            row, column = divmod(int(values.argmax()), values.shape[1])
             x, y = (column + 0.5) * drawn.width / values.shape[1], (row + 0.5) * drawn.height / values.shape[0]
             ImageDraw.Draw(drawn).ellipse((x - RING, y - RING, x + RING, y + RING), outline=overlays.FOUND)
         return plain, drawn

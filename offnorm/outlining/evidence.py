@@ -21,6 +21,7 @@ MOST_SHIFT = 1.0  # that stain is taken to explain
 LOW_SHARE = 0.3  # a quantile of the slide's scores that is still normal tissue's when half the slide is a lesion
 WIDTH, WIDEST = 0.8, 4.0  # of the kernel, in tiles
 PATCH_WIDTH = 2.0  # of the patches in which normal tissue is taken to resemble itself
+MOST_UNDERSTATED = 1.5  # the factor by which that resemblance may be, once the candidates are left out
 # Less tissue than this under the kernel counts as this much, so that one odd crumb is no region.
 LEAST_SUPPORT = 0.5
 LEAST_TILES = 30  # from which a slide can speak for itself
@@ -67,12 +68,16 @@ def weigh(
             return scan.patches(scores, normal, likeness), 0.0
         lift = max(0.0, float(np.quantile(own, quantile) - np.quantile(normal, quantile)))
         shift = min(lift, MOST_SHIFT)
-        return scan.patches(scores - shift, own - lift, likeness), shift
+        # Tissue in patches shows few kinds of itself, so its own scores understate how far normal ones spread.
+        usual = np.concatenate([own - lift, normal]) if likeness else own - lift
+        return scan.patches(scores - shift, usual, likeness), shift
 
     patches, shift = against(tissue, LOW_SHARE, 0.0)
     if patches.any():  # lesions have distorted what counted as normal, so look again from the rest of the slide
         rest = tissue & ~patches
-        second = against(rest, 0.5, _likeness(scores, rest))
+        # Without its highest patch a normal slide looks less patchy than it is, and with a lesion more so.
+        likeness = min(MOST_UNDERSTATED * _likeness(scores, rest), _likeness(scores, tissue))
+        second = against(rest, 0.5, likeness)
         patches, shift = second if rest.sum() >= LEAST_TILES else (patches, shift)
     blatant = tissue & (scores - shift > conformal(normal, BLATANT_SHARE * rate / tissue.sum()))
     return Evidence(np.where(tissue, scores - shift, 0), patches, blatant, shift, width)

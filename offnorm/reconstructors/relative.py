@@ -43,7 +43,9 @@ class RelativeBook(WholeImageBook):
     def measure_usual(self, features: np.ndarray, images: np.ndarray, chosen: Sequence[np.ndarray]) -> None:
         """`images` tells which image each row of `features` is from, and `chosen` is as for `fill`."""
         specs = [tf.TensorSpec([None, features.shape[1]]), tf.TensorSpec([None, self._neighbours, features.shape[1]])]
-        residuals = tf.function(lambda *pair: mixing.residual_length(*pair, self._ridge), specs, autograph=False)
+        residuals = tf.function(
+            lambda entries, nearest: mixing.residual_length(entries, nearest, self._ridge), specs, autograph=False
+        )
         for number, rows in enumerate(chosen):
             entries, errors = features[rows].astype(np.float32), []
             found = _nearest_of_others(entries, images[rows], self._neighbours)

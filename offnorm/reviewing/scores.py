@@ -150,6 +150,7 @@ def _opened(path: str) -> sqlite3.Connection:
 
 
 def _image(path: str, facts: str, look: bytes, summary: bytes) -> ScoredImage:
-    values = {name: tuple(value) if isinstance(value, list) else value for name, value in json.loads(facts).items()}
-    arrays: dict[str, Any] = {"look": np.frombuffer(look, np.uint8), "summary": np.frombuffer(summary, np.float16)}
-    return ScoredImage(path, **values, **arrays)
+    values: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value for name, value in json.loads(facts).items()
+    }
+    return ScoredImage(path, look=np.frombuffer(look, np.uint8), summary=np.frombuffer(summary, np.float16), **values)

@@ -46,7 +46,8 @@ def verdict(one: Verdict) -> Json:
 
 def queue(review: Review) -> list[Json]:
     """Every item, most useful first. Each slide comes just before its regions."""
-    found, rows = review.findings, []
+    found = review.findings
+    rows: list[Json] = []
     for slide in found.slides.copy().values():
         rows.append({"key": slide.key, "name": slide.name, "folder": slide.name, "reason": "slide"})
         for number, region in enumerate(review.regions_of(slide), 1):

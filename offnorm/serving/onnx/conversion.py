@@ -48,7 +48,8 @@ def _translated(graph: Any, card: Card, builder: Builder) -> list[tuple[onnx.Val
     translator, signature = Translator(builder), graph.signatures["pixels"]
     specs = [tf.TensorSpec(_ONE_IMAGE, dtype) for dtype in onnx_scorer.INPUTS]
     given = [Symbol(name) for name in onnx_scorer.INPUTS.values()]
-    pixels = translator.call(_traced(lambda *inputs: _as_bytes(*inputs, card.frame), *specs), *given)
+    as_bytes = _traced(lambda eight, sixteen, floats: _as_bytes(eight, sixteen, floats, card.frame), *specs)
+    pixels = translator.call(as_bytes, *given)
     # The signature's first step is a cast to floats, so it can be given floats in place of bytes.
     found = translator.call(signature, Symbol(pixels.name, _ONE_IMAGE))
 
