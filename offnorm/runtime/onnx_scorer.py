@@ -60,6 +60,4 @@ def open_session(model: str | bytes, threads: int | None = None) -> Any:
     options.intra_op_num_threads = threads or 0
     # Waiting threads would otherwise take the cores from those that decode the next image.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # On x86 without VNNI, the quickest int8 products overflow.
-    options.add_session_config_entry("session.x64quantprecision", "1")
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])

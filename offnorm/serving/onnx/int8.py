@@ -9,6 +9,7 @@ LEAST_WEIGHTS = 2**17  # smaller layers gain little, and rounding those of a Res
 # A transformer's patch embedding and first block. Rounding there moves features further than in all the rest.
 FLOAT_LAYERS = 7
 LEAST_CONTRAST = 0.5  # between a layer's columns, as a share of what they have in common
+ZERO_WEIGHT = 128  # weights are unsigned, since products with signed ones overflow on x86 without VNNI
 MIXED = 32  # channels
 # A few of a transformer's channels are huge, and would leave the others only a few of the 256 levels. This rotation
 # spreads them out, and the weights undo it (as in QuaRot, Ashkboos et al. 2024).
@@ -53,7 +54,8 @@ class Int8Builder(Builder):
         """In the form that ONNX Runtime turns into one kernel. Each column of the weights has a scale of its own."""
         self.products += 1
         steps = np.maximum(np.abs(kernel).max(0), 1e-20) / np.float32(127)
-        sums = self.add("MatMulInteger", levels, np.round(kernel / steps).astype(np.int8), zero)
+        weights = (np.round(kernel / steps) + ZERO_WEIGHT).astype(np.uint8)
+        sums = self.add("MatMulInteger", levels, weights, zero, np.array(ZERO_WEIGHT, np.uint8))
         return self.add("Mul", self.cast(sums, np.float32), self.add("Mul", scale, steps))
 
 
