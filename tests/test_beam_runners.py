@@ -48,7 +48,7 @@ def beam_args(request):
 @pytest.mark.xdist_group("runners")
 def test_data_prep_scoring_and_slides(beam_args, data, slides, tmp_path, monkeypatch):  # noqa: F811
     monkeypatch.setattr(sources, "UNIT_IMAGES", 8)
-    monkeypatch.setattr(batch, "UNIT", 4)
+    monkeypatch.setattr("offnorm.runtime.batch.UNIT", 4)
     results = {}
     for name, args in (("here", []), ("there", beam_args)):
         out = tmp_path / name
