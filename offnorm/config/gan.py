@@ -66,6 +66,9 @@ class GanSettings(Section):
     errors: Annotated[tuple[Literal["pixel", "ssim", "critic"], ...], Field(min_length=1)] = Field(
         ("pixel",), description="The error channels: |x - x̂|, structural difference, the critic's features."
     )
+    diffuse: tuple[Literal["encoder", "critic"], ...] = Field(
+        (), description="The nets in whose features a tile is also judged as a whole, of those that there are."
+    )
     losses: LossSettings = LossSettings()
     mask: MaskSettings = MaskSettings()
     batch_norm: BatchNormSettings = BatchNormSettings()

@@ -84,7 +84,7 @@ class TrainerSettings(Section):
     def what_is_learned(self) -> str:
         """Without the settings that may change between a kill and its resumption."""
         free = {"eager", "xla", "tpu", "steps_per_call", "max_rollbacks", "callbacks", "checkpoints", "log"}
-        return self.model_dump_json(exclude={"checks": True, "training": free})
+        return self.model_dump_json(exclude={"checks": True, "training": free, "reconstructor": {"gan": {"diffuse"}}})
 
 
 class ErrorSettings(Section):

@@ -123,7 +123,8 @@ def train(examples: records.Examples, settings: TrainerSettings, checkpoints: st
             Job(reconstructor.learned(), networks, stages, settings.training, settings.seed, folder, callbacks),
             strategy,
         ).train()
-    export(out, _name_suspects(examples, reconstructor.finish(), out))
+        suspects = reconstructor.finish()
+    export(out, _name_suspects(examples, suspects, out))
     if not networks:
         files.remove(folder)
     elif not worker:

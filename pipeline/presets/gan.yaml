@@ -10,6 +10,7 @@ reconstructor:
     epochs: [4, 6, 10, 20, 30]
     max_steps: [64, 96, 128, 160, 240]
     errors: [pixel, ssim]
+    diffuse: [encoder, critic]
     losses:
       adversarial: 0.02
       image: {l1: 10, l2: 10}
@@ -18,3 +19,4 @@ reconstructor:
     generator: {learning_rate: 5e-3, beta1: 0.5, schedule: cosine}
 distribution:
   blur: 1.5
+  diffuse_weight: 2

@@ -11,13 +11,14 @@ from offnorm.engine import Network, Stage, Turn
 from offnorm.engine.stages import Review
 from offnorm.images.filters import blur
 from offnorm.reconstructors.base import Context, Reconstruction, Reconstructor
-from offnorm.reconstructors.gan import layers, masking
+from offnorm.reconstructors.gan import diffuse, layers, masking
 from offnorm.reconstructors.gan.losses import Batch, Game
 from offnorm.reconstructors.gan.networks import Blueprint, Nets, Pass
 from offnorm.reconstructors.training_data import TrainingData
 
 # Building a graph takes seconds, and a fade's blends slow each step by a few percent.
 WORTH_A_GRAPH = 200  # steps
+DESCRIBED_TILES = 2000  # the most that the whole-image errors are fitted on
 
 
 def structural_difference(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
@@ -45,6 +46,12 @@ class Gan(Reconstructor):
         random = np.random.default_rng(context.seed)
         self.nets = Nets(Blueprint(settings, self._blocks, context.frame.channels, self._classes, random))
         self.latent_size = settings.latent if settings.form == "berg" else 0
+        # These are fitted after the training, and so are no part of its checkpoints.
+        filters = settings.filters[: self._blocks]
+        described = [name for name in settings.diffuse if name != "critic" or settings.use_critic]
+        self.usual = {name: diffuse.Usual(diffuse.width_of(name, filters)) for name in described}
+        self.is_finished = tf.Variable(False, trainable=False)
+        self._data: TrainingData | None = None
 
     def learned(self) -> tf.Module:
         return self.nets
@@ -61,6 +68,7 @@ class Gan(Reconstructor):
 
     def stages(self, data: TrainingData) -> list[Stage]:
         """Block 0, then a fade and a stable stage for each further block."""
+        self._data = data
         stages = [self._stage(data, 0)]
         for block in range(1, self._blocks):
             fade, stable = self._stage(data, block, fade_stage=len(stages)), self._stage(data, block)
@@ -88,6 +96,22 @@ class Gan(Reconstructor):
             review=None if fading else review,
         )
 
+    def finish(self) -> list[int]:
+        run = self._grown()
+        if self.usual and self._data is not None and run.block == self._blocks - 1:
+
+            @tf.function(autograph=False, reduce_retracing=True)
+            def describe(tiles: tf.Tensor) -> dict[str, tf.Tensor]:
+                images = 2 * tiles - 1
+                return self._descriptors(images, self._best_class(images, run)[0], run)
+
+            batch_size = for_block(self._settings.batch_size, run.block)
+            found = [describe(tiles) for tiles, _ in self._data.tiles.take(DESCRIBED_TILES).batch(batch_size)]
+            for name, usual in self.usual.items():
+                usual.fit(np.concatenate([batch[name] for batch in found]))
+            self.is_finished.assign(True)
+        return []
+
     def reconstruct(self, tiles: tf.Tensor) -> Reconstruction:
         """[batch, tile, tile, channels] in [0, 1] -> the error channels, at the side that the nets have grown to."""
         run = self._grown()
@@ -100,9 +124,14 @@ class Gan(Reconstructor):
             channels.append(structural_difference(images, rebuilt))
         if "critic" in self._settings.errors:
             channels.append(self._critic_difference(images, rebuilt, run))
+        whole = [tf.norm(latent, axis=1, keepdims=True)] if self._settings.form == "berg" else []
+        with tf.init_scope():
+            is_finished = bool(self.is_finished.numpy())  # nets that are still growing give no descriptors
+        if is_finished:
+            whole += [self.usual[name].error(own) for name, own in self._descriptors(images, rebuilt, run).items()]
         return Reconstruction(
             errors=tf.concat(channels, -1),
-            diffuse=tf.norm(latent, axis=1, keepdims=True) if self._settings.form == "berg" else None,
+            diffuse=tf.concat(whole, 1) if whole else None,
             image=(rebuilt + 1) / 2,
             latent=latent,
         )
@@ -147,6 +176,16 @@ class Gan(Reconstructor):
         layers_used = [features.get(block, base) for block in (run.block - 1, run.block - 2)]
         lengths = [tf.norm(tf.subtract(*tf.split(layer, 2)), axis=-1, keepdims=True) for layer in layers_used]
         return tf.add_n([tf.image.resize(length, images.shape[1:3]) for length in lengths])
+
+    def _descriptors(self, images: tf.Tensor, rebuilt: tf.Tensor, run: Pass) -> dict[str, tf.Tensor]:
+        # Any one class will do, as long as all tiles get the same.
+        run = dataclasses.replace(run, classes=tf.zeros(tf.shape(images)[:1], tf.int32))
+        encoder, critic, found = self.nets.down or self.nets.encoder, self.nets.critic, {}
+        if "encoder" in self.usual and encoder:
+            found["encoder"] = diffuse.encoder_descriptor(encoder, images, rebuilt, run)
+        if "critic" in self.usual and critic:
+            found["critic"] = diffuse.critic_descriptor(critic, images, run)
+        return found
 
     def _review(self, block: int, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
         images, classes = batch
