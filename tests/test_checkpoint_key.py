@@ -55,6 +55,7 @@ def test_the_key_follows_only_what_is_learned(tmp_path):
     for unread in (
         "reconstructor.codebook.size=99",
         "reconstructor.decoder.steps=9",
+        "reconstructor.gan.diffuse=[]",
         "reconstructor.backbone.name=facebook/dinov2-base",
         "training={xla: true, checkpoints: {keep: 9}}",
     ):

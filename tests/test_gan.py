@@ -9,13 +9,14 @@ import portpicker
 import pytest
 import tensorflow as tf
 from scipy import signal
+from scipy.spatial.distance import mahalanobis
 from skimage.metrics import structural_similarity
 
 from offnorm.config.gan import BatchNormSettings, MaskSettings
 from offnorm.config.training import TrainingSettings
 from offnorm.engine import Callback, Step, feeding, replicas
 from offnorm.engine.loop import Trainer
-from offnorm.reconstructors.gan import layers, losses, masking
+from offnorm.reconstructors.gan import diffuse, layers, losses, masking
 from offnorm.reconstructors.gan.batch_norm import BatchNorm, MomentSource
 from offnorm.reconstructors.gan.model import structural_difference
 from offnorm.reconstructors.gan.networks import Pass
@@ -203,6 +204,26 @@ def test_every_kind_of_stage_compiles_with_xla_in_bfloat16(preset, settings, sta
         terms = trainer.stepper(index).run(feeding.batches(stage, 0, 0, tf.distribute.get_strategy()), 1)
         assert np.isfinite(list(terms.values())).all()
         assert sum((variable.numpy() != old).any() for variable, old in zip(gan.variables, before, strict=True)) > 8
+
+
+def test_a_whole_image_error_is_a_mahalanobis_distance_with_a_ridge():
+    random = np.random.default_rng(0)
+    normal, new = np.split((random.normal(size=(43, 4)) @ random.normal(size=(4, 4)) + 5).astype(np.float32), [40])
+    usual = diffuse.Usual(4)
+    usual.fit(normal)
+    precision = np.linalg.inv(np.cov(normal.T, bias=True) + diffuse.RIDGE * np.diag(normal.var(0)))
+    expected = [np.log1p(mahalanobis(row, normal.mean(0), precision)) for row in new]
+    assert usual.error(tf.constant(new)).numpy()[:, 0] == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_gan_flags_a_tile_that_is_smoother_than_normal_though_it_rebuilds_it_better(tmp_path):
+    (tmp_path / "data").mkdir()
+    for seed in range(80):
+        (tmp_path / "data" / f"{seed}.png").write_bytes(support.encoded(support.noise(seed, 8, 8)))
+    model = support.fit(tmp_path / "data", tmp_path, [*gan_probe.TINY, "export.outputs=[error]"], "gan")
+    smooth, *normal = model.predict([np.full((8, 8, 3), 128, np.uint8), *(support.noise(s, 8, 8) for s in (80, 81))])
+    assert smooth.is_anomaly and smooth.score > max(one.score for one in normal)
+    assert smooth.extras["error"][..., :3].mean() < min(one.extras["error"][..., :3].mean() for one in normal)
 
 
 def test_a_grey_berg_model_exports_every_output_and_ignores_its_batch(tmp_path):
