@@ -64,6 +64,28 @@ def test_adapting_needs_only_the_model_and_twenty_images(run, model, fresh, tmp_
     assert roc_auc_score([0] * 30 + [1] * len(bad), [one.score for one in found]) > 0.9
 
 
+def test_a_pipeline_blesses_and_serves_the_adapted_model(tmp_path):
+    def write(name, seeds, gain, is_spotted=False):
+        (tmp_path / name).mkdir(parents=True)
+        for seed in seeds:
+            image = np.uint8(gain * cloth(*PRODUCTS["ribbed"], np.random.default_rng(seed)))
+            image[20:30, 20:30] *= not is_spotted
+            Image.fromarray(image).save(tmp_path / name / f"{seed}.png")
+
+    write("data/train/good", range(30), 1)
+    write("dim", range(30, 60), 0.5)
+    write("data/test/good", range(60, 70), 0.5)
+    write("data/test/spot", range(70, 75), 0.5, is_spotted=True)
+    settings = [*PYRAMID, f"pipeline.adapt_to={tmp_path / 'dim'}", "evaluation.max_false_alarm_rate=0.3"]
+    in_process.offnorm("train", tmp_path / "data", "--out", tmp_path / "run", *support.as_flags(settings))
+    assert f"Adapted to  {tmp_path / 'dim'}" in in_process.offnorm("info", tmp_path / "run")
+    served = offnorm.load(tmp_path / "run/serving")
+    unadapted = offnorm.load(next(tmp_path.glob("run/tfx/Exporter/**/saved_model.pb")).parent)
+    good, bad = (sorted(tmp_path.glob(f"data/test/{kind}/*")) for kind in ("good", "spot"))
+    assert flagged(unadapted.predict(good)) == 10
+    assert flagged(served.predict(good)) <= 3 and flagged(served.predict(bad)) == 5
+
+
 def test_a_models_own_images_neither_recalibrate_nor_adapt_it(model, data, tmp_path):
     paths = sorted(map(str, data.glob("train/good/*")))
     with pytest.raises(offnorm.OffnormError, match="was trained on 30 others"):
