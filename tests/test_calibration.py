@@ -52,6 +52,18 @@ def test_statistics_are_per_position_only_where_images_prove_aligned():
     assert np.argmax(fitted(errors, "sum", per_position=False).distances(probe)) < 6
 
 
+@pytest.mark.parametrize(("edge", "map_leads"), [(20, True), (0, False)])
+def test_pixel_errors_lead_the_whole_image_error_only_on_aligned_parts(edge, map_leads):
+    random = np.random.default_rng(0)
+    errors, whole = np.float32(random.normal(size=(60, 6, 6, 1))), np.float32(random.normal(size=(60, 1)))
+    errors[:, 0] += edge
+    found = fitting.fit([(errors, whole)], DistributionSettings(diffuse_weight="auto"), "mahalanobis", FRAME)
+    (local, local_spread), (diffuse, diffuse_spread) = found.fit.local, found.fit.diffuse[0]
+    by_map = found.combined(np.float32(local + 5 * local_spread), np.float32([diffuse]))
+    by_whole = found.combined(np.float32(local), np.float32([diffuse + 5 * diffuse_spread]))
+    assert bool(by_map > by_whole) == map_leads
+
+
 def test_errors_that_never_vary_give_finite_scores():
     found = fitted(np.zeros((6, 6, 6, 3)), "mahalanobis", per_position=True)
     assert np.isfinite(found.score(found.distances(np.ones((6, 6, 3), np.float32)), None, FRAME))

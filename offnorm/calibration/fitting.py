@@ -16,6 +16,8 @@ from offnorm.runtime.frame import Frame
 KEPT_BYTES = 256 << 20  # of errors, on which the score's scale is fitted
 ALIGNED = 0.2  # the share of variance that position must explain
 ALIGNED_IMAGES = 8
+# `diffuse_weight: auto` for errors of pixels, which are sharp on aligned parts and mostly noise elsewhere.
+ALIGNED_WEIGHT, UNALIGNED_WEIGHT = 0.25, 4.0
 LEAST_OVERALL_SPREAD = 0.25  # the parts' own spreads have floors, so this one can be near 0
 
 
@@ -65,7 +67,9 @@ def fit(
     if settings.map_weights and distance == "sum":
         rule.map_gains = _shares(settings.map_weights, mean.shape[-1]).tolist()
     if diffuse and roi is None:  # whole-image errors cannot be confined to a region
-        by_part = {WHOLE: settings.diffuse_weight, LAYOUT: settings.layout_weight}
+        auto_weight = ALIGNED_WEIGHT if per_position else UNALIGNED_WEIGHT
+        whole_weight = auto_weight if settings.diffuse_weight == "auto" else settings.diffuse_weight
+        by_part = {WHOLE: whole_weight, LAYOUT: settings.layout_weight}
         rule.diffuse_weights = [float(by_part[part]) for part in diffuse_parts or [WHOLE] * len(diffuse[0])]
     found = Fit(rule=rule, distance=distance, images=moments.count, alignment=aligned, per_position=per_position)
     result = Distribution(found, mean.astype(np.float32), weights.astype(np.float32), roi)

@@ -42,7 +42,7 @@ class Positions(Stored):
 def fit_distribution(examples: records.Examples, reconstructor: str, settings: ErrorSettings, out: str) -> None:
     """Store in `out` what the errors of the reconstructor in that folder look like on normal images."""
     trained, chosen = Trained(reconstructor), settings.distribution
-    if chosen.diffuse_weight == "auto":
+    if chosen.diffuse_weight == "auto" and trained.description.distance == "sum":  # otherwise fitting decides
         choices = Choices.load(reconstructor) if Choices.is_in(reconstructor) else Choices()
         chosen = chosen.model_copy(update={"diffuse_weight": choices.diffuse_weight or UPRIGHT_WEIGHT})
     roi = _read_roi(settings.roi, trained.frame) if settings.roi else None

@@ -29,7 +29,9 @@ class DistributionSettings(Section):
         "mean", description="How the local score and the whole-image errors make one score."
     )
     diffuse_weight: Weight | Literal["auto"] = Field(
-        1.0, description="The weight of whole-image errors; 0 for none. `auto` follows from the normal poses."
+        1.0,
+        description="The weight of whole-image errors; 0 for none. `auto` follows from the normal poses or, for a GAN, "
+        "from whether the parts are aligned.",
     )
     layout_weight: Weight = Field(0.5, description="The weight of the layout's error; 0 for none.")
 

@@ -19,4 +19,4 @@ reconstructor:
     generator: {learning_rate: 5e-3, beta1: 0.5, schedule: cosine}
 distribution:
   blur: 1.5
-  diffuse_weight: 2
+  diffuse_weight: auto
