@@ -77,6 +77,12 @@ def test_a_picture_is_the_same_however_it_is_saved(name):
         np.testing.assert_allclose(graph_decode(bytes(save())), expected, atol=1e-7)
 
 
+def test_the_reader_and_the_graph_give_a_cmyk_jpeg_the_same_pixels():
+    inks = np.random.default_rng(0).integers(0, 200, (20, 30, 4), np.uint8)
+    data = encoded(Image.frombytes("CMYK", (30, 20), inks.tobytes()), "JPEG")
+    np.testing.assert_allclose(reading.decode(data).pixels / 255, graph_decode(data), atol=1e-7)
+
+
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF"])
 def test_exif_rotation(kind, orientation):

@@ -10,6 +10,7 @@ from offnorm.outlining.evidence import HIGHEST, LEVEL, LOWEST, TOUCHING, Evidenc
 from offnorm.outlining.tiles import Mosaic
 
 SHARPEST = 0.25  # the narrowest kernel, in tiles
+LEAST_INSIDE = 2.0  # in deviations. An edge lies at half of the mean inside it, which must stay clear of normal tissue
 MOSTLY_BLATANT = 0.7  # from this share of a patch on, its blatant tiles alone show where it ends
 LEAST_MAPPED = 1 / 3  # the share of blatant tiles that their maps must flag to be trusted with the edge
 FAINT = 0.4  # the most heat that is shown for tissue which is not outlined
@@ -32,7 +33,8 @@ def density(mosaic: Mosaic, found: Evidence, cell_flags: np.ndarray) -> np.ndarr
         strength = float(np.median(found.scores[window][region]))
         sigma = max(SHARPEST, found.width * HIGHEST / max(strength, HIGHEST))
         values = np.clip(found.scores[window], LOWEST, max(strength, HIGHEST))
-        add(_in_cells(values / max(2 * LEVEL, strength), mosaic), region, window, sigma)
+        inside = max(LEAST_INSIDE, float(values[region].mean()))
+        add(_in_cells(values / inside, mosaic), region, window, sigma)
     for region, window in _regions(found.blatant, 2):
         whole, mapped = _in_cells(region, mosaic), mosaic.stitch(cell_flags, window)
         counted = whole & mosaic.stitch(tissue_cells, window)

@@ -70,6 +70,9 @@ def _decode_with_pillow(data: bytes) -> Picture:
     if kind == "PNG" and data[24] == 16:  # Pillow would drop the low byte of colour
         image.close()
         pixels = from_array(imagecodecs.png_decode(data) if imagecodecs else _whole(deep_colour.decode(data))).pixels
+    elif is_jpeg and image.mode == "CMYK":  # rounded down, as the model's own decoder does it
+        light = 255 - np.asarray(image)
+        pixels = (light[..., :3].astype(np.uint16) * light[..., 3:] // 255).astype(np.uint8)
     else:
         pixels = _pillow_pixels(image)
     if kind == "BMP" and pixels.shape[2] == 4 and not pixels[..., 3].any():
