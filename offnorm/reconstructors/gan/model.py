@@ -48,7 +48,7 @@ class Gan(Reconstructor):
         self.latent_size = settings.latent if settings.form == "berg" else 0
         # These are fitted after the training, and so are no part of its checkpoints.
         filters = settings.filters[: self._blocks]
-        described = [name for name in settings.diffuse if name != "critic" or settings.use_critic]
+        described: list[str] = [name for name in settings.diffuse if name != "critic" or settings.use_critic]
         self.usual = {name: diffuse.Usual(diffuse.width_of(name, filters)) for name in described}
         self.is_finished = tf.Variable(False, trainable=False)
         self._data: TrainingData | None = None
