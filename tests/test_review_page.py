@@ -197,9 +197,15 @@ def test_a_long_queue_draws_only_what_is_in_sight(page):
     more = [{"key": f"{n}", "name": f"{n}.png", "folder": "more", "reason": "passed"} for n in range(10_000 - len(own))]
     products = [row | {"product": "ab"[number % 2]} for number, row in enumerate(own + more)]
     page.route("**/api/queue", lambda route: route.fulfill(json=products))
+    held = []
+    page.route(f"**/api/items/{own[0]['key']}", lambda route: held.append(route))
     page.reload()
     expect(page.locator("#position")).to_contain_text("1 of 10,000")
     page.locator("#list").evaluate("(list) => list.scrollTo(0, list.scrollHeight)")
+    # The first picture arrives only now, and must not take the list back to its top.
+    expect(page.locator("#words")).to_have_text("Loading…")
+    held[0].continue_()
+    expect(page.locator("#answer")).to_have_text("Flagged.")
     expect(page.locator(".row").last).to_contain_text(more[-1]["name"])
     assert page.locator(".row").count() < 20
     page.select_option("#filter-product", "b")

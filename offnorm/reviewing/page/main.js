@@ -62,7 +62,7 @@ function drawBanners({ activity, failures, problems, has_proposal }) {
 }
 
 /** The address ends in the screen's name and, for Review, perhaps in an item's key. */
-async function showScreen() {
+async function showScreen({ isFirst = false } = {}) {
   const [asked, key] = location.hash.slice(1).split("/");
   const name = SCREENS.includes(asked) ? asked : "review";
   for (const screen of SCREENS) {
@@ -71,7 +71,9 @@ async function showScreen() {
   }
   tell($("#error"), "");
   await refresh();
-  if (name === "review") key ? review.goTo(key) : review.move(0);
+  if (name === "review" && key) review.goTo(key);
+  // On loading, the list is at its top already, unless the user has scrolled it while the first picture came.
+  else if (name === "review" && !isFirst) review.move(0);
   if (name === "threshold") await threshold.draw().catch((error) => tell($("#error"), error.message));
 }
 
@@ -87,5 +89,5 @@ $("#show-problems").onclick = async () => {
   $("#problems").showModal();
 };
 keys.listen(review);
-addEventListener("hashchange", showScreen);
-showScreen().then(poll);
+addEventListener("hashchange", () => showScreen());
+showScreen({ isFirst: true }).then(poll);
