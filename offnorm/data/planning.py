@@ -6,10 +6,9 @@ import statistics
 from collections.abc import Iterable, Mapping
 
 from offnorm.base import digests, text
-from offnorm.data import splitting
+from offnorm.data import levels, splitting
 from offnorm.data.records import Summary
 from offnorm.data.staging import Route, Row
-from offnorm.runtime.frame import UNIT_RANGE_PEAK, Levels
 
 ENOUGH_TO_CALIBRATE = 20
 
@@ -183,17 +182,4 @@ def _describe(rows: list[Row], summary: Summary) -> None:
     summary.grey = all(row.grey for row in rows)
     summary.classes = sorted({text.printable(row.entry.image_class) for row in rows} - {""})
     summary.confirmed = sum(row.entry.confirmed for row in rows)
-    summary.levels = _levels(rows)
-
-
-def _levels(rows: list[Row]) -> Levels:
-    """The one scale for 16-bit files and the one for floats, which the model then keeps."""
-    levels = Levels()
-    if peaks := [row.span[1] for row in rows if row.dtype == "uint16"]:
-        levels.white_16, levels.sixteen_bit = Levels.white_for(max(peaks)), True
-    if spans := [row.span for row in rows if row.dtype == "float32"]:
-        low, high = min(span[0] for span in spans), max(span[1] for span in spans)
-        if 0 <= low <= high / 2 and high <= 65535:  # one of the usual ranges
-            low, high = 0.0, 1.0 if high <= UNIT_RANGE_PEAK else Levels.white_for(high)
-        levels.float_range = (low, max(high, low + 1e-6))
-    return levels
+    summary.levels = levels.fit(rows)

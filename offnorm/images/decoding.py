@@ -5,7 +5,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from offnorm.images import bmp, headers
-from offnorm.runtime.frame import UNIT_RANGE_PEAK, Levels
+from offnorm.runtime.levels import UNIT_RANGE_PEAK, Levels
 from offnorm.runtime.orientation import TURNS, Turn
 
 # Given the samples as stored, and the function that makes RGB of any rows of them, returns the RGB image.

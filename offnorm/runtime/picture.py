@@ -10,7 +10,7 @@ from PIL import Image
 
 from ..base import digests, limits
 from ..base.errors import UnreadableError
-from .frame import UNIT_RANGE_PEAK, Levels
+from .levels import UNIT_RANGE_PEAK, Levels
 
 STRIP_PIXELS = 2_000_000
 
