@@ -60,9 +60,7 @@ def fit_frame(examples: records.Examples, settings: TrainerSettings, kind: type[
         ]
         mean, deviation = np.median(found, 0).tolist()
         frame = frame.model_copy(update={"stain": Stain(mean=mean, deviation=deviation)})
-    elif (
-        frame.tolerance.light or frame.tolerance.colour
-    ) and not summary.levels.float_range:  # floats are measurements
+    elif (frame.tolerance.light or frame.tolerance.colour) and not summary.levels.measured:
         sample = examples.dataset(splitting.RECONSTRUCTION).take(LIGHT_IMAGES)
         levels = geometry.light_levels((record[records.IMAGE] for record in sample), frame)
         frame = frame.model_copy(update={"light": light.fit(levels, frame.tolerance.light, frame.tolerance.colour)})

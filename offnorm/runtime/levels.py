@@ -13,6 +13,11 @@ class Levels(pydantic.BaseModel):
     sixteen_bit: bool = False  # whether training saw 16-bit files; release 0.1 did not record it
 
     @property
+    def measured(self) -> bool:
+        """Whether the values are measurements, such as heights, which no lamp changes."""
+        return self.float_range is not None
+
+    @property
     def integer_white(self) -> float:
         """White in the training images. A model that has seen no floats reads them on this scale."""
         return self.white_16 if self.sixteen_bit or self.white_16 != 65535 else 255.0
