@@ -213,9 +213,9 @@ def test_a_score_that_is_no_number_is_never_normal(things, data, tmp_path, monke
     request = batch.Request(str(things / "first"), str(tmp_path / "out"), maps=True)
     outcome = batch.score_files(request, batch.expand([str(data / "test/good")])[:2])
     first, second = support.rows(tmp_path / "out/predictions.csv")
-    assert (first["score"], first["is_anomaly"], second["error"]) == ("", "", "")
+    assert (first["score"], first["is_anomaly"], second["error"]) == ("", "true", "")
     assert "not a number" in first["error"] and len(outcome.failures) == 1
-    assert tables.Scored.of("a.png", np.nan, 1.0, False).row == ["a.png", "", "", "", "", tables.NOT_A_NUMBER]
+    assert tables.Scored.of("a.png", np.nan, 1.0, False).row == ["a.png", "", "", "true", "", tables.NOT_A_NUMBER]
 
     _, test = support.prepare(data, tmp_path, support.PLUGIN_SETTINGS)
     limits, model = EvaluationSettings(), Model(request.model)

@@ -46,8 +46,8 @@ def test_tensorflow_alone_gives_predicts_scores_at_any_batch_size(run, data, tmp
     )
     support.one_message(result, "cut.png")
     rows = {row["path"]: row for row in support.rows(tmp_path / "out/predictions.csv")}
-    assert [key for key, value in rows.pop("cut.png").items() if value] == ["path", "error"]
-    assert list(rows["000.png"]) == ["path", "score", "p_value", "is_anomaly", "map", "error"]
+    assert [key for key, value in rows.pop("cut.png").items() if value] == ["path", "is_anomaly", "error"]
+    assert list(rows["000.png"]) == ["path", "score", "p_value", "is_anomaly", "map", "error", "note"]
     assert np.load(tmp_path / "out" / rows["./=1+1.jpg"]["map"]).shape == (301, 450)
     assert rows["<b>x.BMP"]["score"] == rows["000.png"]["score"]
     assert len(list((tmp_path / "out/overlays").iterdir())) == 5

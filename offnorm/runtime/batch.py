@@ -44,7 +44,7 @@ class Request:
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
-    """A finished batch. `failures` names each image that has no score, with the reason."""
+    """A finished batch. `failures` names each image that has no score, with the reason. `flagged` counts the others."""
 
     images: int
     flagged: int
@@ -59,7 +59,7 @@ class Outcome:
             progress.warn(warning)
         if self.failures:
             named = text.some(self.failures, 5)
-            fail(f"error: Could not score {named}. Check or replace such files; the others were scored.")
+            fail(f"error: Could not score {named}. Such files count as anomalies. Check or replace them.")
         return int(bool(self.failures))
 
 
@@ -204,14 +204,15 @@ def _write_tables(
     with tables.writing(request.out, bool(model_card.thresholds.products), with_answers) as add:
         for number, scored in enumerate(_saved(request.out, count), 1):
             add(scored)
-            flagged += scored.is_flagged
             if scored.error:
                 failures.append(f"{scored.path} ({scored.error})")
+            else:
+                flagged += scored.is_flagged
             if scored.note:
-                notes.append(scored.note)
+                notes.append(f"{scored.path}: {scored.note}")
             if scored.properties and number % every == 0:
                 sample.append(scored)
-    warnings = [f"{text.some(notes)}."] if notes else []
+    warnings = [f"{text.some(notes)}. Each note is in its image's row."] if notes else []
     if drifted := describe_drift(sample):
         warnings.append(drifted)
     return Outcome(count, flagged, failures, warnings)

@@ -45,9 +45,9 @@ class Judge:
         assert found.size is not None
         names = list(self.thresholds.products)
         product = None if product_index is None else names[product_index] if product_index >= 0 else ""
-        if not np.isfinite(score):
+        if not (np.isfinite(score) and np.isfinite(anomaly_map).all()):
             failed = dataclasses.replace(found, error="its score is not a number; check the range of its values")
-            return self.unscored(dataclasses.replace(failed, product=product), score)
+            return self.unscored(dataclasses.replace(failed, product=product))
         own = self.thresholds.of(product)
         counted = regions.find_regions(anomaly_map, own.pixel, found.size, self.options.min_area)
         found = dataclasses.replace(found, anomaly_map=anomaly_map, regions=counted)
@@ -56,9 +56,13 @@ class Judge:
         is_large_enough = bool(counted) or not self.options.min_area
         return self._verdict(found, score, product, rank=score, is_anomaly=_above(score, own) and is_large_enough)
 
-    def unscored(self, found: Prediction, score: float = np.nan) -> Prediction:
-        """The verdict on an image that has no score, which is never normal."""
-        return self._verdict(found, score, found.product, rank=np.inf, is_anomaly=True)
+    def rejected(self, found: Prediction) -> Prediction:
+        """The verdict on an image that was not inspected. `found.error` says why."""
+        return dataclasses.replace(found, is_anomaly=True, answer=None if self._check is None else BAD)
+
+    def unscored(self, found: Prediction) -> Prediction:
+        """Like `rejected`, with a score and a p-value as the graph gives them for such an image."""
+        return self._verdict(found, np.nan, found.product, rank=np.inf, is_anomaly=True)
 
     def outlined(self, found: Prediction) -> tuple[np.ndarray, float]:
         """The map to draw, in which only the regions that count lie above the threshold; and that threshold."""

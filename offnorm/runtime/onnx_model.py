@@ -1,5 +1,6 @@
 """Finding and using a model that `offnorm export --format onnx` wrote."""
 
+import dataclasses
 import os
 from collections.abc import Iterable, Iterator
 
@@ -37,11 +38,12 @@ class OnnxModel(BaseModel):
     def score(self, prepared: Prepared) -> Prediction:
         """One image's result, in the calling thread. If the graph fails on it, as on one too large, it has an error."""
         if prepared.picture is None:
-            return prepared.found
+            return self.judge.rejected(prepared.found)
         try:
             outputs = self._scorer.score(prepared.picture)
         except Exception as error:  # ONNX Runtime's errors share no base class
-            return Prediction(prepared.found.path, error=f"the model failed on it ({str(error).strip()[-200:]})")
+            reason = f"the model failed on it ({str(error).strip()[-200:]})"
+            return self.judge.rejected(dataclasses.replace(prepared.found, error=reason))
         product = int(outputs[onnx_scorer.PRODUCT]) if onnx_scorer.PRODUCT in outputs else None
         return self.judge.decide(prepared.found, float(outputs["score"]), outputs["anomaly_map"], product)
 

@@ -19,15 +19,12 @@ Arrays = dict[str, np.ndarray]
 
 @dataclasses.dataclass(frozen=True)
 class Prediction:
-    """One image's result. If it could not be read, only `path` and `error` are set.
-
-    If its score is not a number, it has an `error` and no map, and `is_anomaly` is true.
-    """
+    """One image's result. One that was not inspected has an `error` and no map, and `is_anomaly` is true."""
 
     path: str | None = None
     score: float | None = None
     p_value: float | None = None
-    is_anomaly: bool | None = None
+    is_anomaly: bool = True  # until a score shows otherwise
     anomaly_map: np.ndarray | None = None  # covers the whole image, whatever its own size
     regions: Sequence[Region] = ()
     size: tuple[int, int] | None = None  # the image's height and width

@@ -25,7 +25,7 @@ class Scored:
     row: list[Any]  # under PREDICTION_COLUMNS
     regions: list[list[Any]]  # under REGION_COLUMNS
     properties: dict[str, float]
-    note: str
+    note: str  # the last column of `predictions.csv`
     product: str = ""
     answer: str = ""
 
@@ -43,28 +43,26 @@ class Scored:
         product: str | None = None,
         answer: str | None = None,
     ) -> "Scored":
-        """An image's result. `map_file` is relative to the table. A score that is NaN gives no verdict."""
+        """An image's result. `map_file` is relative to the table. A score that is NaN is a failure."""
         if np.isnan(score):
-            return cls.failed(path, NOT_A_NUMBER)
+            return cls.failed(path, NOT_A_NUMBER, note, answer)
         shown = _shown(path)
         row = [shown, score, p_value, str(is_anomaly).lower(), map_file, ""]
         region_rows = [[shown, *dataclasses.astuple(region)] for region in regions]
-        return cls(row, region_rows, properties or {}, f"{shown}: {note}" if note else "", product or "", answer or "")
+        return cls(row, region_rows, properties or {}, note, product or "", answer or "")
 
     @classmethod
     def for_result(cls, path: str, found: Prediction, map_file: str = "") -> "Scored":
         """The rows of what a model found in the image at `path`."""
-        if found.score is None or found.p_value is None or found.anomaly_map is None:
-            return cls.failed(path, str(found.error))
-        if np.isnan(found.anomaly_map).any():
-            return cls.failed(path, NOT_A_NUMBER)
-        verdict = (found.score, found.p_value, bool(found.is_anomaly), found.regions)
+        if found.error or found.score is None or found.p_value is None:
+            return cls.failed(path, str(found.error), found.note, found.answer)
+        verdict = (found.score, found.p_value, found.is_anomaly, found.regions)
         return cls.of(path, *verdict, map_file, found.properties, found.note, found.product, found.answer)
 
     @classmethod
-    def failed(cls, path: str, reason: str) -> "Scored":
-        """An image that has no score, and so no verdict."""
-        return cls([_shown(path), "", "", "", "", reason], [], {}, "")
+    def failed(cls, path: str, reason: str, note: str = "", answer: str | None = None) -> "Scored":
+        """An image that was not inspected, and so does not pass."""
+        return cls([_shown(path), "", "", "true", "", reason], [], {}, note, answer=answer or "")
 
     @property
     def path(self) -> str:
@@ -104,11 +102,11 @@ def writing(folder: str, with_products: bool = False, with_answers: bool = False
     ):
 
         def add(scored: Scored) -> None:
-            row = scored.row + [scored.product] * with_products + [scored.answer] * with_answers
+            row = scored.row + [scored.product] * with_products + [scored.answer] * with_answers + [scored.note]
             predictions.write(text.csv_text([row]).encode())
             regions.write(text.csv_text(scored.regions).encode())
 
-        columns = PREDICTION_COLUMNS + ("product",) * with_products + ("answer",) * with_answers
+        columns = PREDICTION_COLUMNS + ("product",) * with_products + ("answer",) * with_answers + ("note",)
         predictions.write(text.csv_text([columns]).encode())
         regions.write(text.csv_text([REGION_COLUMNS]).encode())
         yield add

@@ -97,9 +97,12 @@ class Model(BaseModel):
         except tf.errors.InvalidArgumentError:  # a file that Pillow forgave and TensorFlow does not
             if len(batch) > 1:
                 return [self._score([item])[0] for item in batch]
-            return [Prediction(batch[0].found.path, error="the image is damaged")]
+            return [self.judge.rejected(dataclasses.replace(batch[0].found, error="the image is damaged"))]
         rows = itertools.count()
-        return [item.found if item.data is None else self._complete(item.found, outputs, next(rows)) for item in batch]
+        return [
+            self.judge.rejected(item.found) if item.data is None else self._complete(item.found, outputs, next(rows))
+            for item in batch
+        ]
 
     def _complete(self, found: Prediction, outputs: Arrays, row: int) -> Prediction:
         own = {name: values[row] for name, values in outputs.items() if name not in _JUDGED}
