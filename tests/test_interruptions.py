@@ -12,7 +12,7 @@ from PIL import Image
 
 from offnorm.base import files, outputs
 from offnorm.config.scoring import EvaluationSettings
-from offnorm.evaluation import drift, evaluator, report
+from offnorm.evaluation import evaluator, report
 from offnorm.jobs import batch
 from offnorm.pipeline import cli
 from offnorm.runtime import card, tables
@@ -60,7 +60,6 @@ def scored_here(monkeypatch):
     """The sizes of the batches that reach a model in this process."""
     sizes, run = [], Model.run
     monkeypatch.setattr(Model, "run", lambda self, name, images: sizes.append(len(images)) or run(self, name, images))
-    monkeypatch.setattr(drift, "LEAST_IMAGES", sys.maxsize)
     return sizes
 
 

@@ -9,7 +9,7 @@ from scipy import ndimage
 from offnorm.images import changes, light
 from offnorm.reconstructors import coreset
 from offnorm.reconstructors.nuisance import Nuisance
-from offnorm.runtime import properties, reading, stream
+from offnorm.runtime import drift, properties, reading
 from offnorm.runtime.card import Card
 from offnorm.runtime.frame import Frame, Tolerance
 from offnorm.runtime.thresholds import ThresholdRule, Thresholds
@@ -63,7 +63,7 @@ def watch_of(reference):
     known = Thresholds(settings=ThresholdRule(), image=94, pixel=94, scores=list(range(99)))
     by_name = {name: [one[name] for one in reference] for name in reference[0]}
     card = Card(id="", offnorm_version="", kind="", frame=FRAME, thresholds=known, outputs=[], properties=by_name)
-    return stream.DriftWatch(card)
+    return drift.DriftWatch(card)
 
 
 PART = np.pad(SCENE, ((16, 16), (16, 16), (0, 0)), constant_values=0.5)
@@ -101,7 +101,7 @@ def test_a_steady_stream_warns_no_more_often_than_stated():
         return dict(zip(("warmth", "across"), random.normal(size=2).tolist(), strict=True))
 
     watch = watch_of([drawn() for _ in range(50)])
-    assert not any(watch.add(random.random(), drawn()) for _ in range(stream.IMAGES_BETWEEN_FALSE_WARNINGS))
+    assert not any(watch.add(random.random(), drawn()) for _ in range(drift.IMAGES_BETWEEN_FALSE_WARNINGS))
 
 
 def test_how_much_of_a_black_and_white_image_is_black_says_nothing_about_the_lamp():

@@ -12,6 +12,7 @@ MOVED = {
     "data.folders": "runtime.folders",
     "data.manifest": "runtime.manifest",
     "errors": "base.errors",
+    "evaluation.drift": "runtime.drift",
     "evaluation.overlays": "runtime.overlays",
     "files": "base.files",
     "graphs": "engine.graphs",

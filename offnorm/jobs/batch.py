@@ -6,8 +6,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from offnorm.evaluation import drift
-from offnorm.runtime import batch, card
+from offnorm.runtime import batch, card, drift
 from offnorm.runtime.batch import Outcome, Request, Unit, expand  # noqa: F401  (public here in release 0.1.0)
 from offnorm.runtime.options import Options
 from offnorm.runtime.picture_files import MAPS, OVERLAYS, picture_name  # noqa: F401

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING
 from ..base import files, outputs, progress, text
 from ..base.errors import OffnormError
 from ..base.terminal import LOG, Terminal
-from . import batch, onnx_model
+from . import batch, drift, onnx_model
 from .card import Card
 from .options import Options
-from .stream import Drift, DriftWatch
 from .tables import Scored
 
 if TYPE_CHECKING:
@@ -36,11 +35,7 @@ def predict(args: argparse.Namespace, terminal: Terminal) -> int:
 
 
 def _drift(card: Card, sample: Sequence[Scored]) -> str:
-    """High scores alone are no news here, since a batch is often a folder of defects."""
-    watch = DriftWatch(card)
-    seen = [watch.add(scored.p_value, scored.properties) for scored in sample]
-    with_changes: list[Drift] = [drift for drift in (*seen, watch.drift) if drift and drift.changes]
-    return with_changes[-1].describe() if with_changes else ""
+    return drift.describe(card.properties, [scored.properties for scored in sample])
 
 
 def serve(args: argparse.Namespace, terminal: Terminal) -> int:

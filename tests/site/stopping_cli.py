@@ -16,7 +16,6 @@ import sklearn.metrics  # noqa: F401
 
 import offnorm.jobs.evaluating
 import offnorm.outlining.job
-from offnorm.evaluation import drift
 from offnorm.pipeline import cli
 from offnorm.serving.model import Model
 
@@ -44,7 +43,6 @@ def arm(fault, after, counter):
 
     Model.run = counted
     offnorm.outlining.steps.RUN_TILES = 32
-    drift.LEAST_IMAGES = sys.maxsize  # TFDV takes seconds to import
 
 
 if __name__ == "__main__":

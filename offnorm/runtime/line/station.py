@@ -8,10 +8,10 @@ from PIL import Image
 
 from ...base import progress
 from ...base.errors import OffnormError
+from ..drift import DriftWatch
 from ..judge import CHECK
 from ..onnx_model import OnnxModel
 from ..prediction import Prediction
-from ..stream import DriftWatch
 from .kept import Kept
 from .latest import Latest
 
@@ -36,7 +36,6 @@ class Station:
         if found.error or found.p_value is None:
             return
         with self._lock:
-            model.warn_of_colours(found)
             watch = self._current_watch()
             if model.card.id == self._watched_id:
                 had_drift = watch.drift is not None
