@@ -8,11 +8,10 @@ from offnorm.calibration import training
 from offnorm.components import artifacts, base
 from offnorm.config import Config
 from offnorm.config.parts import ErrorSettings
-from offnorm.data import listing
 
 
 class Spec(types.ComponentSpec):
-    PARAMETERS = base.parameters("settings", "fingerprint")
+    PARAMETERS = base.parameters("settings")
     INPUTS = base.channels(examples=Examples, reconstructor=artifacts.TrainedReconstructor)
     OUTPUTS = base.channels(distribution=artifacts.ErrorDistribution)
 
@@ -30,9 +29,4 @@ class ErrorDistributionTrainer(base_component.BaseComponent):
     EXECUTOR_SPEC = executor_spec.ExecutorClassSpec(Executor)
 
     def __init__(self, examples: types.BaseChannel, reconstructor: types.BaseChannel, config: Config) -> None:
-        roi = listing.fingerprint_local([config.image.roi])
-        super().__init__(
-            base.new_spec(
-                Spec, ErrorSettings.of(config), examples=examples, reconstructor=reconstructor, fingerprint=roi
-            )
-        )
+        super().__init__(base.new_spec(Spec, ErrorSettings.of(config), examples=examples, reconstructor=reconstructor))

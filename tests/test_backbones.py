@@ -118,11 +118,12 @@ def test_weights_from_a_folder(tmp_path):
         features.Features(settings, [View(blocks=(13,))])
 
 
-def test_weights_from_a_folder_need_no_hub_for_the_layout():
+def test_weights_from_a_folder_do_not_switch_the_layout_off():
     def layout(*settings):
         return load_config(None, None, settings).reconstructor.layout_backbone
 
-    assert layout().name == LAYOUT_MODEL and layout("reconstructor.backbone.weights=/a") is None
+    assert layout().name == layout("reconstructor.backbone.weights=/a").name == LAYOUT_MODEL
+    assert layout("reconstructor.codebook.layout=false") is None
     assert layout("reconstructor.backbone.weights=/a", "reconstructor.codebook.layout_weights=/b").weights == "/b"
 
 

@@ -66,7 +66,7 @@ def fit(
     )
     if settings.map_weights and distance == "sum":
         rule.map_gains = _shares(settings.map_weights, mean.shape[-1]).tolist()
-    if diffuse and roi is None:  # whole-image errors cannot be confined to a region
+    if diffuse:
         auto_weight = ALIGNED_WEIGHT if per_position else UNALIGNED_WEIGHT
         whole_weight = auto_weight if settings.diffuse_weight == "auto" else settings.diffuse_weight
         by_part = {WHOLE: whole_weight, LAYOUT: settings.layout_weight}

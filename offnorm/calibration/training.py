@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from offnorm.base import progress
-from offnorm.base.errors import OffnormError, UnreadableError
+from offnorm.base.errors import OffnormError
 from offnorm.base.stored import Stored
 from offnorm.calibration import confirming, fitting, observed, passes, scoring, sensitivity, thresholds
 from offnorm.calibration.cases import Case, CrossFitted, held_out
@@ -45,7 +45,7 @@ def fit_distribution(examples: records.Examples, reconstructor: str, settings: E
     if chosen.diffuse_weight == "auto" and trained.description.distance == "sum":  # otherwise fitting decides
         choices = Choices.load(reconstructor) if Choices.is_in(reconstructor) else Choices()
         chosen = chosen.model_copy(update={"diffuse_weight": choices.diffuse_weight or UPRIGHT_WEIGHT})
-    roi = _read_roi(settings.roi, trained.frame) if settings.roi else None
+    roi = masks.resize(trained.frame.roi.mask, trained.frame.map_size) if trained.frame.roi else None
 
     training = CrossFitted(trained, examples)
     borrowed = _borrowed(training, examples, chosen.combine)
@@ -193,10 +193,3 @@ def _sensitivity(
         return score > chosen.of(case.product).image
 
     return sensitivity.measure(canvases, decode, is_flagged, judge.frame.typical, judge.fitted.roi)
-
-
-def _read_roi(path: str, frame: Frame) -> np.ndarray:
-    try:
-        return masks.resize(masks.fit(masks.read_roi(path), frame.typical), frame.map_size)
-    except UnreadableError as error:
-        raise OffnormError(f"image.roi: cannot use {path}: {error}.") from error

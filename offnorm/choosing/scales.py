@@ -47,9 +47,12 @@ def candidates(settings: TrainerSettings, typical: tuple[int, int], stride: int)
 def try_scale(scale: Scale, model: trial.TrialModel, probes: Sequence[trial.Image], width: float, seed: int) -> Trial:
     """Paint defects on the probes, the same at every scale. One is found if it scores above every clean probe."""
 
+    within = model.frame.roi.mask if model.frame.roi else None
+
     def painted(number: int) -> np.ndarray:
         kind = painting.KINDS[number % len(painting.KINDS)]
-        return painting.paint(probes[number % len(probes)](), kind, width, np.random.default_rng([seed, number]))
+        random = np.random.default_rng([seed, number])
+        return painting.paint(probes[number % len(probes)](), kind, width, random, within)
 
     highest_clean = max(map(trial.peak, model.errors(probes)))
     began = time.perf_counter()

@@ -57,7 +57,7 @@ class TrialModel:
         references: Sequence[Image],
         random: np.random.Generator,
     ) -> None:
-        self._backend, self._frame = backend, frame
+        self._backend, self.frame = backend, frame
 
         def sampled(image: Image) -> list[np.ndarray]:
             views = [view.numpy() for view in self._views(image(), poses.UPRIGHT)]
@@ -78,7 +78,7 @@ class TrialModel:
         return list(side_by_side(summed, images))
 
     def _views(self, image: np.ndarray, pose: str, most_tiles: int | None = None) -> list[tf.Tensor]:
-        tiles = geometry.tiles_of(geometry.fit(tf.constant(image), self._frame), self._frame)
+        tiles = geometry.tiles_of(geometry.fit(tf.constant(image), self.frame), self.frame)
         step = math.ceil(len(tiles) / most_tiles) if most_tiles else 1
         by_tile = [self._backend.views(poses.posed(tile[None], pose)) for tile in tiles[::step]]
         return [tf.concat(parts, 0) for parts in zip(*by_tile, strict=True)]

@@ -4,13 +4,23 @@ import json
 from typing import TypeVar
 
 from offnorm.base import migrations
+from offnorm.base.errors import OffnormError
 from offnorm.config.base import Section
 
 S = TypeVar("S", bound=Section)
 
 VERSION_KEY = "settings_version"
+
+
+def _without_roi(settings: migrations.Document) -> migrations.Document:
+    """Version 1 gave the region to ErrorDistributionTrainer alone, which is too late to hide what lies outside it."""
+    if settings.pop("roi", None):
+        raise OffnormError("The compiled pipeline trains without its image.roi. Run `offnorm compile` again.")
+    return settings
+
+
 # By the name of the section's class. When a setting is renamed or moved, append a function for each class that has it.
-MIGRATIONS: dict[str, tuple[migrations.Migration, ...]] = {}
+MIGRATIONS: dict[str, tuple[migrations.Migration, ...]] = {"ErrorSettings": (_without_roi,)}
 
 
 def dump(settings: Section) -> str:

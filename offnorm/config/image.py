@@ -16,6 +16,6 @@ class ImageSettings(Section):
     )
     tiling: Literal["auto"] | bool = Field("auto", description="Score in tiles; `auto` does above 2 megapixels.")
     reduction: Annotated[Number, Field(ge=1)] = Field(2.5, description="By how much tiled images are shrunk first.")
-    roi: str | None = Field(None, description="A mask image; only its bright part is scored.")
+    roi: str | None = Field(None, description="A mask image; the model sees only its bright part.")
     stain_normalisation: bool = Field(False, description="Bring each image's stain to the training set's.")
     mpp: Mpp | None = Field(None, description="The µm/px of plain training tiles, so that slides can be matched.")

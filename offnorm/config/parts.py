@@ -54,7 +54,7 @@ class TrainerSettings(Section):
     @classmethod
     def of(cls, config: Config) -> "TrainerSettings":
         return cls(
-            image=config.image.model_copy(update={"roi": None}),
+            image=config.image,
             tolerance=config.tolerance,
             choose=config.choose,
             reconstructor=config.reconstructor,
@@ -70,7 +70,7 @@ class TrainerSettings(Section):
         chosen = config.reconstructor
         codebook = CodebookSettings(**chosen.codebook.model_dump(include=read))
         return cls(
-            image=cls.of(config).image,
+            image=config.image,
             choose=config.choose,
             reconstructor=ReconstructorSettings(kind=chosen.kind, backbone=chosen.backbone, codebook=codebook),
             seed=config.seed,
@@ -89,11 +89,10 @@ class TrainerSettings(Section):
 
 class ErrorSettings(Section):
     distribution: DistributionSettings = DistributionSettings()
-    roi: str | None = None
 
     @classmethod
     def of(cls, config: Config) -> "ErrorSettings":
-        return cls(distribution=config.distribution, roi=config.image.roi)
+        return cls(distribution=config.distribution)
 
 
 class CalibrationSettings(Section):

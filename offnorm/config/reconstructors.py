@@ -49,7 +49,7 @@ class CodebookSettings(Section):
         description="Mirrorings and turns after which a good image is still good, and can be learned.",
     )
     layout: Literal["auto"] | bool = Field(
-        False, description="Also learn what belongs where. `auto` does, unless that alone would need the hub."
+        False, description="Also learn what belongs where. `auto` is the same as `true`."
     )
     layout_weights: str | None = Field(None, description="A folder with ResNet-18's `model.safetensors`, for `layout`.")
     folds: Annotated[Whole, Field(le=20)] = Field(10, description="Folds for cross-fitted calibration; 0 for none.")
@@ -129,10 +129,8 @@ class ReconstructorSettings(Section):
 
     @property
     def layout_backbone(self) -> BackboneSettings | None:
-        """The codebook's second network. Whoever brings the first one's weights may have no hub to fetch it from."""
+        """The codebook's second network."""
         wanted, weights = self.codebook.layout, self.codebook.layout_weights
-        if wanted == "auto":
-            wanted = bool(weights) or not self.backbone.weights
         return BackboneSettings(name=LAYOUT_MODEL, weights=weights) if wanted and self.kind == "codebook" else None
 
     @property

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from offnorm.base.machine import side_by_side
-from offnorm.images import decoding, light, stain
+from offnorm.images import confining, decoding, light, stain
 from offnorm.runtime.frame import OVERLAP, Frame
 
 LONGEST_TILES = 16  # bounds the work that a sliver of an image can ask for
@@ -25,8 +25,13 @@ def working_size(size: tf.Tensor, frame: Frame) -> tf.Tensor:
 
 
 def fit(image: tf.Tensor, frame: Frame) -> tf.Tensor:
-    """Decoded RGB [height, width, 3] -> [working height, working width, channels], in the frame's stain."""
-    return recolour(resize(image, working_size(tf.shape(image)[:2], frame)), frame)
+    """Decoded RGB [height, width, 3] -> [working height, working width, channels], which is all that is inspected."""
+    return recolour(_at_working_size(image, frame), frame)
+
+
+def _at_working_size(image: tf.Tensor, frame: Frame) -> tf.Tensor:
+    # Confined first, or the filter would carry the outside across the region's edge.
+    return resize(confining.confine(image, frame.roi), working_size(tf.shape(image)[:2], frame))
 
 
 def resize(image: tf.Tensor, size: tf.Tensor | list[int]) -> tf.Tensor:
@@ -35,11 +40,12 @@ def resize(image: tf.Tensor, size: tf.Tensor | list[int]) -> tf.Tensor:
 
 
 def recolour(image: tf.Tensor, frame: Frame) -> tf.Tensor:
-    """[height, width, 3] -> [height, width, the frame's channels], in the frame's light and stain."""
+    """[height, width, 3] -> [height, width, the frame's channels], in the frame's light, stain and region."""
     if frame.light:
-        image = light.undo(image, frame.light)
+        image = light.undo(image, frame.light, frame.roi)
     if frame.stain:
         image = stain.normalise(image, frame.stain)
+    image = confining.confine(image, frame.roi)
     return tf.reduce_mean(image, -1, keepdims=True) if frame.channels == 1 else image
 
 
@@ -78,8 +84,7 @@ def light_levels(files: Iterable[bytes | tf.Tensor], frame: Frame) -> np.ndarray
 
     @tf.function(input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
     def measure(data: tf.Tensor) -> tf.Tensor:
-        image = decode(data, frame)
-        return light.levels_of(resize(image, working_size(tf.shape(image)[:2], frame)))
+        return light.levels_of(_at_working_size(decode(data, frame), frame), frame.roi)
 
     return np.stack(list(side_by_side(measure, files)))
 

@@ -5,7 +5,8 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from offnorm.runtime.frame import Light
+from offnorm.images import confining
+from offnorm.runtime.frame import Light, Roi
 
 GRID = 48  # the levels are taken from this many pixels a side
 SHARES = np.linspace(0.05, 0.95, 10)  # the quantiles that are compared
@@ -16,18 +17,16 @@ STEADIEST = 0.02  # the least deviation of a level's logarithm that is believed
 PRIOR = 2.0  # the weight of "the lamp has not changed", which decides where no level can tell
 
 
-def levels_of(image: tf.Tensor) -> tf.Tensor:
-    """[height, width, 3] -> [3, levels]: quantiles of each channel, from dark to bright."""
-    for axis in (0, 1):
-        middles = (2 * tf.range(GRID) + 1) * tf.shape(image)[axis] // (2 * GRID)
-        image = tf.gather(image, middles, axis=axis)
-    descending = tf.math.top_k(tf.transpose(tf.reshape(image, [GRID**2, 3])), GRID**2).values
+def levels_of(image: tf.Tensor, roi: Roi | None = None) -> tf.Tensor:
+    """[height, width, 3] -> [3, levels]: quantiles of each channel within the region, from dark to bright."""
+    pixels = confining.sample(image, roi, GRID**2) if roi else _on_a_grid(image)
+    descending = tf.math.top_k(tf.transpose(tf.reshape(pixels, [GRID**2, 3])), GRID**2).values
     return tf.gather(descending, ((1 - SHARES) * GRID**2).astype(np.int32), axis=1)
 
 
-def undo(image: tf.Tensor, light: Light) -> tf.Tensor:
+def undo(image: tf.Tensor, light: Light, roi: Roi | None = None) -> tf.Tensor:
     """RGB [height, width, 3] under the training images' lamp. A change past the limits stays, and so can be seen."""
-    brightness, colour = _split(_wanted(levels_of(image), light))
+    brightness, colour = _split(_wanted(levels_of(image, roi), light))
     allowed = tf.clip_by_value(brightness, *light.brightness_limits) + tf.clip_by_value(colour, *light.colour_limits)
     # A white pixel may stand for a brighter one, which is still white under a dimmer lamp.
     unclipped = image * (1 + light.headroom * _whiteness(image))
@@ -53,6 +52,13 @@ def recentred(light: Light, levels: np.ndarray) -> Light:
     """For a new lamp, under which images have these `levels` [images, 3, levels]."""
     change = np.median(_wanted(tf.constant(levels), light), 0)
     return light.model_copy(update={"centre": tuple((light.centre + change).tolist())})
+
+
+def _on_a_grid(image: tf.Tensor) -> tf.Tensor:
+    for axis in (0, 1):
+        middles = (2 * tf.range(GRID) + 1) * tf.shape(image)[axis] // (2 * GRID)
+        image = tf.gather(image, middles, axis=axis)
+    return image
 
 
 def _wanted(levels: tf.Tensor, light: Light) -> tf.Tensor:

@@ -44,7 +44,7 @@ def training_folder(root: str, data: str, settings: TrainerSettings, kind: type,
 
 
 def fingerprint(settings: TrainerSettings, root: str | None) -> str:
-    """Of the files that a training reads beside its data: backbone weights, a plug-in's source, a warm start.
+    """Of the files that a training reads beside its data: weights, a plug-in's source, a region, a warm start.
 
     A remote file counts by its name alone, so that compiling a pipeline contacts nothing.
     """
@@ -54,6 +54,8 @@ def fingerprint(settings: TrainerSettings, root: str | None) -> str:
         for backbone in filter(None, (chosen.backbone, chosen.layout_backbone)):
             parts.append(listing.fingerprint_local([backbone.weights, _plugin_file(backbone.architecture)]))
             parts.append(backbone.revision or weights.REVISIONS.get(backbone.name, ""))
+    if settings.image.roi:
+        parts.append(listing.fingerprint_local([settings.image.roi]))
     if settings.training.warm_start and not files.is_remote(settings.training.warm_start):
         parts.append(_warm_start(settings, root))
     return digests.key_of(*parts)

@@ -8,16 +8,17 @@ import numpy as np
 import tensorflow as tf
 
 from offnorm.base import files, plugins, progress, text
-from offnorm.base.errors import OffnormError
+from offnorm.base.errors import OffnormError, UnreadableError
 from offnorm.config.parts import TrainerSettings
 from offnorm.data import records, splitting
 from offnorm.engine import Callback, Position, graphs, logs, replicas
 from offnorm.engine.loop import Job, Trainer
-from offnorm.images import geometry, light, stain
+from offnorm.images import confining, geometry, light, stain
 from offnorm.reconstructors import checkpoint_key, stored
 from offnorm.reconstructors.base import Context, Reconstructor
 from offnorm.reconstructors.training_data import TrainingData
-from offnorm.runtime.frame import TILING_PIXELS, Frame, Stain, Tolerance
+from offnorm.runtime import masks
+from offnorm.runtime.frame import TILING_PIXELS, Frame, Roi, Stain, Tolerance
 
 BUILT_IN = {
     "codebook": "offnorm.reconstructors.codebook:Codebook",
@@ -26,6 +27,7 @@ BUILT_IN = {
 }
 STAIN_IMAGES = 200
 LIGHT_IMAGES = 200
+ROI_IMAGES = 8
 SHOWN_SUSPECTS = 12
 
 
@@ -53,6 +55,8 @@ def fit_frame(examples: records.Examples, settings: TrainerSettings, kind: type[
         mpp=summary.mpp or image.mpp,
         tolerance=Tolerance(**settings.tolerance.model_dump()),
     )
+    if image.roi:
+        frame.roi = _fit_roi(image.roi, examples, frame)
     if image.stain_normalisation:
         measure = tf.function(lambda data: stain.measure(geometry.load(data, frame)), autograph=False)
         found = [
@@ -65,6 +69,16 @@ def fit_frame(examples: records.Examples, settings: TrainerSettings, kind: type[
         levels = geometry.light_levels((record[records.IMAGE] for record in sample), frame)
         frame = frame.model_copy(update={"light": light.fit(levels, frame.tolerance.light, frame.tolerance.colour)})
     return frame.model_copy(update={"channels": 1 if summary.grey and not kind.needs_colour else 3})
+
+
+def _fit_roi(path: str, examples: records.Examples, frame: Frame) -> Roi:
+    try:
+        mask = masks.fit(masks.read_roi(path), frame.typical)
+    except UnreadableError as error:
+        raise OffnormError(f"image.roi: cannot use {path}: {error}.") from error
+    decode = tf.function(lambda data: geometry.decode(data, frame), [tf.TensorSpec([], tf.string)], autograph=False)
+    sample = examples.dataset(splitting.RECONSTRUCTION).take(ROI_IMAGES)
+    return confining.fit(mask, (decode(record[records.IMAGE]).numpy() for record in sample), frame)
 
 
 def train(examples: records.Examples, settings: TrainerSettings, checkpoints: str, code: str, out: str) -> None:

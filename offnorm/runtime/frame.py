@@ -1,7 +1,11 @@
 """How images are brought to a reconstructor. Fixed at training, and stored with the model."""
 
+import base64
 import math
+import zlib
+from collections.abc import Sequence
 
+import numpy as np
 import pydantic
 
 from .levels import Levels
@@ -27,6 +31,25 @@ class Light(pydantic.BaseModel):
     centre: tuple[float, ...] = (0.0, 0.0, 0.0)  # the gains that a usual image needs; `adapt` moves them
     brightness_limits: tuple[float, float] = (0.0, 0.0)  # about that centre
     colour_limits: tuple[float, float] = (0.0, 0.0)
+
+
+class Roi(pydantic.BaseModel):
+    """The region of interest. A model sees the colour `fill` wherever an image lies outside it."""
+
+    size: tuple[int, int]  # the mask's height and width
+    bits: str  # its rows, eight pixels to a byte, deflated and in Base64
+    fill: tuple[float, ...]
+
+    @classmethod
+    def of(cls, mask: np.ndarray, fill: Sequence[float]) -> "Roi":
+        bits = base64.b64encode(zlib.compress(np.packbits(mask).tobytes())).decode()
+        return cls(size=mask.shape, bits=bits, fill=tuple(fill))
+
+    @property
+    def mask(self) -> np.ndarray:
+        """Booleans, [height, width], true inside."""
+        packed = np.frombuffer(zlib.decompress(base64.b64decode(self.bits)), np.uint8)
+        return np.unpackbits(packed, count=math.prod(self.size)).reshape(self.size).astype(bool)
 
 
 class Tolerance(pydantic.BaseModel):
@@ -60,6 +83,7 @@ class Frame(pydantic.BaseModel):
     mpp: float | None = None
     tolerance: Tolerance = Tolerance()
     light: Light | None = None
+    roi: Roi | None = None
 
     @property
     def tiled(self) -> bool:

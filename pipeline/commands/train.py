@@ -114,7 +114,3 @@ def _check_backbones(settings: ReconstructorSettings) -> None:
         features.backbone_class(settings.backbone)
     if settings.layout_backbone:
         weights.locate(settings.layout_backbone, "reconstructor.codebook.layout_weights")
-    elif settings.codebook.layout == "auto":
-        progress.say(
-            "The layout is not learned. With weights from a folder, it needs reconstructor.codebook.layout_weights."
-        )
