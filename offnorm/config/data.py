@@ -33,6 +33,9 @@ class DataSettings(Section):
     product_pattern: str | None = Field(None, description="Likewise for the product; each gets its own threshold.")
     class_pattern: str | None = Field(None, description="The name that `product_pattern` had in release 0.1.")
     max_unreadable: Share = Field(0.1, description="Training stops if more than this share of files is unreadable.")
+    measured: Literal["auto"] | bool = Field(
+        "auto", description="Whether deep grey images hold measurements, such as heights, and are no photographs."
+    )
     kind: Literal["auto", "images", "slides"] = Field("auto", description="Whether files are images or slides.")
     encoding: str | None = Field(
         None, description="A manifest's encoding, such as `cp1251` or `shift_jis`, if not UTF-8, UTF-16 or `cp1252`."
