@@ -11,5 +11,5 @@ ENV PATH=/opt/offnorm/bin:$PATH
 USER 10001
 EXPOSE 8501
 ENTRYPOINT ["offnorm-runtime"]
-# Inside a container, loopback cannot be published.
+# Inside a container, loopback cannot be published. So it starts only with OFFNORM_TOKEN set, or with --open added.
 CMD ["serve", "/model", "--host", "0.0.0.0", "--port", "8501"]

@@ -5,6 +5,7 @@ import concurrent.futures
 import http.client
 import io
 import json
+import logging
 import math
 import shutil
 import threading
@@ -17,7 +18,9 @@ from fastapi.testclient import TestClient
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
-from offnorm.runtime.line import kept, server
+from offnorm import OffnormError
+from offnorm.runtime import cli, commands
+from offnorm.runtime.line import frozen, kept, server
 from offnorm.runtime.line.latest import Latest
 from offnorm.runtime.line.station import Station
 from offnorm.runtime.options import Options
@@ -71,7 +74,7 @@ def test_bad_requests_spoil_only_themselves_and_are_counted(models):
         (413, "--max-body", {"content": iter([bytes(3000)] * 2)}),
     ):
         reply = client.post("/predict", **request)
-        assert reply.status_code == status and words in reply.json()["error"]
+        assert reply.status_code == status and words in reply.json()["error"] and reply.json()["is_anomaly"] is True
     assert client.post("/predict", content=file()).json()["is_anomaly"] is False
     found = figures(client)
     assert [found["offnorm_images_total", result] for result in ("normal", "anomalous", "error")] == [1, 0, 1]
@@ -85,6 +88,41 @@ def test_the_token_guards_all_but_the_health(models):
         assert {client.request(*route, content=file(), headers=headers).status_code for route in routes} == {401}
     assert client.post("/predict", content=file(), headers={"Authorization": "Bearer secret"}).status_code == 200
     assert client.get("/health").json() == {"status": "ok", "model_id": "first"}
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "0", "192.0.2.1", "line-pc.invalid"])
+def test_a_public_address_needs_a_token_or_to_be_declared_open(host, monkeypatch):
+    def listen(*_):
+        raise SystemExit("it would listen")
+
+    def serve(*options):
+        commands.serve(cli.parser().parse_args(["serve", "model", "--host", host, *options]), logging.NullHandler())
+
+    monkeypatch.setattr(server, "listen", listen)
+    monkeypatch.delenv(cli.TOKEN, raising=False)
+    with pytest.raises(OffnormError, match=r"OFFNORM_TOKEN.*--open"):
+        serve()
+    for options in (["--open"], ["--token", "secret"], ["--host", "localhost"], ["--host", "::1"]):
+        with pytest.raises(SystemExit, match="would listen"):
+            serve(*options)
+
+
+def test_a_named_cameras_repeated_pixels_are_rejected(models, tmp_path):
+    with kept.opened(str(tmp_path / "kept"), 10**6) as store:
+        client = client_of(models, store)
+
+        def passes(camera, data):
+            return not client.post("/predict", params={"camera": camera}, content=data).json()["is_anomaly"]
+
+        assert passes("", file()) and passes("", file()) and passes("top", file()) and passes("side", file())
+        reply = client.post("/predict?camera=top", content=file(kind="BMP"))
+        assert reply.status_code == 400 and "frozen" in reply.json()["error"] and reply.json()["is_anomaly"]
+        assert passes("top", file(1))
+        (row,) = client.post(f"{ROUTE}?camera=top", json={"instances": [b64(file(1))]}).json()["predictions"]
+        assert row["is_anomaly"] and row["error"] == frozen.REASON
+    (row,) = support.rows(tmp_path / "kept/predictions.csv")
+    assert (row["is_anomaly"], row["error"]) == ("true", frozen.REASON)
+    assert (tmp_path / "kept" / row["path"]).stat().st_mode & 0o077 == 0
 
 
 def test_a_full_queue_is_refused_at_once(models, monkeypatch):
@@ -104,7 +142,9 @@ def test_tensorflow_servings_forms(models):
     named = {"signature_name": "scores", "instances": [{"image_bytes": image} for image in images]}
     good, bad = client.post(ROUTE, json=named).json()["predictions"]
     assert good == {"score": 20, "p_value": pytest.approx(0.01), "is_anomaly": True}
-    assert math.isnan(bad["score"]) and bad["is_anomaly"] is True
+    assert math.isnan(bad["score"]) and bad["is_anomaly"] is True and "not a PNG" in bad["error"]
+    columns = client.post(ROUTE, json={"signature_name": "scores", "inputs": images}).json()["outputs"]
+    assert columns["error"] == ["", bad["error"]]
     (row,) = client.post(ROUTE, json={"instances": images[:1]}).json()["predictions"]
     assert np.shape(row["anomaly_map"]) == (32, 32)
     assert client.post(ROUTE, json={"inputs": {"image_bytes": images[:1]}}).json()["outputs"]["score"] == [20]

@@ -8,45 +8,17 @@ import pytest
 
 from offnorm import OffnormError
 from offnorm.base import files
-from offnorm.runtime import batch, manifest
+from offnorm.runtime import manifest
 from offnorm.runtime.line import kept
-from offnorm.runtime.line.arrivals import Inbox
-from offnorm.runtime.line.latest import Latest
-from offnorm.runtime.line.ledger import Ledger
-from offnorm.runtime.line.station import Station
-from offnorm.runtime.line.watching import Watcher
 from offnorm.runtime.onnx_model import load
-from offnorm.runtime.options import Options
 from tests import red_model, support
+from tests.lines import Line
 from tests.red_model import file
 
 
 @pytest.fixture(scope="module")
 def red(tmp_path_factory):
     return red_model.write(tmp_path_factory.mktemp("red"))
-
-
-class Line:
-    """A watcher on a clock that the test moves, with a settling time of 1 and a patience of 30."""
-
-    def __init__(self, model, folder):
-        self.camera, self.out, self.now = folder / "camera", folder / "camera/out", 0
-        self.out.mkdir(parents=True)
-        self.station = Station(Latest(str(model), Options()))
-        self.restart()
-
-    def restart(self):
-        self.ledger = Ledger(str(self.out))
-        inbox = Inbox(str(self.camera), [str(self.out)], self.ledger.stamp, 1, 30, lambda: self.now)
-        self.watcher = Watcher(self.station, inbox, self.ledger, batch.Request("", str(self.out), True, True))
-
-    def after(self, seconds):
-        """The names and scores, or errors, in the table."""
-        self.watcher.step()
-        self.now += seconds
-        self.watcher.step()
-        rows = support.rows(self.out / "predictions.csv")
-        return [(os.path.basename(row["path"]), row["error"] or float(row["score"])) for row in rows]
 
 
 @pytest.fixture
@@ -93,14 +65,14 @@ def test_what_counts_as_a_new_image(line):
 def test_a_kill_after_the_commit_leaves_one_row(written, line, monkeypatch):
     (line.camera / "a.png").write_bytes(file(spot=1))
     line.after(0)
-    table, add = line.out / "predictions.csv", line.ledger.add
+    table, add = line.out / "predictions.csv", line.watch.ledger.add
 
-    def add_and_die(name, stamp, digest, lines):
-        add(name, stamp, digest, lines)
-        table.write_bytes(table.read_bytes() + lines["predictions.csv"][:written])
+    def add_and_die(key, frame, pixels, added):
+        add(key, frame, pixels, added)
+        table.write_bytes(table.read_bytes() + added[0]["predictions.csv"][:written])
         raise SystemExit
 
-    monkeypatch.setattr(line.ledger, "add", add_and_die)
+    monkeypatch.setattr(line.watch.ledger, "add", add_and_die)
     with pytest.raises(SystemExit):
         line.after(1)
     line.restart()
@@ -115,7 +87,7 @@ def test_a_table_may_be_taken_away_or_be_out_of_reach(line):
     (line.out / "predictions.csv").mkdir()
     with support.messages() as said:
         for line.now in (2, 4, 6):
-            line.watcher.step()
+            line.step()
     assert len(said) == 1 and "Waiting" in said[0]
     (line.out / "predictions.csv").rmdir()
     assert line.after(1) == [("b.png", 20)]

@@ -100,8 +100,8 @@ def opened(path: str, mode: str = "rb") -> Iterator[IO[bytes]]:
 
 
 @contextlib.contextmanager
-def writing(path: str) -> Iterator[IO[bytes]]:
-    """A file that appears under `path` whole or not at all."""
+def writing(path: str, mode: int = 0o666) -> Iterator[IO[bytes]]:
+    """A file that appears under `path` whole or not at all. A local one has at most the permissions `mode`."""
     folder = os.path.dirname(path) or "."
     make_folder(folder)
     if is_remote(path):
@@ -111,7 +111,7 @@ def writing(path: str) -> Iterator[IO[bytes]]:
         return
     partial = join(folder, f".partial-{uuid.uuid4().hex}")
     try:
-        with opened(partial, "wb") as file:
+        with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file
         rename(partial, path)
     except BaseException:
@@ -124,8 +124,8 @@ def read(path: str) -> bytes:
         return file.read()
 
 
-def write(path: str, data: bytes | str) -> None:
-    with writing(path) as file:
+def write(path: str, data: bytes | str, mode: int = 0o666) -> None:
+    with writing(path, mode) as file:
         file.write(data.encode(errors="replace") if isinstance(data, str) else data)
 
 
@@ -226,21 +226,27 @@ def walk(folder: str, skip_marked: str = "", past_errors: bool = False) -> Itera
         if real in ancestors or any(inner.startswith(os.path.join(real, "")) for inner in ancestors):
             return
         try:
-            inside = names(path)
+            inside = {entry.name: _is_folder(entry) for entry in os.scandir(path)} if os.path.isdir(path) else {}
         except OSError:
             if ancestors and past_errors:
                 return
             raise
         if ancestors and skip_marked in inside:
             return
-        for name in filter(_is_visible, inside):
-            child = join(path, name)
-            if is_folder(child):
+        prefix = join(path, "")
+        for name in sorted(filter(is_visible, inside)):
+            child = prefix + name
+            if inside[name]:
                 yield from below(child, ancestors | {real})
             else:
                 yield child
 
     return below(folder, frozenset())
+
+
+def _is_folder(entry: "os.DirEntry[str]") -> bool:
+    """The listing tells, so that only a link costs a further call."""
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
 
 
 def _walk_remote(folder: str, skip_marked: str) -> Iterator[str]:
@@ -251,9 +257,9 @@ def _walk_remote(folder: str, skip_marked: str) -> Iterator[str]:
     marked = {parts[:-1] for parts in relative if parts[-1] == skip_marked}
     for parts in relative:
         subfolders = (parts[:depth] for depth in range(1, len(parts)))
-        if all(map(_is_visible, parts)) and marked.isdisjoint(subfolders):
+        if all(map(is_visible, parts)) and marked.isdisjoint(subfolders):
             yield join(folder, *parts)
 
 
-def _is_visible(name: str) -> bool:
+def is_visible(name: str) -> bool:
     return bool(name) and not name.startswith(".") and name not in ("__MACOSX", "@eaDir")

@@ -35,9 +35,9 @@ def parser() -> argparse.ArgumentParser:
         kind = _within(int, 1) if unit == "N" else _within(float, 0.001)
         to.add_argument(flag, type=kind, default=default, metavar=unit, help=f"{meaning} (default: {default:g})")
 
-    def keeping(to: argparse.ArgumentParser) -> None:
+    def keeping(to: argparse.ArgumentParser, bounded: str) -> None:
         to.add_argument("--keep", metavar="KEPT", help="a folder for flagged images and their results")
-        amount(to, "--quota", "MB", 1000, "the most that KEPT may hold; the oldest images make room")
+        amount(to, "--quota", "MB", 1000, f"the most for {bounded}; the oldest make room")
 
     predict = command("predict", "score images into predictions.csv and regions.csv")
     predict.add_argument("paths", metavar="PATH", nargs="+", help="images, folders or manifests")
@@ -47,16 +47,17 @@ def parser() -> argparse.ArgumentParser:
     serve.add_argument("--port", type=_within(int, 0, 65535), default=8501, metavar="P", help="default: 8501")
     serve.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
     serve.add_argument("--token", default=os.environ.get(TOKEN), help=f"clients must send it (default: ${TOKEN})")
+    serve.add_argument("--open", action="store_true", help="let other machines in without a token")
     amount(serve, "--max-body", "MB", 64, "a larger request gets 413")
     amount(serve, "--queue", "N", 32, "requests in hand at once; any more get 503")
-    keeping(serve)
+    keeping(serve, "KEPT")
 
     watch = command("watch", "score each image that arrives in a folder, once")
     watch.add_argument("folder", metavar="FOLDER", help="where the camera saves; subfolders count too")
     results(watch)
-    amount(watch, "--settle", "SECONDS", 0.5, "how long a file must stay unchanged before it is read")
+    amount(watch, "--settle", "SECONDS", 0.5, "how long a file must stay unchanged, unless it is known to be closed")
     amount(watch, "--patience", "SECONDS", 30, "how long an incomplete file may stay unchanged before it is an error")
-    keeping(watch)
+    keeping(watch, "KEPT, and again for maps and overlays")
     return root
 
 

@@ -12,6 +12,7 @@ from ..base.errors import OffnormError
 from ..base.terminal import LOG, Terminal
 from . import batch, drift, onnx_model
 from .card import Card
+from .cli import TOKEN
 from .options import Options
 from .tables import Scored
 
@@ -44,6 +45,11 @@ def serve(args: argparse.Namespace, terminal: Terminal) -> int:
 
     if args.token is not None and not (args.token.strip() == args.token != "" and args.token.isascii()):
         raise OffnormError("The token is empty, has spaces at an end, or is not ASCII. Give another, or none.")
+    if not (args.token or args.open or server.is_loopback(args.host)):
+        raise OffnormError(
+            f"Other machines can reach --host {args.host or '0.0.0.0'}, and there is no token. "
+            f"Set {TOKEN} to a secret, or give --open to let anyone use the server."
+        )
     logging.getLogger("uvicorn.error").addHandler(terminal)
     with server.listen(args.host, args.port) as listener, _station(args) as station:
         limits = server.Limits(round(args.max_body * MB), args.queue)
@@ -55,7 +61,8 @@ def serve(args: argparse.Namespace, terminal: Terminal) -> int:
 
 def watch(args: argparse.Namespace, terminal: Terminal) -> int:
     """Score what arrives until the process is told to stop."""
-    from .line import arrivals, ledger, watching
+    from .line import ledger
+    from .line.watch import Settings, Watch
 
     folder, out = _local(args.folder, "FOLDER"), _local(args.out, "--out")
     if not files.is_folder(folder):
@@ -65,14 +72,18 @@ def watch(args: argparse.Namespace, terminal: Terminal) -> int:
         raise OffnormError("FOLDER, --out and --keep must be different folders.")
     request = batch.Request(args.model, out, args.maps, args.overlays)
     if files.exists(files.join(out, request.names[0])) and not files.exists(files.join(out, ledger.FILE)):
-        raise OffnormError(f"--out {args.out} holds a {request.names[0]} that `watch` did not write. Name another.")
+        raise OffnormError(
+            f"--out {args.out} holds a {request.names[0]}, and no {ledger.FILE} to say what `watch` has scored. "
+            "Restore that, or name another --out."
+        )
+    settings = Settings(folder, written, request, args.settle, args.patience, round(args.quota * MB))
     with _station(args) as station, outputs.claim(out, (*request.names, LOG)):
         terminal.log_to(files.join(out, LOG))
-        with contextlib.closing(ledger.Ledger(out)) as scored, contextlib.suppress(KeyboardInterrupt):
-            inbox = arrivals.Inbox(folder, written, scored.stamp, args.settle, args.patience)
-            earlier = f", after {text.count(scored.count, 'image')} scored earlier" if scored.count else ""
-            progress.say(f"Watching {args.folder}{earlier}. Results go to {files.join(args.out, request.names[0])}.")
-            watching.Watcher(station, inbox, scored, request).run()
+        with contextlib.closing(Watch(station, settings)) as watching, contextlib.suppress(KeyboardInterrupt):
+            count = watching.ledger.count
+            earlier = f", after {text.count(count, 'image')} scored earlier" if count else ""
+            ready = f"Watching {args.folder}{earlier}. Results go to {files.join(args.out, request.names[0])}."
+            watching.run(lambda: progress.say(ready))
     progress.say("Stopped.")
     return 0
 

@@ -3,12 +3,15 @@
 import collections
 import contextlib
 import dataclasses
+import functools
+import operator
 import os
 import re
+import stat
 import threading
 from collections.abc import Iterator
 
-from ...base import digests, files, outputs
+from ...base import access, digests, files, outputs
 from ...base.errors import OffnormError
 from .. import discovery, picture_files
 from ..prediction import Prediction
@@ -28,6 +31,7 @@ _SUFFIXES |= {b"GI": ".gif", b"\x93N": ".npy"}
 class _Entry:
     image_bytes: int
     lines: dict[str, bytes]  # by table
+    mode: int  # the image's
 
     @property
     def size(self) -> int:
@@ -55,15 +59,17 @@ class Kept:
         self._folder, self._lock = folder, threading.Lock()
         self._tables_are_whole = False  # a write that failed may have left part of a line
         self._room = quota - sum(map(len, rows.HEADERS.values()))
+        rows.widen(folder)
         self._entries = self._read()  # by path, the oldest first
         self._used = sum(entry.size for entry in self._entries.values())
         self._shrink_to(self._room)
 
-    def add(self, data: bytes, name: str, found: Prediction, model_id: str) -> None:
-        """Keeps an image's file as it came. The same file under the same name is kept once."""
+    def add(self, data: bytes, name: str, found: Prediction, model_id: str, mode: int = access.PRIVATE) -> None:
+        """Keeps an image's file as it came, with at most `mode`. The same file, name and error are kept once."""
         suffix = _SUFFIXES.get(data[:2]) or next((one for one in discovery.IMAGE_SUFFIXES if name.endswith(one)), "")
-        path = f"{IMAGES}/{digests.key_of(data)}-{picture_files.safe_stem(name) or 'image'}{suffix}"
-        entry = _Entry(len(data), rows.lines(Scored.for_result(path, found), model_id))
+        path = f"{IMAGES}/{digests.key_of(data, found.error or '')}-{picture_files.safe_stem(name) or 'image'}{suffix}"
+        found = dataclasses.replace(found, error=found.error and " ".join(found.error.split()))  # a row is one line
+        entry = _Entry(len(data), rows.lines(Scored.for_result(path, found), model_id), mode)
         if entry.size > self._room:
             raise OffnormError("it is larger than the whole quota")
         with self._lock:
@@ -71,7 +77,7 @@ class Kept:
                 return
             if self._used + entry.size > self._room:
                 self._shrink_to(min(self._room * AFTER_MAKING_ROOM, self._room - entry.size))
-            files.write(self._at(path), data)
+            files.write(self._at(path), data, mode)
             self._entries[path] = entry
             self._used += entry.size
             self._append(entry)
@@ -81,6 +87,7 @@ class Kept:
         if self._tables_are_whole and all(files.exists(self._at(table)) for table in rows.HEADERS):
             self._tables_are_whole = False
             for table in (REGIONS, PREDICTIONS):
+                access.narrow(self._at(table), entry.mode)
                 with open(self._at(table), "ab") as file:
                     file.write(entry.lines[table])
             self._tables_are_whole = True
@@ -99,18 +106,22 @@ class Kept:
         self._write_tables()
 
     def _write_tables(self) -> None:
+        """They are as readable as the least readable image."""
         self._tables_are_whole = False
+        mode = functools.reduce(operator.and_, (entry.mode for entry in self._entries.values()), access.USUAL)
         for table, header in rows.HEADERS.items():
-            files.write(self._at(table), header + b"".join(entry.lines[table] for entry in self._entries.values()))
+            lines = b"".join(entry.lines[table] for entry in self._entries.values())
+            files.write(self._at(table), header + lines, mode | access.PRIVATE)
         self._tables_are_whole = True
 
     def _read(self) -> collections.OrderedDict[str, _Entry]:
         predictions, regions = self._lines(PREDICTIONS), self._lines(REGIONS)
-        return collections.OrderedDict(
-            (path, _Entry(files.stat(self._at(path))[0], {PREDICTIONS: line, REGIONS: regions.get(path, b"")}))
-            for path, line in predictions.items()
-            if _OUR_IMAGE.fullmatch(path) and files.exists(self._at(path))
-        )
+        entries = collections.OrderedDict()
+        for path, line in predictions.items():
+            if _OUR_IMAGE.fullmatch(path) and files.exists(self._at(path)):
+                found, lines = os.stat(self._at(path)), {PREDICTIONS: line, REGIONS: regions.get(path, b"")}
+                entries[path] = _Entry(found.st_size, lines, stat.S_IMODE(found.st_mode))
+        return entries
 
     def _lines(self, table: str) -> dict[str, bytes]:
         """A table's whole lines, by their image's path, which never needs quotes."""

@@ -25,7 +25,7 @@ class Result(pydantic.BaseModel):
     model_id: str
     answer: Literal["good", "check", "bad"] | None = Field(None, description="With --check-rate.")
     product: str | None = Field(None, description="For a model of several products. Empty if it knows none like this.")
-    note: str | None = Field(None, description="A remark on this image, such as that it is grey.")
+    note: str | None = Field(None, description="A remark on this image, such as that it has another size.")
     drift: str | None = Field(None, description="How recent images differ from the training images.")
     map: list[list[float]] | None = Field(None, description="The anomaly map's rows. It covers the whole image.")
     overlay: str | None = Field(None, description="The image with its heatmap and outlines: a PNG, in Base64.")
@@ -48,6 +48,7 @@ class Failure(pydantic.BaseModel):
     """Every reply whose status is not 200."""
 
     error: str
+    is_anomaly: Literal[True] | None = Field(None, description="In the reply to an image, which has not passed.")
 
 
 def result(model: OnnxModel, found: Prediction, drift: str, with_map: bool, overlay_on: Picture | None) -> Result:

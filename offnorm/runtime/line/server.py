@@ -27,12 +27,15 @@ from ...base.version import VERSION
 from ..onnx_model import OnnxModel
 from ..picture import Picture
 from ..prediction import Prediction, prepare
-from . import metrics, replies, tf_serving
+from . import frozen, metrics, replies, tf_serving
 from .station import Station
 
 JSON = "application/json"
 KEEP_ALIVE_S = 600  # a client that sends just as its idle connection is closed loses the request
 LINGER_S = 5
+Camera = Annotated[
+    str, Query(max_length=200, description="The camera's name. A frame with the pixels of its last is rejected.")
+]
 _FAILURES: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": replies.Failure, "description": "400: a bad image or request. 401: no token. 413: too large."},
     503: {"model": replies.Failure, "description": "The queue is full."},
@@ -113,10 +116,16 @@ def create_app(station: Station, limits: Limits, token: str | None = None) -> fa
     guarded = fastapi.APIRouter(dependencies=[fastapi.Depends(_guard(token))] if token else [], responses=_FAILURES)
     figures = metrics.Metrics(station)
     queue = _Queue(limits, figures)
+    cameras = frozen.Cameras()
 
-    def score(model: OnnxModel, image: bytes | np.ndarray, name: str = "") -> tuple[Prediction, Picture | None]:
+    def score(
+        model: OnnxModel, image: bytes | np.ndarray, camera: str, name: str = ""
+    ) -> tuple[Prediction, Picture | None]:
         prepared = prepare(image, model.card)
-        found = model.score(prepared)
+        if camera and prepared.picture and cameras.repeats(camera, prepared.picture.digest()):
+            found = model.judge.rejected(Prediction(error=frozen.REASON))
+        else:
+            found = model.score(prepared)
         station.record(model, found, image, name)
         figures.count(found)
         return found, prepared.picture
@@ -127,6 +136,7 @@ def create_app(station: Station, limits: Limits, token: str | None = None) -> fa
         with_map: Annotated[bool, Query(alias="map", description="Add the anomaly map.")] = False,
         overlay: Annotated[bool, Query(description="Add the image with its heatmap and outlines.")] = False,
         name: Annotated[str, Query(description="The name under which a flagged image is kept.")] = "",
+        camera: Camera = "",
     ) -> Response:
         """Score the image whose file is the body."""
 
@@ -134,7 +144,7 @@ def create_app(station: Station, limits: Limits, token: str | None = None) -> fa
             if not body or request.headers.get("content-type", "").startswith("multipart/"):
                 raise OffnormError("Send the image's file as the whole body, as `curl --data-binary @FILE` does.")
             model = station.models.model
-            found, picture = score(model, body, name)
+            found, picture = score(model, body, camera, name)
             if found.error:
                 raise OffnormError(f"Cannot score the image: {found.error}.")
             reply = replies.result(model, found, station.drift, with_map, picture if overlay else None)
@@ -143,12 +153,12 @@ def create_app(station: Station, limits: Limits, token: str | None = None) -> fa
         return await queue.answer(request, work)
 
     @guarded.post("/v1/models/{model_name}:predict", openapi_extra=_body(JSON))
-    async def tensorflow_serving_predict(request: Request, model_name: str) -> Response:
+    async def tensorflow_serving_predict(request: Request, model_name: str, camera: Camera = "") -> Response:
         """TensorFlow Serving's REST route, under any name of the model."""
 
         def work(body: bytes) -> str:
             call, model = tf_serving.parse(body), station.models.model
-            return tf_serving.reply(call, model, [score(model, image)[0] for image in call.images])
+            return tf_serving.reply(call, model, [score(model, image, camera)[0] for image in call.images])
 
         return await queue.answer(request, work)
 
@@ -208,17 +218,26 @@ class _EarlyRefusal(JSONResponse):
 
 
 async def _failure(request: Request, error: Exception) -> JSONResponse:
-    """One form for every failure: TensorFlow Serving's."""
+    """One form for every failure: TensorFlow Serving's. An image that was sent has not passed, whatever went wrong."""
+    verdict = {"is_anomaly": True} if request.method == "POST" else {}
     if isinstance(error, HTTPException):
         closes_unread = request.headers.get("connection", "").lower() == "close" and error.status_code not in (400, 408)
         return (_EarlyRefusal if closes_unread else JSONResponse)(
-            {"error": error.detail}, error.status_code, error.headers
+            {"error": error.detail} | verdict, error.status_code, error.headers
         )
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
-        return JSONResponse({"error": f"{first['loc'][-1]}: {first['msg']}."}, 400)
+        return JSONResponse({"error": f"{first['loc'][-1]}: {first['msg']}."} | verdict, 400)
     progress.warn(f"A request failed with an unexpected {type(error).__name__}: {error}")
-    return JSONResponse({"error": f"Unexpected {type(error).__name__}."}, 500)
+    return JSONResponse({"error": f"Unexpected {type(error).__name__}."} | verdict, 500)
+
+
+def is_loopback(host: str) -> bool:
+    """Whether only this machine can reach the address. No name but `localhost` is trusted to stay so."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -237,8 +256,6 @@ def run(station: Station, listener: socket.socket, limits: Limits, token: str | 
     host, port = listener.getsockname()[:2]
     # Connections inherit this. Without it a reply's body waits 40 ms for the client to acknowledge the headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    if not token and not ipaddress.ip_address(host).is_loopback:
-        progress.warn("Anyone who can reach this machine can use the server. Give --token to prevent that.")
     config = uvicorn.Config(
         create_app(station, limits, token),
         log_config=None,

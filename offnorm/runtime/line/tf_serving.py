@@ -68,14 +68,15 @@ def _pixels(value: Any) -> np.ndarray:
 
 
 def reply(call: Call, model: OnnxModel, results: Sequence[Prediction]) -> str:
-    """As from the SavedModel, a bad image has a score of NaN and is flagged, unless the signature is `strict`."""
+    """As from the SavedModel, a bad image is flagged with a score of NaN, or fails a `strict` call. `error` is ours."""
     for index, found in enumerate(results):
         if found.error and call.signature == "strict":
             raise OffnormError(f"Cannot score image {index}: {found.error}.")
     rows = [_row(model, found, with_map=call.signature != "scores") for found in results]
     if call.by_row:
         return json.dumps({"predictions": rows})
-    return json.dumps({"outputs": {name: [row[name] for row in rows] for name in rows[0]}})
+    names = dict.fromkeys(name for row in rows for name in row)
+    return json.dumps({"outputs": {name: [row.get(name, "") for row in rows] for name in names}})
 
 
 def _row(model: OnnxModel, found: Prediction, with_map: bool) -> dict[str, Any]:
@@ -84,8 +85,7 @@ def _row(model: OnnxModel, found: Prediction, with_map: bool) -> dict[str, Any]:
     row: dict[str, Any] = {"score": found.score, "p_value": found.p_value, "is_anomaly": found.is_anomaly}
     if products := list(model.thresholds.products):
         row |= {"product": found.product or "", "product_index": products.index(found.product) if found.product else -1}
-    if found.answer:
-        row["answer"] = found.answer
+    row |= {name: words for name in ("answer", "error", "note") if (words := getattr(found, name))}
     if with_map:
         values = np.full(model.card.frame.map_size, math.nan) if found.anomaly_map is None else found.anomaly_map
         row["anomaly_map"] = values.astype(float).round(MAP_DECIMALS).tolist()

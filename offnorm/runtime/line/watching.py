@@ -1,105 +1,224 @@
-"""`watch`: each image that arrives in a folder is scored once."""
+"""`watch`: each frame that was taken from the camera's folder gets one row."""
 
+import contextlib
 import dataclasses
 import time
+from collections.abc import Callable
 
-from ...base import digests, limits, machine, progress
-from ...base.errors import UnreadableError
-from .. import batch
+from ...base import files, machine, progress
 from ..onnx_model import OnnxModel
 from ..picture import Picture
 from ..prediction import Prediction, prepare
-from . import rows
-from .arrivals import Arrival, Inbox
+from ..tables import Scored
+from . import frames, frozen, rows, unfinished
+from .camera_folder import CameraFolder
+from .frames import Frame, Stamp
+from .holding import Held, Holding
 from .ledger import Ledger
+from .pictures import Pictures
+from .spool import Entry, Spool
 from .station import Station
+from .trouble import Trouble
 
-LEAST_REST_S = 0.1
-REST_FOR_LISTING = 4  # times as long as a listing took, so that a large folder leaves the cores to scoring
+REST_S, REST_IN_TROUBLE_S = 0.05, 0.5
+FRAMES_IN_A_STEP = 64
 
 
 @dataclasses.dataclass(frozen=True)
 class _Attempt:
-    """What came of reading a file. `found` is None if the file changed meanwhile, or has the bytes that it had."""
+    """What came of scoring an entry's bytes. `found` is None if it has none, or was not scored."""
 
-    arrival: Arrival
+    entry: Entry
     model: OnnxModel
     data: bytes = b""
-    digest: str = ""
     found: Prediction | None = None
     picture: Picture | None = None
+    pixels: str = ""  # their digest
 
 
+@dataclasses.dataclass
 class Watcher:
-    """Scores what `inbox` offers, into `ledger` and the pictures that `request` asks for."""
+    """Scores what is in `spool`, into `ledger` and `pictures`. A frame must `settle` unless known to be finished."""
 
-    def __init__(self, station: Station, inbox: Inbox, ledger: Ledger, request: batch.Request) -> None:
-        self._station, self._inbox, self._ledger, self._request = station, inbox, ledger, request
-        self._trouble = ""
+    station: Station
+    folder: CameraFolder
+    spool: Spool
+    holding: Holding
+    ledger: Ledger
+    pictures: Pictures
+    settle: float
+    clock: Callable[[], float]
 
-    def run(self) -> None:
-        """Until it is interrupted."""
+    def __post_init__(self) -> None:
+        self._trouble = Trouble()
+
+    def run(self, check: Callable[[], None]) -> None:
+        """Until it is interrupted, or `check` raises an error."""
         while True:
-            began = time.monotonic()
-            if not self.step():
-                time.sleep(max(LEAST_REST_S, min(REST_FOR_LISTING * (time.monotonic() - began), 10)))
+            check()
+            self.spool.has_news.clear()
+            is_busy = self.step()
+            if self._trouble.reason:
+                time.sleep(REST_IN_TROUBLE_S)
+            elif not is_busy:
+                self.spool.has_news.wait(REST_S)
 
     def step(self) -> int:
-        """Deals with the files that are due, and returns their number. A locked table or a lost share only delays."""
-        try:
-            self._ledger.write_tables()
-            due = self._inbox.ready()
-            with_digests = ((arrival, self._ledger.digest(arrival.name)) for arrival in due)
-            for attempt in machine.side_by_side(lambda pair: self._attempt(*pair), with_digests):
+        """Deals with some frames that are due, and returns their number. A locked file or a lost share only delays."""
+        due: list[Entry] = []
+        with self._trouble.waited_out():
+            if self._trouble.reason:
+                self.ledger.connect()
+            self.ledger.write_tables()
+            due = self._due()
+            seem_old = ((entry, self._is_old(entry.frame)) for entry in due)
+            for attempt in machine.side_by_side(lambda pair: self._attempt(*pair), seem_old):
                 self._conclude(attempt)
-        except OSError as error:
-            trouble = error.strerror or str(error)
-            if trouble != self._trouble:
-                progress.warn(f"Waiting, since a file or folder cannot be used: {error}. No image will be missed.")
-            self._trouble = trouble
-            return 0
-        if self._trouble:
-            progress.say("Going on.")
-        self._trouble = ""
+            self.ledger.save_notes()
+            for name in self.holding.overdue()[:FRAMES_IN_A_STEP]:
+                if not self.spool.has_successor(self.holding.by_name[name].entry):
+                    self._release(name)
         return len(due)
 
-    def _attempt(self, arrival: Arrival, scored_digest: str | None) -> _Attempt:
-        model = self._station.models.model
-        try:
-            data, error = limits.read_bounded(arrival.path, limits.IMAGE_BYTES), ""
-        except UnreadableError as unreadable:
-            data, error = b"", str(unreadable)
-        if not arrival.is_unchanged():
-            return _Attempt(arrival, model)
-        read = _Attempt(arrival, model, data, digests.key_of(data, length=32))
-        if read.digest == scored_digest:  # only its time has changed
-            return read
-        if error or (_lacks_its_end(data) and not arrival.is_overdue):
-            return dataclasses.replace(read, found=Prediction(arrival.path, error=error or "it is incomplete"))
+    def _due(self) -> list[Entry]:
+        """In the order of their arrival, up to the first that has yet to settle."""
+        due = []
+        for entry in self.spool.oldest(FRAMES_IN_A_STEP, self.holding.keys()):
+            is_sure = entry.frame.is_finished or not entry.frame.has_bytes or self.spool.has_successor(entry)
+            if not is_sure and self.clock() < entry.taken + self.settle:
+                break
+            due.append(entry)
+        return due
+
+    def _is_old(self, frame: Frame) -> bool:
+        """Whether the file has had its row, and has only been touched or renamed since."""
+        if frame.is_written or not frame.has_bytes or frame.stamp is None:
+            return False
+        changed, digest = self.ledger.last(frame.name) or (None, None)
+        if digest == frame.digest:
+            return changed == frame.stamp.changed or not frame.is_finished
+        stamps = (Stamp.of(self.folder.path(name)) for name in self.ledger.names_of(frame.digest, frame.stamp.changed))
+        return any(stamp is None or stamp.changed != frame.stamp.changed for stamp in stamps)
+
+    def _attempt(self, entry: Entry, is_old: bool = False) -> _Attempt:
+        model, path = self.station.models.model, self.folder.path(entry.frame.name)
+        data = self._bytes(entry) if entry.frame.has_bytes else b""
+        if data is None:
+            lost = Frame(entry.frame.name, problem="its copy was lost before it was scored", missed=entry.frame.missed)
+            return _Attempt(dataclasses.replace(entry, frame=lost), model)
+        if is_old or not entry.frame.has_bytes:
+            return _Attempt(entry, model, data)
         prepared = prepare(data, model.card)
-        found = dataclasses.replace(model.score(prepared), path=arrival.path)
-        return dataclasses.replace(read, found=found, picture=prepared.picture)
+        found = dataclasses.replace(model.score(prepared), path=path)
+        return _Attempt(
+            entry, model, data, found, prepared.picture, prepared.picture.digest() if prepared.picture else ""
+        )
+
+    def _bytes(self, entry: Entry) -> bytes | None:
+        """From the spool or, if that was deleted or hit by a power cut, from the camera's file."""
+        for read in (lambda: self.spool.read(entry), lambda: files.read(self.folder.path(entry.frame.name))):
+            with contextlib.suppress(OSError):
+                if frames.digest_of(data := read()) == entry.frame.digest:
+                    return data
+        self.spool.make_folder()  # fails, so that it is waited out, if all of --out is gone
+        return None
 
     def _conclude(self, attempt: _Attempt) -> None:
-        arrival, model, found = attempt.arrival, attempt.model, attempt.found
-        if not attempt.digest or (found and not attempt.picture and not arrival.is_overdue):
-            self._inbox.put_off(arrival)
+        entry, frame = attempt.entry, attempt.entry.frame
+        if self.ledger.is_done(entry.key):
+            self.spool.remove(entry)
             return
-        lines = None
-        if found:
+        if frame.former_name in self.holding.by_name:
+            self._release(frame.name)
+            self.holding.by_name[frame.name] = self.holding.by_name.pop(frame.former_name)
+        if not frame.has_bytes:
+            self._conclude_news(attempt)
+            return
+        held = self._joined(entry, attempt.data)
+        attempt = dataclasses.replace(attempt, entry=held.entry)
+        if self._is_old(held.entry.frame):
+            self._conclude_news(dataclasses.replace(attempt, found=None))
+            return
+        attempt = attempt if attempt.found else self._attempt(held.entry)
+        is_undecoded = attempt.found and attempt.found.size is None
+        if is_undecoded or self._goes_on(entry) or self.holding.seems_unfilled(held, attempt.data):
+            self.holding.by_name[frame.name] = held
+        else:
+            self._record(attempt)
+
+    def _conclude_news(self, attempt: _Attempt) -> None:
+        """For an entry that brings no new image."""
+        entry, frame = attempt.entry, attempt.entry.frame
+        if frame.problem:
+            self._release(frame.name)
+        if frame.problem or (frame.missed and not self.holding.closes_midway(frame.name)):
+            self._record(attempt)
+            return
+        if frame.stamp and frame.name not in self.holding.by_name:
+            self.ledger.note(frame)
+        self.spool.remove(entry)
+
+    def _joined(self, entry: Entry, data: bytes) -> Held:
+        """Settles the entry that is held under the same name: it is a stage of this one, or a frame of its own."""
+        held = self.holding.by_name.get(entry.frame.name)
+        stage = self._bytes(held.entry) if held else None
+        if held and stage is not None and (joined := self.holding.join(held, stage, entry, data)):
+            self.spool.remove(self.holding.by_name.pop(entry.frame.name).entry)
+            return joined
+        self._release(entry.frame.name)
+        return self.holding.begin(entry)
+
+    def _goes_on(self, entry: Entry) -> bool:
+        """Whether a file that was not known to be finished has changed since it was read."""
+        if entry.frame.is_finished:
+            return False
+        stamp = Stamp.of(self.folder.path(entry.frame.name))
+        return self.spool.has_successor(entry) or stamp not in (None, entry.frame.stamp)
+
+    def _release(self, name: str) -> None:
+        """The entry that is held under this name, if any, is all that there will be of its frame."""
+        if held := self.holding.by_name.get(name):
+            self._record(self._attempt(held.entry))
+            del self.holding.by_name[name]
+
+    def _record(self, attempt: _Attempt) -> None:
+        entry, frame, model = attempt.entry, attempt.entry.frame, attempt.model
+        self.ledger.write_tables()
+        if self.ledger.is_done(entry.key):
+            self.spool.remove(entry)
+            return
+        path = self.folder.path(frame.name)
+        missed = [model.judge.rejected(Prediction(path, error=frames.OVERWRITTEN))] * frame.missed
+        scored = [Scored.for_result(path, one) for one in missed]
+        if found := self._verdict(attempt):
             # Done twice after a kill, these two write the same files again.
-            scored = batch.write_pictures(self._request, model, self._ledger.count, found, attempt.picture)
-            self._station.record(model, found, attempt.data, arrival.name)
-            lines = rows.lines(scored, model.card.id)
-        self._ledger.add(arrival.name, arrival.stamp, attempt.digest, lines)
-        arrival.due = None
-        self._ledger.write_tables()
-        if found and found.error:
-            progress.warn(f"Could not score {arrival.name}: {found.error}.")
-        elif found and found.is_anomaly:
-            progress.say(f"Flagged {arrival.name}, with a score of {found.score:.2f}.")
+            scored.append(
+                self.pictures.write(model, self.ledger.count + len(missed), found, attempt.picture, frame.mode)
+            )
+            self.station.record(model, found, attempt.data, frame.name, frame.mode)
+        pixels = "" if unfinished.was_never_filled(attempt.data) else attempt.pixels
+        self.ledger.add(entry.key, frame, pixels, [rows.lines(one, model.card.id) for one in scored])
+        self.spool.remove(entry)
+        if pixels:
+            self.holding.learn(frame.name, attempt.data)
+        for one in filter(None, [*missed, found]):
+            if one.error:
+                progress.warn(f"Rejected {frame.name or path}: {one.error}.")
+            elif one.is_anomaly:
+                progress.say(f"Flagged {frame.name}, with a score of {one.score:.2f}.")
+        self.ledger.write_tables()
 
-
-def _lacks_its_end(data: bytes) -> bool:
-    """Some writers give a file its full size first. A JPEG decodes even so, with the zeros as part of the picture."""
-    return data.startswith(b"\xff\xd8") and data.endswith(bytes(16)) and not data.rstrip(b"\0").endswith(b"\xff\xd9")
+    def _verdict(self, attempt: _Attempt) -> Prediction | None:
+        frame = attempt.entry.frame
+        reason = frame.problem
+        if frame.has_bytes and not attempt.data:
+            reason = "the file is empty"
+        elif unfinished.was_never_filled(attempt.data):
+            reason = "it is incomplete, since it ends in zeros that were never filled"
+        elif attempt.pixels and self.ledger.repeats(frame.name, attempt.pixels):
+            reason = frozen.REASON
+        return (
+            attempt.model.judge.rejected(Prediction(self.folder.path(frame.name), error=reason))
+            if reason
+            else attempt.found
+        )

@@ -1,0 +1,95 @@
+"""`watch` for tests: in this process on a clock that the test moves, and as the real command."""
+
+import contextlib
+import os
+import signal
+
+from offnorm.runtime import batch
+from offnorm.runtime.line import arrivals
+from offnorm.runtime.line.latest import Latest
+from offnorm.runtime.line.station import Station
+from offnorm.runtime.line.watch import Settings, Watch
+from offnorm.runtime.options import Options
+from tests import red_model, support
+
+
+def results(out):
+    """The names and scores, or errors, in the table. A row with an error must be a rejection."""
+    rows = support.rows(out / "predictions.csv") if (out / "predictions.csv").exists() else []
+    rows = [row for row in rows if row["note"] is not None]
+    assert all(row["is_anomaly"] == "true" for row in rows if row["error"])
+    return [(os.path.basename(row["path"]), row["error"] or float(row["score"])) for row in rows]
+
+
+class Line:
+    """With a settling time of 1 and a patience of 30. As on a share, no event arrives unless the test sends it."""
+
+    def __init__(self, model, folder, quota=10**9, kept=None):
+        self.camera, self.out, self.now = folder / "camera", folder / "camera/out", 0
+        self.out.mkdir(parents=True, exist_ok=True)
+        self.station = Station(Latest(str(model), Options()), kept)
+        request = batch.Request("", str(self.out), True, True)
+        self.settings = Settings(str(self.camera), [str(self.out)], request, 1, 30, quota)
+        self.restart()
+
+    def restart(self):
+        self.watch = Watch(self.station, self.settings, lambda: self.now)
+
+    def take(self):
+        """Looks and reads, as goes on while the scoring is behind."""
+        self.watch.lister.look()
+        self.watch.live.look()
+        self.now += arrivals.QUIET_S
+        while self.watch.inbox.take_due():
+            pass
+
+    def step(self):
+        self.take()
+        while self.watch.watcher.step():
+            pass
+
+    def after(self, seconds):
+        self.step()
+        self.now += seconds
+        self.step()
+        return results(self.out)
+
+
+class Command:
+    """The real command, with the system's own events."""
+
+    def __init__(self, process, camera, out):
+        self.process, self.camera, self.out = process, camera, out
+
+    def rows(self, count):
+        """Once there are so many."""
+        support.wait_for(lambda: len(results(self.out)) >= count, self.process, 30)
+        return results(self.out)
+
+    def all_rows(self):
+        """Those before a last frame, which shows that nothing else is on its way."""
+        (self.camera / "last.png").write_bytes(red_model.file(999))
+        support.wait_for(lambda: "last.png" in dict(results(self.out)), self.process, 30)
+        return [row for row in results(self.out) if row[0] != "last.png"]
+
+    @contextlib.contextmanager
+    def stalled(self):
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.process.pid, os.WUNTRACED)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+
+
+@contextlib.contextmanager
+def command(model, folder, *options):
+    """Once it watches. It is killed at the end."""
+    camera, out = folder / "camera", folder / "out"
+    camera.mkdir(exist_ok=True)
+    with red_model.start("watch", model, camera, "--out", out, *options) as process:
+        try:
+            assert process.stdout.readline().startswith("Watching"), process.stderr.read()
+            yield Command(process, camera, out)
+        finally:
+            process.kill()
