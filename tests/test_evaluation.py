@@ -11,12 +11,12 @@ from sklearn import metrics as reference
 from offnorm import OffnormError
 from offnorm.base import files
 from offnorm.config.scoring import EvaluationSettings
-from offnorm.evaluation import drift, gallery, mistakes, report, words
+from offnorm.evaluation import gallery, mistakes, report, words
 from offnorm.evaluation.metrics import Confusion, PixelHistogram, Ranking, rate_interval
 from offnorm.evaluation.results import Metrics, limits_checked, objections
 from offnorm.outlining.agreement import OutlineMetrics
 from offnorm.reconstructors.stored import Description, suspect_file
-from offnorm.runtime import card, overlays, properties, reading
+from offnorm.runtime import card, drift, overlays, properties, reading
 from offnorm.runtime.thresholds import ThresholdRule, Thresholds
 from offnorm.serving.model import Prediction
 from tests import support

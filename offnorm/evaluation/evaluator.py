@@ -10,7 +10,7 @@ import numpy as np
 from offnorm.base import files, progress, text
 from offnorm.config.scoring import EvaluationSettings
 from offnorm.data import records, splitting
-from offnorm.evaluation import gallery, mistakes, report, saved_scores
+from offnorm.evaluation import gallery, mistakes, report, saved_scores, usefulness
 from offnorm.evaluation.metrics import Confusion, Curve, PixelHistogram, Ranking, rate_interval
 from offnorm.evaluation.mistakes import Tested
 from offnorm.evaluation.results import Metrics, limits_checked, objections
@@ -64,10 +64,7 @@ class _Tally:
 
     def add(self, case: gallery.Case, prediction: Prediction) -> None:
         score, anomaly_map, flagged = prediction.score, prediction.anomaly_map, bool(prediction.is_anomaly)
-        if score is None:
-            progress.warn(f"Skipped {case.path}: {prediction.error}.")
-            return
-        if not np.isfinite(score) or anomaly_map is None or np.isnan(anomaly_map).any():
+        if score is None or not np.isfinite(score) or anomaly_map is None or np.isnan(anomaly_map).any():
             self.unscored.append(case.path)
             return
         thresholds = self._thresholds.of(prediction.product)
@@ -155,7 +152,8 @@ def evaluate(
     metrics = evaluation.metrics
     if limits.max_auroc_drop is not None:
         metrics.served_image_auroc = _served_auroc(serving_dir, examples, metrics)
-    metrics.objections = objections(metrics, limits)
+    useless = usefulness.objections(evaluation.images, metrics.image_auroc, model.card.thresholds, limits)
+    metrics.objections = objections(metrics, limits) + useless
     metrics.blessed = not metrics.objections
     background.add_test_data(examples.summary, model.card, evaluation.normal_properties)
     background.limits, background.seconds = limits_checked(metrics, limits), _seconds_for_one(model, evaluation)

@@ -13,14 +13,14 @@ from PIL import Image
 from offnorm.base import files, machine, progress
 from offnorm.data.records import Summary
 from offnorm.engine import logs
-from offnorm.evaluation import charts, drift, mistakes, pages
+from offnorm.evaluation import charts, mistakes, pages
 from offnorm.evaluation.gallery import SIDE, Gallery
 from offnorm.evaluation.metrics import Curve
 from offnorm.evaluation.mistakes import Tested
 from offnorm.evaluation.results import Metrics
 from offnorm.reconstructors.choices import Choices
 from offnorm.reconstructors.stored import Description, suspect_file
-from offnorm.runtime import overlays, reading
+from offnorm.runtime import drift, overlays, reading
 from offnorm.runtime.card import Card
 from offnorm.runtime.thresholds import Thresholds
 from offnorm.serving.model import Model

@@ -11,6 +11,7 @@ from offnorm.config.scoring import EvaluationSettings
 from offnorm.evaluation.metrics import Confusion
 
 KINDS = {"images": "a model's metrics on test images", "outlines": "a slide's agreement with its annotations"}
+NO_BAD_PART = "No bad part was tested, so it is not known whether the model finds your defects."
 
 
 def _add_kind(document: migrations.Document) -> migrations.Document:
@@ -80,9 +81,10 @@ class Metrics(MetricsFile):
         """The main figures in a sentence."""
         if not self.figures():
             reason = "No test image got a score" if self.unscored_images else "There were no test images"
-            return f"{reason}, so nothing was measured."
+            return f"{reason}, so nothing was measured. {NO_BAD_PART}"
         figures = ", ".join(f"{name} {value:.1%}" for name, value in self.figures().items())
-        return f"On {self.normal_images:,} normal and {self.anomalous_images:,} anomalous images: {figures}."
+        measured = f"On {self.normal_images:,} normal and {self.anomalous_images:,} anomalous images: {figures}."
+        return measured if self.anomalous_images else f"{measured} {NO_BAD_PART}"
 
 
 def limits_checked(metrics: Metrics, limits: EvaluationSettings) -> list[str]:
