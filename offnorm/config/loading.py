@@ -14,6 +14,7 @@ Tree = dict[str, Any]
 S = TypeVar("S", bound=Section)
 MAX_VALUES = 20_000
 TOO_DEEP = f"it is nested more than {limits.NESTING} levels deep"
+NAME_KEYS = ("good", "bad")  # they hold names of folders, such as 01 or no, which YAML would turn into 1 and false
 
 
 def read_yaml(path: str) -> Tree:
@@ -36,6 +37,9 @@ def parse_assignment(assignment: str) -> Tree:
         parsed = _parse(value)
     except UnreadableError:
         parsed = value  # a regular expression or a path need not be YAML
+    if plain_key(key).rpartition(".")[2] in NAME_KEYS:
+        is_yaml = value.lstrip().startswith(("[", "'", '"')) and parsed != value
+        parsed = _parse(f"good: {value}")["good"] if is_yaml else value
     if isinstance(parsed, dict) and not value.lstrip().startswith("{"):
         parsed = value
     return _nest(key, parsed)
@@ -122,6 +126,8 @@ class _Loader(yaml.SafeLoader):
             if key.count(".") > limits.NESTING:
                 raise UnreadableError(TOO_DEEP)
             seen.add(key)
+            if key.rpartition(".")[2] in NAME_KEYS:
+                _keep_as_text(value_node)
             value = self.construct_object(value_node, deep=True)
             trees.append(value if key == "<<" and isinstance(value, dict) else _nest(key, value))
         return merge(trees)
@@ -132,6 +138,12 @@ class _Loader(yaml.SafeLoader):
 
 _Loader.add_constructor(yaml.SafeLoader.DEFAULT_MAPPING_TAG, _Loader.construct_settings)
 _Loader.add_constructor(None, _Loader.refuse_tag)
+
+
+def _keep_as_text(node: yaml.Node) -> None:
+    for item in node.value if isinstance(node, yaml.SequenceNode) else [node]:
+        if isinstance(item, yaml.ScalarNode) and not node.tag.endswith(":null"):
+            item.tag = yaml.SafeLoader.DEFAULT_SCALAR_TAG
 
 
 def _check_size(root: yaml.Node) -> None:
