@@ -58,6 +58,7 @@ class Fit(Stored):
     diffuse: list[Scaling] = []  # empty where whole-image errors do not count
     overall: Scaling = (0.0, 1.0)  # of the soft maximum
     highest_median: float = 0.0  # of the normal images' maps
+    lowest_median: float | None = None
     map_peak: Scaling = (0.0, 1.0)  # likewise used with the soft maximum alone
 
 
@@ -87,14 +88,14 @@ class Distribution:
     def distances(self, errors: tf.Tensor) -> tf.Tensor:
         """[rows, columns, channels] -> [rows, columns], as the score takes them."""
         distances, background = self.plain_distances(errors), self.fit.rule.background
-        return distances - background * self.median(distances) if background else distances
+        return distances - background * self._background(distances) if background else distances
 
     def map_distances(self, errors: tf.Tensor) -> tf.Tensor:
         """The same for the map. An image that is abnormal all over keeps that, so that all of it is outlined."""
         distances, background = self.plain_distances(errors, self.fit.rule.map_gains), self.fit.rule.background
         if not background:
             return distances
-        return distances - background * tf.minimum(self.median(distances), self.fit.highest_median)
+        return distances - background * tf.minimum(self._background(distances), self.fit.highest_median)
 
     def plain_distances(self, errors: tf.Tensor, gains: Sequence[float] = ()) -> tf.Tensor:
         """With their background. `gains` has a factor for each channel of a sum."""
@@ -160,6 +161,11 @@ class Distribution:
     def peaks(self, errors: tf.Tensor, frame: Frame) -> tf.Tensor:
         """A coarse map, by which the lesson tells a confirmed image from the same with a further defect."""
         return peaks_of(self.map_at(self.distances(errors), frame.map_size), frame.map_size)
+
+    def _background(self, distances: tf.Tensor) -> tf.Tensor:
+        """No lower than a normal image's, or whatever a codebook lacks of an image that it nearly holds stands out."""
+        median = self.median(distances)
+        return median if self.fit.lowest_median is None else tf.maximum(median, self.fit.lowest_median)
 
     def _inside(self, size: tf.Tensor | tuple[int, int]) -> tf.Tensor:
         assert self.roi is not None

@@ -98,10 +98,13 @@ def _fit_scalings(
     found, is_soft = fitted.fit, fitted.fit.rule.combine == "soft_maximum"
 
     if found.rule.background:
-        median = tf.function(
-            lambda one: fitted.median(fitted.plain_distances(one, found.rule.map_gains)), autograph=False
-        )
-        found.highest_median = max(float(median(one)) for one in errors)
+
+        @tf.function(autograph=False)
+        def medians(one: tf.Tensor) -> list[tf.Tensor]:
+            return [fitted.median(fitted.plain_distances(one, gains)) for gains in ((), found.rule.map_gains)]
+
+        of_score, of_map = np.transpose([medians(one) for one in errors])
+        found.lowest_median, found.highest_median = float(min(of_score.min(), of_map.min())), float(of_map.max())
 
     @tf.function(autograph=False)
     def measure(one: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
