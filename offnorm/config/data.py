@@ -1,14 +1,27 @@
 """Settings for reading, splitting and checking data."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import pydantic
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
+from offnorm.base import text
 from offnorm.config.base import Count, Positive, Rate, Section, Share
 from offnorm.config.image import ImageSettings as ImageSettings  # its path in release 0.1
 from offnorm.config.slides import TilingSettings
+from offnorm.runtime.answers import key
+
+
+def _names(value: Any) -> Any:
+    """Takes one name, or `a, b`, as well as a list."""
+    items = value.split(",") if isinstance(value, str) else value if isinstance(value, list | tuple) else [value]
+    if any(isinstance(item, dict | list) for item in items):
+        raise ValueError("needs a name, or a list such as [a, b]; put quotes around a name with a colon")
+    return [name for item in items if item is not None and (name := text.printable(str(item)).strip())]
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 
 
 class RecordSettings(Section):
@@ -27,6 +40,8 @@ class RecordSettings(Section):
 class DataSettings(Section):
     """How the data is listed and read."""
 
+    good: Names = Field((), description="The folders or labels that mean good; others beside them are then bad.")
+    bad: Names = Field((), description="The folders, labels or words in files' names that mean bad.")
     group_pattern: str | None = Field(
         None, description="A regular expression that finds the group (slide, patient, lot) in a file's name."
     )
@@ -51,6 +66,12 @@ class DataSettings(Section):
         except re.error as error:
             raise ValueError(f"is not a regular expression: {error}") from error
         return pattern
+
+    @pydantic.model_validator(mode="after")
+    def _good_is_not_bad(self) -> "DataSettings":
+        if both := [name for name in self.good if key(name) in map(key, self.bad)]:
+            raise ValueError(f"{text.some(both)} is under both data.good and data.bad; leave it out of one")
+        return self
 
     @pydantic.field_validator("encoding")
     @classmethod

@@ -11,12 +11,14 @@ from google.protobuf.message import DecodeError
 
 from offnorm.base import text
 from offnorm.base.errors import OffnormError, UnreadableError
-from offnorm.config.data import RecordSettings
+from offnorm.config.data import DataSettings, RecordSettings
 from offnorm.data import records
-from offnorm.runtime import manifest, reading
+from offnorm.runtime import labels, reading
+from offnorm.runtime.answers import UNLABELLED, Answers
 from offnorm.runtime.entries import Entry, word
 
 Values = Mapping[str, records.Value]
+NAME_KEYS = ("path", "image/filename")
 
 
 def read_values(path: str) -> Iterator[Values]:
@@ -27,20 +29,34 @@ def read_values(path: str) -> Iterator[Values]:
         raise UnreadableError("the file is cut off, or holds no tf.train.Example records") from error
 
 
-def _text(values: Values, key: str) -> str:
+def text_of(values: Values, key: str) -> str:
+    """A feature as text; nothing if the record lacks it."""
     value = values.get(key, "")
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
-def entry_of(values: Values, file: Entry, index: int, settings: RecordSettings) -> Entry:
+def is_anomalous(label: str, answers: Answers) -> bool:
+    """Once `data.good` names labels, even 0 is bad unless it is among them. Of 0 and 1, `data.bad` may name either."""
+    if (said := labels.named(label, answers)) is not None:
+        return said
+    if set(answers.names["good"]) - {UNLABELLED}:
+        return not labels.is_a_word_for_normal(word(label))
+    if label == "1" and "0" in answers.names["bad"]:
+        return False
+    return labels.is_anomalous(word(label)) is not False
+
+
+def entry_of(values: Values, file: Entry, index: int, data: DataSettings) -> Entry:
     """The entry of the record at `index`. What the record does not say comes from its `file`."""
-    label = word(_text(values, settings.label_key))
-    if doubt := manifest.doubt_about(label):
-        raise UnreadableError(f"record {index} has the label '{label}', {doubt}")
-    anomalous = manifest.is_anomalous(label) is not False if label else file.anomalous
-    name = _text(values, "path") or _text(values, "image/filename") or f"{file.name}#{index}"
-    kind = (_text(values, "kind") or file.kind or "anomalous") if anomalous else ""
-    group = _text(values, settings.group_key) or file.group
+    settings, label = data.records, text_of(values, data.records.label_key)
+    is_ours = "digest" in values  # DataPrep wrote it, with 0 for normal whatever the user's labels were
+    answers = Answers() if is_ours else Answers(data.good, data.bad)
+    if not answers.given and (doubt := labels.doubt_about(word(label))):
+        raise UnreadableError(f"record {index} has the label '{word(label)}', {doubt}")
+    anomalous = is_anomalous(label, answers) if label else file.anomalous or bool(labels.named("", answers))
+    name = next(filter(None, (text_of(values, key) for key in NAME_KEYS)), f"{file.name}#{index}")
+    kind = (text_of(values, "kind") or file.kind or "anomalous") if anomalous else ""
+    group = text_of(values, settings.group_key) or file.group
     return dataclasses.replace(
         file,
         path=name,
@@ -48,7 +64,7 @@ def entry_of(values: Values, file: Entry, index: int, settings: RecordSettings) 
         anomalous=anomalous,
         kind=kind,
         group=group,
-        image_class=_text(values, "product") or _text(values, "class"),
+        image_class=text_of(values, "product") or text_of(values, "class"),
     )
 
 

@@ -1,42 +1,61 @@
 """From the DATA argument to a checked list of files, and the fingerprints that tell when they change."""
 
+import collections
 import dataclasses
 import hashlib
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from offnorm.base import files, progress, text
 from offnorm.base.errors import OffnormError
 from offnorm.config.data import DataSettings
+from offnorm.data import unread
+from offnorm.data.labelling import exports
 from offnorm.data.splitting import MIN_IMAGES
-from offnorm.runtime import discovery, folders, manifest
-from offnorm.runtime.entries import Entry, Listing, SourceKind
+from offnorm.runtime import alarms, discovery, folders, manifest
+from offnorm.runtime.answers import UNLABELLED, Answers, Option, key
+from offnorm.runtime.entries import Entry, Listing, Mark, SourceKind
+from offnorm.runtime.layout import Explained
 from offnorm.runtime.naming import meaning_of
 
 CONTENT_HASH_BYTES = 2 << 30
-_LITTER = re.compile(r"thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\.(txt|md))?")
+_LITTER = re.compile(r"thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\.(dataset|roboflow))?(\.(txt|md))?")
 
 
 def list_data(location: str, settings: DataSettings) -> Listing:
-    """Lists a folder, a manifest or one file. Of all the images, only masks that decide a label are decoded."""
+    """Lists a folder, a manifest or one file, and stops if it cannot tell what is good.
+
+    Of all the images, only masks that decide a label are decoded.
+    """
     root = files.absolute(location).rstrip("/")
+    answers = Answers(settings.good, settings.bad)
     if not files.exists(root):
         raise OffnormError(f"The data {location} does not exist. Name a folder of images, a manifest or TFRecords.")
-    if not files.is_folder(root) and discovery.suffix(root) in discovery.MANIFEST_SUFFIXES:
-        found = _list_manifest(root, settings)
+    root = exports.folder_of(root, settings.encoding)
+    if is_manifest(root):
+        found = _list_manifest(root, settings, answers)
     elif discovery.suffix(root) in (".xlsx", ".xls", ".ods"):
         raise OffnormError(f"{location} is a workbook. Save it as CSV, and name that file.")
     else:
-        found = _list_folder(root, location, settings)
+        found = _list_folder(root, location, settings, answers)
     entries, warnings = found.entries, found.warnings
     if found.source == "records" and entries:
-        from offnorm.data.foreign_records import finest_set
+        from offnorm.data import foreign_records, record_labels
 
-        entries = finest_set(entries, settings.records, warnings)
+        entries = foreign_records.finest_set(entries, settings.records, warnings)
+        record_labels.ask(entries, settings, answers)
+    if found.source == "slides":
+        from offnorm.data import slide_doubts
+
+        slide_doubts.ask(found, settings.slides, answers)
+    answers.check()
     entries = [_with_names(entry, settings, found.source) for entry in entries]
-    found = dataclasses.replace(found, entries=entries)
-    return dataclasses.replace(found, warnings=warnings + _gaps(entries) + _named_like_defects(found.training()))
+    return dataclasses.replace(found, entries=entries, warnings=warnings + _gaps(entries), hint=_hint(entries, answers))
+
+
+def is_manifest(path: str) -> bool:
+    return not files.is_folder(path) and discovery.suffix(path) in discovery.MANIFEST_SUFFIXES
 
 
 def holds_slides(location: str, settings: DataSettings) -> bool:
@@ -46,26 +65,32 @@ def holds_slides(location: str, settings: DataSettings) -> bool:
         return False
     if files.is_folder(root):
         paths = discovery.visible_files(root)
-    elif discovery.suffix(root) in discovery.MANIFEST_SUFFIXES:
-        paths = [entry.path for entry in manifest.read_manifest(root, encoding=settings.encoding, warn=lambda _: None)]
+    elif is_manifest(root):
+        paths = [entry.path for entry in manifest.read_manifest(root, False, settings.encoding, warn=lambda _: None)]
     else:
         paths = [root]
     return _classify(paths, settings)[0] == "slides"
 
 
 def list_normals(location: str, settings: DataSettings) -> list[Entry]:
-    """The good images of a folder or a manifest, whatever their split. Warns as training would."""
+    """The good images of a folder or a manifest, whatever their split. Stops and warns as training would."""
     found = list_data(location, settings.model_copy(update={"kind": "images"}))
+    if found.objection:
+        raise OffnormError(found.objection)
     for warning in found.warnings:
         progress.warn(warning)
     return [entry for entry in found.entries if not entry.anomalous]
 
 
-def _list_manifest(path: str, settings: DataSettings) -> Listing:
+def _list_manifest(path: str, settings: DataSettings, answers: Answers) -> Listing:
     warnings: list[str] = []
-    entries = manifest.read_manifest(path, encoding=settings.encoding, warn=warnings.append)
+    entries = manifest.read_manifest(path, encoding=settings.encoding, warn=warnings.append, answers=answers)
     source, _ = _classify([entry.path for entry in entries], settings)
-    found = Listing(source, entries, warnings)
+    entries, of_paths = folders.label_listed(entries, answers, _explainer(settings), _own_files(source, settings))
+    found = Listing(source, entries, warnings + of_paths)
+    bad = {entry.path for entry in entries if entry.anomalous}
+    if both := sorted({entry.name for entry in entries if not entry.anomalous and entry.path in bad}):
+        answers.ask(f"The manifest {path} lists {text.some(both)} as both good and bad. Keep one row for each.")
     missing = manifest.missing_files(found.training())
     if len(missing) > settings.max_unreadable * len(found.training()):
         objection = manifest.describe_missing(path, manifest.missing_files(entries), len(entries))
@@ -73,17 +98,62 @@ def _list_manifest(path: str, settings: DataSettings) -> Listing:
     return found
 
 
-def _list_folder(root: str, location: str, settings: DataSettings) -> Listing:
+def _list_folder(root: str, location: str, settings: DataSettings, answers: Answers) -> Listing:
     visible = discovery.visible_files(root) if files.is_folder(root) else [root]
     source, paths = _classify(visible, settings)
-    if not paths:
+    others = sorted(set(visible) - set(paths))
+    export = exports.Export(paths)
+    if source == "images":
+        export = exports.read(root, paths, others, answers, settings.encoding)
+    if not export.images:
         raise OffnormError(f"{location} holds no images, slides or TFRecords. Name a folder with normal images.")
-    entries, warnings = folders.label_files(root, paths)
-    return Listing(source, entries, warnings + _passed_over(root, sorted(set(visible) - set(paths)), source))
+    entries, warnings = folders.label_files(
+        root, export.images, answers, _explainer(settings), export.annotations, _own_files(source, settings)
+    )
+    others = [
+        path for path in others if path not in export.files and not _LITTER.fullmatch(key(posixpath.basename(path)))
+    ]
+    if source != "records":
+        tables = [path for path in others if source == "images" or discovery.suffix(path) in unread.TABLES[:2]]
+        unread.ask(root, tables, [entry for entry in entries if not entry.anomalous], answers)
+    found = Listing(source, entries, warnings + export.warnings + _passed_over(root, others, source))
+    return _with_own_name(found, posixpath.basename(root), answers) if files.is_folder(root) else found
+
+
+def _own_files(source: SourceKind, settings: DataSettings) -> Callable[[str], bool]:
+    """Tells which files have labels inside them or annotations of their own, so that their names decide nothing."""
+    if source == "records":
+        from offnorm.data import record_labels
+
+        return lambda path: record_labels.has_labels(path, settings)
+    if source == "slides":
+        from offnorm.data import slide_doubts
+
+        return lambda path: slide_doubts.is_limited(path, settings.slides)
+    return lambda path: False
+
+
+def _with_own_name(found: Listing, name: str, answers: Answers) -> Listing:
+    """The name of the data's own folder gives no label, but nothing called `bad` is learned from unasked."""
+    meaning, is_unlabelled = meaning_of(name), all(entry.presumed for entry in found.entries)
+    if meaning.label != "anomalous" or not is_unlabelled or answers.label(UNLABELLED) == "normal":
+        return found
+    problem = text.printable(f"The data's own folder is called {name}, and yet all of its images count as good.")
+    problem += f" Add {answers.assignment(Option('good', [UNLABELLED], ''))} if they are."
+    is_a_trial = meaning.role is not None and not meaning.plain  # as in `test_of_defect_rig`
+    return dataclasses.replace(found, warnings=[*found.warnings, problem], objection="" if is_a_trial else problem)
+
+
+def _hint(entries: list[Entry], answers: Answers) -> str:
+    """A class may outline the part itself, and a folder or label may mean good in another language."""
+    kinds = collections.Counter(entry.kind for entry in entries if entry.anomalous and entry.role == "train")
+    likely = [kind for kind, _ in kinds.most_common() if kind != "anomalous" and not alarms.is_only_an_alarm(kind)]
+    if not likely or answers.label(likely[0]):
+        return ""
+    return text.printable(f"Add {answers.assignment(Option('good', likely[:1], ''))} if {likely[0]} is no defect.")
 
 
 def _passed_over(root: str, paths: list[str], source: SourceKind) -> list[str]:
-    paths = [path for path in paths if not _LITTER.fullmatch(posixpath.basename(path).lower())]
     if source == "slides":  # their annotations and further parts lie beside them
         paths = [path for path in paths if discovery.suffix(path) in discovery.IMAGE_SUFFIXES]
     if not paths:
@@ -106,7 +176,9 @@ def require_enough(listing: Listing, location: str) -> None:
             f"{location} has {text.count(found, 'normal training image')}, and training needs at least "
             f"{MIN_IMAGES}. Add more; 50 or more give reliable thresholds."
         )
-        raise OffnormError(" ".join([advice, f"Found {listing.describe()}.", *listing.warnings]))
+        raise OffnormError(
+            " ".join(filter(None, [advice, f"Found {listing.describe()}.", listing.hint, *listing.warnings]))
+        )
 
 
 def _classify(paths: list[str], settings: DataSettings) -> tuple[SourceKind, list[str]]:
@@ -128,14 +200,22 @@ def _classify(paths: list[str], settings: DataSettings) -> tuple[SourceKind, lis
     return "images", images
 
 
+def _found_by(pattern: str | None, name: str) -> str | None:
+    match = pattern and (re.search(pattern, posixpath.basename(name)) or re.search(pattern, name))
+    return (match[1 if match.re.groups else 0] or "") if match else None
+
+
+def _explainer(settings: DataSettings) -> Explained:
+    patterns = (settings.group_pattern, settings.product_pattern or settings.class_pattern)
+    return lambda name: [_found_by(pattern, name) or "" for pattern in patterns]
+
+
 def _with_names(entry: Entry, settings: DataSettings, source: SourceKind) -> Entry:
     def find(pattern: str | None, setting: str) -> str:
-        if not pattern:
-            return ""
-        match = re.search(pattern, posixpath.basename(entry.name)) or re.search(pattern, entry.name)
-        if not match and entry.role == "train" and not entry.anomalous:
+        found = _found_by(pattern, entry.name)
+        if pattern and found is None and entry.role == "train" and not entry.anomalous:
             raise OffnormError(f"data.{setting} '{pattern}' finds nothing in '{entry.name}'. Change it or the name.")
-        return (match[1 if match.re.groups else 0] or "") if match else ""
+        return found or ""
 
     group = entry.group or find(settings.group_pattern, "group_pattern") or (entry.name if source == "slides" else "")
     product_setting = "product_pattern" if settings.product_pattern else "class_pattern"
@@ -156,24 +236,6 @@ def _gaps(entries: list[Entry]) -> list[str]:
     return warnings
 
 
-def _named_like_defects(training: list[Entry]) -> list[str]:
-    """A file's own name, and a name below a folder such as `good`, give no label, but may betray a mistake."""
-
-    def sounds_anomalous(name: str) -> bool:
-        # Without digits, most names are alike and are read only once.
-        parts = re.sub(r"\d+", "0", posixpath.splitext(name)[0]).split("/")
-        labels = [meaning.label for meaning in map(meaning_of, parts) if meaning.label or meaning.names_masks]
-        return bool(labels) and labels[-1] != "normal"
-
-    names = [text.printable(entry.name) for entry in training if sounds_anomalous(entry.name)]
-    if not names:
-        return []
-    return [
-        f"{len(names):,} of the files that count as normal are named like defects or masks: {text.some(names)}. "
-        "If they are not normal, move them to a folder such as bad or masks, or label them in a manifest."
-    ]
-
-
 def training_fingerprint(found: Listing, settings: DataSettings) -> str:
     """Of the test images it holds only what decides the holdout, so that a new one retrains nothing."""
     annotations = fingerprint_files([settings.slides.include, settings.slides.exclude])
@@ -187,8 +249,14 @@ def eval_fingerprint(found: Listing) -> str:
 
 def fingerprint_entries(entries: list[Entry], extra: str = "") -> str:
     """Changes when any file, label or group does."""
-    described = extra + repr([dataclasses.replace(entry, path="", mask="") for entry in entries])
-    return fingerprint_files([path for entry in entries for path in (entry.path, entry.mask) if path], described)
+    described = extra + repr([dataclasses.replace(entry, path="", mask="", marks=_shapes(entry)) for entry in entries])
+    paths = dict.fromkeys(path for entry in entries for path in (entry.path, entry.mask))  # one COCO file serves many
+    return fingerprint_files(paths, described)
+
+
+def _shapes(entry: Entry) -> tuple[Mark, ...]:
+    """Without the mask's path, which changes when the data moves."""
+    return tuple(dataclasses.replace(mark, source=mark.source.removeprefix(entry.mask)) for mark in entry.marks)
 
 
 def fingerprint_files(paths: Iterable[str | None], extra: str = "") -> str:

@@ -69,13 +69,12 @@ def samples(unit: Unit, settings: DataSettings) -> Iterator[Sample]:
         raise UnreadableError(unit.problem)
     if unit.source == "images":
         for entry in unit.entries:
-            mask = functools.partial(masks.read, entry.mask) if entry.mask and files.exists(entry.mask) else None
-            yield Sample(entry, functools.partial(reading.read, entry.path), mask)
+            yield Sample(entry, functools.partial(reading.read, entry.path), _mask_reader(entry))
     elif unit.source == "records":
         for index, values in enumerate(foreign_records.read_values(first.path)):
             encoded = values.get(settings.records.mask_key)
             yield Sample(
-                foreign_records.entry_of(values, first, index, settings.records),
+                foreign_records.entry_of(values, first, index, settings),
                 functools.partial(foreign_records.picture_of, values, settings.records),
                 functools.partial(_mask_in, encoded) if encoded and isinstance(encoded, bytes) else None,
             )
@@ -93,6 +92,14 @@ def samples(unit: Unit, settings: DataSettings) -> Iterator[Sample]:
                     continue
                 if pixels is not None:
                     yield Sample(entry, functools.partial(reading.from_array, pixels))
+
+
+def _mask_reader(entry: Entry) -> Callable[[], np.ndarray] | None:
+    if entry.marks:
+        from offnorm.data.labelling import drawing
+
+        return functools.partial(drawing.mask_of, entry.marks, entry.path)
+    return functools.partial(masks.read, entry.mask) if entry.mask and files.exists(entry.mask) else None
 
 
 def _mask_in(data: bytes) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The tiles that DataPrep takes from a slide."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import shapely
@@ -28,12 +28,12 @@ def with_mpp(settings: TilingSettings, paths: list[str]) -> TilingSettings:
     if not settings.mpp:
         raise OffnormError(f"Cannot train on {problems[0]}.")
     progress.say(f"Slides are cut into tiles of {settings.tile_size} px at {settings.mpp:.3g} µm/px.")
-    for use, location, names in _limits(settings):
+    for use, location, names in limits(settings):
         _report_classes(paths, use, location, names)
     return settings
 
 
-def _limits(settings: TilingSettings) -> Iterator[tuple[classes.Use, str, tuple[str, ...]]]:
+def limits(settings: TilingSettings) -> Iterator[tuple[classes.Use, str, tuple[str, ...]]]:
     """For each of `include` and `exclude` that is set: its file or folder, and its classes."""
     if settings.include:
         yield "include", settings.include, settings.include_classes
@@ -41,19 +41,24 @@ def _limits(settings: TilingSettings) -> Iterator[tuple[classes.Use, str, tuple[
         yield "exclude", settings.exclude, settings.exclude_classes
 
 
+def tally(paths: Sequence[str], use: classes.Use, location: str, names: Sequence[str]) -> classes.Tally:
+    """The classes in all of the slides' annotations."""
+    total = classes.Tally()
+    for file in {annotations.for_slide(location, path) for path in paths}:
+        with contextlib.suppress(UnreadableError):  # its slide is left out, and reported
+            total += annotations.tally(file, use, names) if file else classes.Tally()
+    return total
+
+
 def _report_classes(paths: list[str], use: classes.Use, location: str, names: tuple[str, ...]) -> None:
     """A misspelt class stops the run, since it would let the regions that it means into training, or keep them out."""
-    own_files = [annotations.for_slide(location, path) for path in paths]
-    total = classes.Tally()
-    for file in set(filter(None, own_files)):
-        with contextlib.suppress(UnreadableError):  # reported with its slide
-            total += annotations.tally(file, use, names)
+    total = tally(paths, use, location, names)
     if unknown := total.unmatched(names):
         raise OffnormError(
             f"data.slides.{use}_classes: no region in {location} has the class {text.some(unknown)} "
             f"({total.describe()}). Correct the name."
         )
-    without = own_files.count(None)
+    without = sum(not annotations.for_slide(location, path) for path in paths)
     whole = f" It has no file for {text.count(without, 'slide')}, of which all tissue is used." if without else ""
     progress.say(f"data.slides.{use}: {total.describe()}.{whole}")
 
@@ -72,7 +77,7 @@ def choose(path: str, settings: TilingSettings, most: int) -> list[tuple[int, in
     # A pixel smaller than the tiles, so that a shared edge is neither inside nor outside.
     cores = shapely.box(left + 1, top + 1, left + grid.pitch - 1, top + grid.pitch - 1)
     wanted = np.ones(len(places), bool)
-    for use, location, names in _limits(settings):
+    for use, location, names in limits(settings):
         if file := annotations.for_slide(location, path):
             region = annotations.load(file, bounds, use, names, settings.annotation_origin).shape()
             shapely.prepare(region)

@@ -6,8 +6,10 @@ from offnorm.base import files, progress, text
 from offnorm.base.errors import OffnormError
 from offnorm.config.data import DataSettings
 from offnorm.data import listing
+from offnorm.data.labelling import exports
 from offnorm.reviewing import store
-from offnorm.runtime import discovery, manifest
+from offnorm.runtime import manifest
+from offnorm.runtime.answers import Answers
 from offnorm.runtime.entries import Entry, word
 from offnorm.runtime.naming import meaning_of
 
@@ -25,8 +27,10 @@ def list_verdicts(location: str, settings: DataSettings) -> list[Entry]:
             return entries
         raise OffnormError(f"The review {location} has no good or bad verdict yet. Give some with `offnorm review`.")
 
-    if not files.is_folder(root) and discovery.suffix(root) in discovery.MANIFEST_SUFFIXES:
-        entries = manifest.read_manifest(root, encoding=settings.encoding, must_label=True)
+    if listing.is_manifest(exports.folder_of(root, settings.encoding)):
+        answers = Answers(settings.good, settings.bad)
+        entries = manifest.read_manifest(root, encoding=settings.encoding, must_label=True, answers=answers)
+        answers.check()
         undecided = [entry for entry in entries if word(entry.kind) in UNDECIDED]
     else:
         found = listing.list_data(location, settings.model_copy(update={"kind": "images"}))
@@ -43,7 +47,7 @@ def list_verdicts(location: str, settings: DataSettings) -> list[Entry]:
 
 
 def _is_sorted(entry: Entry, top_folder: str) -> bool:
-    """Whether the image lies in a folder that gives it a verdict."""
+    """Whether the image has a verdict, from its folder, its annotation or a setting."""
     if entry.anomalous:
         return word(entry.kind) not in UNDECIDED
-    return any(meaning_of(folder).label == "normal" for folder in [top_folder, *entry.name.split("/")[:-1]])
+    return not entry.presumed or meaning_of(top_folder).label == "normal"

@@ -50,8 +50,29 @@ def by_folder(names: Sequence[str]) -> str:
 
 
 @dataclasses.dataclass(frozen=True)
+class Mark:
+    """One thing that was marked in a labelling tool. A `flag` is about the whole image, and has no place."""
+
+    label: str
+    form: Literal["box", "polygon", "line", "runs", "bitmap", "colour", "index", "flag"] = "flag"
+    numbers: tuple[float, ...] = ()  # x and y in turn; or the lengths of runs, a colour, or an index
+    canvas: tuple[int, int] | None = None  # the height and width that x and y refer to, if not the image's own
+    source: str = ""  # compressed runs, a PNG in base64, or the file that has the colour or index
+
+
+@dataclasses.dataclass(frozen=True)
+class Annotation:
+    """What a labelling tool's export says about one image. Without a `file`, it says nothing."""
+
+    file: str = ""
+    defects: tuple[Mark, ...] = ()
+    role: Role | None = None
+    doubt: str = ""  # why an image without a file or a mark cannot be taken as good here
+
+
+@dataclasses.dataclass(frozen=True)
 class Entry:
-    """One listed file. `mask` is the path of a file, or of a folder with one file for each defect."""
+    """One listed file. `mask` is a mask file, a folder with one for each defect, or the file that `marks` are from."""
 
     path: str
     name: str  # the path below the data's folder: it stays the same when that folder moves
@@ -62,6 +83,8 @@ class Entry:
     group: str = ""
     image_class: str = ""
     confirmed: bool = False  # a person has looked at this normal image, and found it good
+    presumed: bool = False  # it is normal only in that nothing says otherwise
+    marks: tuple[Mark, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,6 +95,7 @@ class Listing:
     entries: list[Entry]
     warnings: list[str]
     objection: str = ""  # why training cannot start, though evaluation may
+    hint: str = ""  # a setting that may give it the normal images that it lacks
 
     def training(self) -> list[Entry]:
         """The normal files that the model learns from."""

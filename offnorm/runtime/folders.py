@@ -1,118 +1,121 @@
-"""Labels, splits and masks for a folder of data, and a line for all that was passed over or guessed."""
+"""Labels, splits and masks for a folder of data, a line for all that was passed over, and a question for each doubt."""
 
 import collections
-import enum
-import posixpath
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 
 from ..base import text
 from ..base.errors import OffnormError
-from . import layout, masks
-from .entries import Entry, Role, by_folder, word
-from .layout import MASK_SUFFIX, File, Place
-from .naming import meaning_of, near_normal
+from . import alarms, layout, questions
+from .answers import Answers
+from .entries import ROLE_WORDS, Annotation, Entry, Role, by_folder, word
+from .layout import MASK_SUFFIX, Explained, Place
+from .naming import meaning_of
+from .sorting import LEFT_OUT, Image, Verdict, sort
 
-__all__ = ["MASK_SUFFIX", "label_files"]
-
-
-class _Verdict(enum.Enum):
-    """What an image is taken for. The value is the warning about such images, if they need one."""
-
-    NORMAL = 1
-    ANOMALOUS = 2
-    UNNAMED_KIND = "Took {} as anomalous, for lying beside a folder of normal ones: {}."
-    MARKED = "Took {} without a label as anomalous, for having a mask that marks something: {}."
-    UNMARKED = "Took {} without a label as normal, for having an empty mask: {}."
-    UNLABELLED = "Left out {} whose folder gives no label: {}. Move them into a folder such as good or bad."
-    UNCLEAR = "Left out {} whose folder may be normal or not: {}. Move them into a folder such as good or bad."
+__all__ = ["MASK_SUFFIX", "label_files", "label_listed"]
 
 
-_ANOMALOUS = (_Verdict.ANOMALOUS, _Verdict.UNNAMED_KIND, _Verdict.MARKED)
-_LEFT_OUT = (_Verdict.UNLABELLED, _Verdict.UNCLEAR)
+def label_files(
+    root: str,
+    paths: list[str],
+    answers: Answers | None = None,
+    explained: Explained = lambda name: (),
+    annotations: Mapping[str, Annotation] | None = None,
+    is_settled: Callable[[str], bool] = lambda path: False,
+) -> tuple[list[Entry], list[str]]:
+    """Entries for the files that are not masks, and warnings. Doubts go to `answers`, or else stop it.
+
+    `is_settled` is true of a file that says itself which of its parts are normal, as labelled records do.
+    """
+    asked = answers or Answers()
+    found, masks_by_stem = layout.part_masks(layout.files_below(root, paths, asked, explained))
+    found, depth = layout.part_depth(found)
+    images = [Image(file, layout.mask_for(file, masks_by_stem)) for file in found]
+    if annotations:
+        _annotate(images, annotations)
+    paired = {image.mask for image in images}
+    unpaired = [mask for found in masks_by_stem.values() for mask in found if mask not in paired]
+    sort(images, is_settled)
+    _refuse_several_sets(root, {image.place for image in images if image.verdict is Verdict.NORMAL})
+    questions.about_folders(images, asked)
+    questions.about_the_unannotated(images, unpaired, asked)
+    questions.about_masks_of_good_images(images, asked)
+    questions.about_names(images, asked)
+    if not answers:
+        asked.check()
+    warnings = _warnings(images)
+    if depth:
+        where = by_folder([file.name for file in depth])
+        warnings.append(f"Passed over {text.count(len(depth), 'file')} of depth or point clouds: {where}.")
+    if unpaired:
+        warnings.append(f"Passed over {questions.describe_unpaired(unpaired)}.")
+    return [image.entry() for image in images if image.verdict not in LEFT_OUT], warnings
 
 
-def label_files(root: str, paths: list[str]) -> tuple[list[Entry], list[str]]:
-    """Entries for the files that are not masks, and warnings."""
-    images, masks_by_stem = layout.part_masks(layout.files_below(root, paths))
-    images, depth = layout.part_depth(images)
-    places = {image.place for image in images}
-    _refuse_several_sets(root, places)
-    judge = _Judge(places)
-    entries, paired = [], set()
-    names: dict[_Verdict, list[str]] = collections.defaultdict(list)
+def label_listed(
+    entries: Sequence[Entry], answers: Answers, explained: Explained, is_settled: Callable[[str], bool]
+) -> tuple[list[Entry], list[str]]:
+    """A manifest's entries, in which those without a label are judged by their paths, as the files of a folder are."""
+    presumed = [entry for entry in entries if entry.presumed]
+    names = _below_the_data([entry.name for entry in presumed])
+    listed = dict(zip(names, presumed, strict=True))
+
+    def groups(name: str) -> list[str]:
+        return [listed[name].group, listed[name].image_class, *explained(listed[name].name)]
+
+    found = layout.files_below("", names, answers, groups)
+    images = [Image(file) for file in found]
+    sort(images, lambda name: is_settled(listed[name].path))
+    questions.about_folders(images, answers)
+    questions.about_names(images, answers)
+    judged: dict[Entry, Entry | None] = {}
+    for entry, image in zip(presumed, images, strict=True):
+        own = image.entry()
+        changed = dataclasses.replace(entry, anomalous=own.anomalous, kind=own.kind, presumed=own.presumed)
+        judged[entry] = None if image.verdict in LEFT_OUT else changed
+    return [kept for entry in entries if (kept := judged.get(entry, entry))], _warnings(images)
+
+
+def _below_the_data(names: list[str]) -> list[str]:
+    """A manifest's paths without their splits, which it gives itself, or the folders that lead to all of the data."""
+    paths = [[part for part in name.split("/") if part.strip(".") and word(part) not in ROLE_WORDS] for name in names]
+    shared = layout.shared_length([path[:-1] for path in paths])
+    own = paths[0][shared - 1] if shared else ""
+    is_telling = meaning_of(own).label is None or alarms.names_defects(own)
+    start = shared - 1 if own and is_telling and not meaning_of(own).role else shared
+    return ["/".join(path[start:]) for path in paths]
+
+
+def _annotate(images: list[Image], annotations: Mapping[str, Annotation]) -> None:
+    places: dict[tuple[Place, Role | None], Place] = {}
     for image in images:
-        mask = layout.mask_for(image, masks_by_stem)
-        verdict = judge.verdict(image.place, mask)
-        names[verdict].append(image.name)
-        paired.add(mask)
-        role = image.place.role or "train"
-        if verdict in _ANOMALOUS:
-            kind = image.place.topics[-1] if image.place.topics else "anomalous"
-            entries.append(Entry(image.path, image.name, role, True, kind, mask.path if mask else ""))
-        elif verdict not in _LEFT_OUT:
-            entries.append(Entry(image.path, image.name, role))
-    warnings = [
+        image.annotation = annotations[image.file.path]
+        role = image.annotation.role
+        if (image.place, role) not in places:
+            places[image.place, role] = dataclasses.replace(image.place, listed_role=role)
+        image.file = dataclasses.replace(image.file, place=places[image.place, role])
+
+
+def _warnings(images: list[Image]) -> list[str]:
+    names = collections.defaultdict(list)
+    for image in images:
+        names[image.verdict].append(image.file.name)
+    return [
         verdict.value.format(text.count(len(found), "file"), by_folder(found))
         for verdict, found in names.items()
         if isinstance(verdict.value, str)
     ]
-    if depth:
-        where = by_folder([file.name for file in depth])
-        warnings.append(f"Passed over {text.count(len(depth), 'file')} of depth or point clouds: {where}.")
-    if unpaired := [mask.name for found in masks_by_stem.values() for mask in found if mask not in paired]:
-        warnings.append(
-            f"Passed over {text.count(len(unpaired), 'mask')} with no image: {text.some(unpaired)}. "
-            "Give a mask its image's name, and the same folder for the kind of defect."
-        )
-    own_name = posixpath.basename(root)
-    if meaning_of(own_name).label == "anomalous" and images and not any(place.label or place.role for place in places):
-        warnings.append(f"The name of the data's own folder, {own_name}, is not read as a label.")
-    return entries, warnings
 
 
-class _Judge:
-    """A folder's meaning depends on the others: `scratch/` beside `good/` holds defects, and `lot7/` alone does not."""
-
-    def __init__(self, places: set[Place]) -> None:
-        self._has_train = any(place.role == "train" for place in places)
-        self._with_normal: set[Role | None] = {place.role for place in places if place.label == "normal"}
-        self._with_plain_normal: set[Role | None] = {place.role for place in places if place.plain_label == "normal"}
-
-    def verdict(self, place: Place, mask: File | None) -> _Verdict:
-        if place.label == "anomalous":
-            return _Verdict.ANOMALOUS
-        if place.role is None and self._has_train:  # outside train/ and test/, so probably not part of the set
-            return _Verdict.UNLABELLED
-        if place.label == "mixed":
-            return self._by_mask(mask) if mask else _Verdict.UNCLEAR
-        if place.label == "normal":
-            is_clear = place.plain_label or place.role not in self._with_plain_normal  # not `normal_wear` by `good`
-            return _Verdict.NORMAL if is_clear else _Verdict.UNCLEAR
-        return self._without_label(place, mask)
-
-    def _without_label(self, place: Place, mask: File | None) -> _Verdict:
-        is_test, beside_normal = place.role in ("test", "validation"), place.role in self._with_normal
-        if place.topics and (beside_normal or is_test) and near_normal(word(place.topics[-1])):
-            return _Verdict.UNNAMED_KIND if beside_normal else _Verdict.UNCLEAR
-        if place.topics and beside_normal:
-            return _Verdict.ANOMALOUS if is_test else _Verdict.UNNAMED_KIND
-        if place.topics and is_test:
-            return _Verdict.UNMARKED if mask and masks.is_empty(mask.path) else _Verdict.ANOMALOUS
-        if mask:
-            return self._by_mask(mask)
-        return _Verdict.UNLABELLED if is_test or beside_normal else _Verdict.NORMAL
-
-    @staticmethod
-    def _by_mask(mask: File) -> _Verdict:
-        return _Verdict.UNMARKED if masks.is_empty(mask.path) else _Verdict.MARKED
-
-
-def _refuse_several_sets(root: str, places: set[Place]) -> None:
+def _refuse_several_sets(root: str, good: set[Place]) -> None:
     """MVTec AD's categories lie above `train`, and VisA's above `Data/Images/Normal`."""
     sets = set()
-    for place in places:
+    for place in good:
         if place.role == "train" or [word(name) for name in place.folders[-3:-1]] == ["data", "images"]:
-            above = place.folders[: -3 if place.role_at is None else place.role_at]
-            sets.add("/".join(name for name in above if meaning_of(name).label != "normal"))
+            end = len(place.folders) - 3 if place.role_at is None else place.role_at
+            above = [at for at in place.gist_at if at < end and not place.named[at]]
+            sets.add("/".join(place.folders[at] for at in above if meaning_of(place.folders[at]).label != "normal"))
     if len(sets) > 1:
         raise OffnormError(
             f"{root} holds several data sets ({text.some(sorted(sets))}). One model learns one kind of thing, "

@@ -1,43 +1,29 @@
-"""Manifests in CSV or JSON Lines, as spreadsheets and people save them."""
+"""From a manifest's rows to entries: their files, labels, splits and masks."""
 
+import collections
 import csv
+import dataclasses
 import functools
-import io
 import itertools
 import posixpath
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable
 
 from ..base import files, limits, progress, text
 from ..base.errors import OffnormError, UnreadableError
-from . import masks
-from .entries import ANOMALOUS_WORDS, ROLE_WORDS, Entry, word
-from .naming import meaning_of, near_normal
+from . import columns, labels, masks
+from .answers import UNLABELLED, Answers, Option
+from .entries import ROLE_WORDS, Entry, word
+from .labels import BLANK, doubt_about, is_anomalous
+from .manifest_rows import COLUMNS, Row, rows_in
+from .naming import meaning_of
 
-COLUMNS = {
-    **dict.fromkeys(("path", "image", "image_path", "file", "file_path", "filepath", "filename", "file_name"), "path"),
-    **dict.fromkeys(("label", "is_anomaly", "anomalous"), "label"),
-    **dict.fromkeys(("mask", "mask_path"), "mask"),
-    **dict.fromkeys(("product", "class"), "class"),
-    **{name: name for name in ("split", "group", "kind", "confirmed")},
-}
-TITLE_ROWS = 50
-DELIMITERS = ",;\t|"
-# An object or a list of them, be it below a comment or a stray line.
-_JSON_START = re.compile(r'\s*(\{|\[\s*\{)|(?:[^\n]*\n){1,5}\{ *"[^"\n]*" *:')
-_BLANK = ("_", "n/a", "na", "nan", "null", "none", "")  # as `word` spells them, so that `_` is also a dash
-_YES, _NO = ("true", "yes", "y", "x", "1"), ("false", "no", "n", "0", *_BLANK)
+__all__ = ["COLUMNS", "describe_missing", "doubt_about", "is_anomalous", "missing_files", "read_manifest"]
+
+PRODUCT_COLUMNS = ("product", "class", "object")  # the last is VisA's
+_YES, _NO = ("true", "yes", "y", "x", "1"), ("false", "no", "n", "0", *BLANK)
 _ENCODING_HINT = "set data.encoding to the manifest's encoding, such as cp1251 or shift_jis"
-
-
-class Row(NamedTuple):
-    """A row's cells by their names in `COLUMNS`, and the headings of those that are not read."""
-
-    line: int
-    cells: dict[str, str]
-    unread: list[str]
 
 
 def read_manifest(
@@ -46,46 +32,36 @@ def read_manifest(
     encoding: str | None = None,
     warn: Callable[[str], None] = progress.warn,
     must_label: bool = False,
+    answers: Answers | None = None,
 ) -> list[Entry]:
     """An entry for each row, even if its file is missing. Unless `labelled`, only the paths are read.
 
-    With `must_label`, no row is taken as normal for want of a label.
+    With `must_label`, no row is taken as normal for want of a label. Doubts go to `answers`, or else stop it.
     """
+    asked = answers or Answers()
     try:
         source = text.read_text(path, limits.MANIFEST_BYTES, encoding)
-        is_json = _JSON_START.match(source)
+        rows = [row for row in (rows_in(source) if labelled else rows_in(source, ["path"])) if any(row.cells.values())]
         locate = _locator(posixpath.dirname(path))
-        entries: list[Entry] = []
-        columns: set[str] = set()
-        unread: set[str] = set()
-        answers: set[str] = set()
-        for row in _json_rows(source) if is_json else _csv_rows(source):
-            if any(row.cells.values()):
-                if must_label and word(row.cells.get("label", "")) in _BLANK:
-                    raise UnreadableError(f"line {row.line} has no label; write good or bad in a `label` column")
-                entries.append(_entry(row.line, row.cells if labelled else {"path": row.cells["path"]}, locate))
-                columns.update(row.cells)
-                unread.update(row.unread)
-                answers.add(row.cells.get("confirmed", ""))
+        entries = [_entry(row, locate) for row in rows]
+        if labelled:
+            entries = _Labeller(path, asked, must_label).labelled(rows, entries)
     except text.EncodingError as error:
         raise OffnormError(
             f"Cannot use the manifest {path}: {error}. In train and evaluate you can also {_ENCODING_HINT}."
         ) from error
     except (UnreadableError, csv.Error) as error:
         raise OffnormError(f"Cannot use the manifest {path}: {error}.") from error
+    if not answers:
+        asked.check()
     if not entries:
         raise OffnormError(f"The manifest {path} lists no images. Add a row for each one.")
     if missing := missing_files(entries):
         warn(describe_missing(path, missing, len(entries)))
     # No error, since release 0.1 passed over such a column whatever it held.
-    if labelled and (unclear := sorted(repr(cell) for cell in answers if _answer(cell) not in _YES + _NO)):
+    confirmations = {row.cells.get("confirmed", "") for row in rows}
+    if unclear := sorted(repr(cell) for cell in confirmations if _answer(cell) not in _YES + _NO):
         warn(f"Took {text.some(unclear)} under `confirmed` for no. Write true for an image that was found good.")
-    if labelled and "label" not in columns:
-        rule = "an image is normal unless its mask marks something" if "mask" in columns else "every image is normal"
-        others = sorted(unread | (columns & {"kind", "class"}))
-        if others or "mask" in columns:
-            remedy = f" If one of {text.some(others, 8)} holds the labels, rename it." if others else ""
-            warn(f"The manifest has no `label` column, so {rule}.{remedy}")
     return entries
 
 
@@ -103,153 +79,144 @@ def describe_missing(manifest: str, missing: list[Entry], listed: int) -> str:
     return f"{message} If the names look wrong, save the manifest as UTF-8 or, in train and evaluate, {_ENCODING_HINT}."
 
 
-def _named(line: int, keys: list[str]) -> list[str]:
-    """The column that each heading stands for; an empty name for one that is not read."""
-    columns = [COLUMNS.get(word(key), "") for key in keys]
-    for column in filter(None, columns):
-        if columns.count(column) > 1:
-            twins = " and ".join(f"'{key}'" for key, other in zip(keys, columns, strict=True) if other == column)
-            raise UnreadableError(f"line {line} has {twins}, which both give the {column}; remove or rename one")
-    return columns
-
-
-def _json_records(source: str) -> Iterator[tuple[int, object]]:
-    """The numbered items of one list, or else the numbered lines."""
-    if source.lstrip().startswith("["):
-        yield from enumerate(text.parse_json(source), 1)
-        return
-    for line, content in enumerate(re.split(r"\r\n?|\n", source), 1):
-        try:
-            if content.strip() and not content.startswith("# "):
-                yield line, text.parse_json(content)
-        except UnreadableError as error:
-            raise UnreadableError(f"line {line}: {error}; write one JSON object on each line") from error
-
-
-def _json_rows(source: str) -> Iterator[Row]:
-    for line, record in _json_records(source):
-        if not isinstance(record, dict):
-            raise UnreadableError(f'line {line} is not an object such as {{"path": "a.png"}}')
-        row = Row(line, {}, [])
-        for column, (key, value) in zip(_named(line, list(record)), record.items(), strict=True):
-            if not column:
-                row.unread.append(key)
-            elif isinstance(value, list | dict):
-                raise UnreadableError(f'line {line} has a list or object under "{key}"; write one value')
-            else:
-                row.cells[column] = "" if value is None else str(value).strip()
-        if record and "path" not in row.cells:
-            raise UnreadableError(f'line {line} has no "path"; add one')
-        yield row
-
-
-def _cells(source: str, delimiter: str) -> Iterator[list[str]]:
-    return csv.reader(io.StringIO(source, newline=None), delimiter=delimiter, skipinitialspace=delimiter != "\t")
-
-
-def _find_header(source: str) -> tuple[int, str]:
-    """The rows above the header, and the delimiter: those that give the most known headings, `path` among them."""
-    headings = {
-        (above, delimiter): sum(word(cell) in COLUMNS for cell in row)
-        for delimiter in DELIMITERS
-        for above, row in enumerate(itertools.islice(_cells(source, delimiter), TITLE_ROWS))
-        if any(COLUMNS.get(word(cell)) == "path" for cell in row)
-    }
-    if not headings:
-        raise UnreadableError("no header names a `path` column; add one such as path,label,mask,split,group")
-    earliest_first = sorted(headings, key=lambda found: found[0])
-    return max(earliest_first, key=headings.__getitem__)
-
-
-def _csv_rows(source: str) -> Iterator[Row]:
-    above, delimiter = _find_header(source)
-    rows = itertools.islice(enumerate(_cells(source, delimiter), 1), above, None)
-    line, header = next(rows)
-    columns = _named(line, header)
-    unread = [
-        heading.strip() for heading, column in zip(header, columns, strict=True) if heading.strip() and not column
-    ]
-    for line, row in rows:
-        if row == header or (row and row[0].startswith("# ")):
-            continue
-        if any(cell.strip() for cell in row[len(columns) :]):
-            raise UnreadableError(
-                f"line {line} has more cells than the header; put quotes around a name with '{delimiter}'"
-            )
-        cells = itertools.zip_longest(columns, row, fillvalue="")
-        yield Row(line, {column: cell.strip() for column, cell in cells if column}, unread)
-
-
-def _entry(line: int, cells: dict[str, str], locate: Callable[[str], str]) -> Entry:
-    if not cells["path"]:
-        raise UnreadableError(f"line {line} has no path; add one or remove the row")
-    cells = {key: "" if key != "path" and word(value) in _BLANK else value for key, value in cells.items()}
-    split, label = word(cells.get("split", "")), word(cells.get("label", ""))
-    if split and split not in ROLE_WORDS:
-        raise UnreadableError(f"line {line} has the split {cells['split']!r}; write train, test or validation")
-    role, mask = ROLE_WORDS[split or "train"], locate(cells["mask"]) if cells.get("mask") else ""
-    if label:
-        anomalous = _read_label(line, cells["label"], for_training=split == "train")
-    elif split == "train" or ("label" not in cells and (mask or not split)):
-        anomalous = bool(mask) and not masks.is_empty(mask)
-    else:
-        raise UnreadableError(f"line {line} has no label; write good or bad")
-    kind = cells.get("kind") or (label if _names_a_kind(label) else "anomalous")
-    return Entry(
-        path=locate(cells["path"]),
-        name=cells["path"].replace("\\", "/"),
-        role=role,
-        anomalous=anomalous,
-        kind=kind if anomalous else "",
-        mask=mask if anomalous else "",
-        group=cells.get("group", ""),
-        image_class=cells.get("class", ""),
-        confirmed=_answer(cells.get("confirmed", "")) in _YES and not anomalous,
-    )
+def _cell(row: Row, column: str) -> str:
+    cell = row.cells.get(column, "")
+    return "" if word(cell) in BLANK else cell
 
 
 def _answer(cell: str) -> str:
-    """A spreadsheet may have saved 1 as 1.0."""
-    return re.sub(r"[.,]0+$", "", word(cell))
+    return word(labels.plain(cell))
 
 
-def _read_label(line: int, cell: str, for_training: bool) -> bool:
-    """Whether a label means anomalous. One that could mean either is refused."""
-    label = word(cell)
-    if doubt := doubt_about(label):
-        raise UnreadableError(f"line {line} has the label {cell!r}, {doubt}")
-    anomalous = is_anomalous(label)
-    if anomalous is None:
-        raise UnreadableError(f"line {line} has the label {cell!r}; write good or bad, or 0 or 1")
-    is_plain = meaning_of(label).label == "anomalous" and meaning_of(label).plain
-    if anomalous and for_training and _names_a_kind(label) and not is_plain:  # a defect, or another word for normal
-        raise UnreadableError(f"line {line} is for training but has the label {cell!r}; write good or bad")
-    return anomalous
+def _entry(row: Row, locate: Callable[[str], str]) -> Entry:
+    """All but the label."""
+    if not (path := row.cells["path"]):
+        raise UnreadableError(f"line {row.line} has no path; add one or remove the row")
+    split, mask = word(_cell(row, "split")), _cell(row, "mask")
+    if split and split not in ROLE_WORDS:
+        raise UnreadableError(f"line {row.line} has the split {row.cells['split']!r}; write train, test or validation")
+    return Entry(
+        path=locate(path),
+        name=path.replace("\\", "/"),
+        role=ROLE_WORDS[split or "train"],
+        mask=mask and locate(mask),
+        group=_cell(row, "group"),
+        image_class=next(filter(None, (_cell(row, name) for name in PRODUCT_COLUMNS)), ""),
+        confirmed=_answer(_cell(row, "confirmed")) in _YES,
+    )
 
 
-def _names_a_kind(label: str) -> bool:
-    return re.search(r"[^\W\d_]", label) is not None and label not in ("true", "yes")
+def _with_label(entry: Entry, row: Row, anomalous: bool, label: str = "") -> Entry:
+    if not anomalous:
+        return dataclasses.replace(entry, mask="")
+    kind = _cell(row, "kind") or (word(label) if labels.names_a_kind(word(label)) else "anomalous")
+    return dataclasses.replace(entry, anomalous=True, kind=kind, confirmed=False)
 
 
-def doubt_about(label: str) -> str:
-    """Why a label that `is_anomalous` takes for a defect may have been meant as normal; nothing if it cannot."""
-    meaning = meaning_of(label)
-    remedy = "write good, or write bad and put the name under `kind`"
-    if not is_anomalous(label):
-        return ""
-    if meant := near_normal(label):
-        return f"which is one typing error from '{meant}'; {remedy}"
-    return f"which may be normal or not; {remedy}" if meaning.label in ("normal", "mixed") else ""
+class _Labeller:
+    """Gives each row its label: from `label`, from another column that the settings point to, or from its mask."""
 
+    def __init__(self, manifest: str, answers: Answers, must_label: bool) -> None:
+        self._manifest, self._answers, self._must_label = manifest, answers, must_label
 
-def is_anomalous(label: str) -> bool | None:
-    """Any other word than one for normal names a kind of defect; any other number than 0 or 1 is ambiguous."""
-    meaning = meaning_of(label)
-    if (meaning.label == "normal" and meaning.plain) or label in ("false", "no") or re.fullmatch(r"0([.,]0+)?", label):
-        return False
-    if label in ANOMALOUS_WORDS or re.fullmatch(r"1([.,]0+)?", label):
+    def labelled(self, rows: list[Row], entries: list[Entry]) -> list[Entry]:
+        counts = collections.Counter(row.cells.get("label", "") for row in rows)
+        # A blank is no label, unless it is spelt out and named, as with data.good=none.
+        given = [cell for cell in counts if word(cell) not in BLANK or self._is_named(cell)]
+        self._answers.offer(*given)
+        said = labels.by_settings(given, self._answers)
+        self._ask_if_none_is_good(collections.Counter({cell: counts[cell] for cell in given}), said)
+        done: dict[int, Entry] = {}
+        labelled = set(given)
+        for row, entry in zip(rows, entries, strict=True):
+            if (cell := row.cells.get("label", "")) in labelled:
+                anomalous = said[cell] if cell in said else self._read(row)
+                done[row.line] = _with_label(entry, row, anomalous, cell)
+                if entry.mask and not anomalous and cell not in said and not masks.is_empty(entry.mask):
+                    self._ask_about_mask(row, entry)
+        others = [(row, entry) for row, entry in zip(rows, entries, strict=True) if row.line not in done]
+        says_good = any(entry.role == "train" and not entry.anomalous for entry in done.values())
+        done |= self._without_labels(others, says_good)
+        return [done[row.line] for row in rows]
+
+    def _is_named(self, cell: str) -> bool:
+        return bool(cell) and labels.named(cell, self._answers) is not None
+
+    def _ask(self, row: Row, problem: str, options: list[Option]) -> None:
+        self._answers.ask(f"Cannot use the manifest {self._manifest}: line {row.line} {problem}.", options)
+
+    def _read(self, row: Row) -> bool:
+        """Whether a label means anomalous. One that could mean either is asked about."""
+        cell = row.cells["label"]
+        label = word(cell)
+        anomalous, is_plain = is_anomalous(label), meaning_of(label).label == "anomalous" and meaning_of(label).plain
+        if doubt := doubt_about(label):
+            problem = f"has the label {cell!r}, {doubt}"
+        elif anomalous is None:
+            problem = f"has the label {cell!r}; write good or bad, or 0 or 1"
+        elif anomalous and word(_cell(row, "split")) == "train" and labels.names_a_kind(label) and not is_plain:
+            problem = f"is for training but has the label {cell!r}; write good or bad"
+        else:
+            return anomalous
+        self._ask(row, problem, [Option("good", [cell], "it means good"), Option("bad", [cell], "it means bad")])
         return True
-    return True if re.search(r"[^\W\d_]", label) else None
+
+    def _ask_if_none_is_good(self, counts: labels.Counts, said: dict[str, bool]) -> None:
+        unknown = collections.Counter({cell: counts[cell] for cell in counts if labels.is_unknown(word(cell))})
+        has_good = any(not said.get(cell, is_anomalous(word(cell)) is not False) for cell in counts)
+        if not has_good and len(labels.merged(unknown)) > 1 and not said.keys() >= unknown.keys():
+            self._answers.ask(
+                f"No label in the manifest {self._manifest} is known to mean good ({labels.describe(counts)}).",
+                [*labels.options(unknown), Option("bad", list(labels.merged(unknown)), "all are bad")],
+            )
+
+    def _ask_about_mask(self, row: Row, entry: Entry) -> None:
+        if files.exists(entry.mask):
+            cell = row.cells["label"]
+            problem = f"has the label {cell!r}, but its mask marks something; correct one of them"
+            self._ask(row, problem, [Option("good", [cell], "the masks of such rows mark no defects")])
+
+    def _without_labels(self, pairs: list[tuple[Row, Entry]], others_say_good: bool) -> dict[int, Entry]:
+        """`others_say_good` is true if training rows are labelled good, so that a blank is not just left unsaid."""
+        done = {
+            row.line: _with_label(entry, row, True)
+            for row, entry in pairs
+            if entry.mask and not self._must_label and self._may_be_blank(row) and not masks.is_empty(entry.mask)
+        }
+        pairs = [(row, entry) for row, entry in pairs if row.line not in done]
+        if chosen := columns.label_columns([_other_cells(row) for row, _ in pairs], self._answers, self._manifest):
+            return done | {row.line: _by_columns(entry, row, chosen) for row, entry in pairs}
+        said = self._answers.label(UNLABELLED) if pairs else None
+        for row, entry in pairs:
+            done[row.line] = _with_label(entry, row, said == "anomalous")
+            if said:
+                continue
+            if self._must_label or not self._may_be_blank(row) or (others_say_good and not entry.mask):
+                remedy = "write good or bad" + ("" if "label" in row.cells else " in a `label` column")
+                options = [Option("good", [UNLABELLED], "all such rows are good")]
+                self._ask(row, f"has no label; {remedy}", options)
+            elif not entry.mask and not entry.confirmed:
+                done[row.line] = dataclasses.replace(done[row.line], presumed=True)
+        return done
+
+    @staticmethod
+    def _may_be_blank(row: Row) -> bool:
+        split = word(_cell(row, "split"))
+        return split == "train" or ("label" not in row.cells and bool(_cell(row, "mask") or not split))
+
+
+def _by_columns(entry: Entry, row: Row, chosen: columns.Chosen) -> Entry:
+    """A row is good only if every chosen column says so. A column of labels names no products."""
+    cells = _other_cells(row)
+    against = [cells.get(heading, "") for heading, said in chosen.items() if said.get(cells.get(heading, ""), True)]
+    products = [_cell(row, name) for name in PRODUCT_COLUMNS if name not in chosen]
+    entry = dataclasses.replace(entry, image_class=next(filter(None, products), ""))
+    return _with_label(entry, row, bool(against), "".join(against[:1]))
+
+
+def _other_cells(row: Row) -> columns.Cells:
+    """Those that may be labels. People call that column `class` or `kind` too."""
+    return {name: row.cells[name] for name in (*PRODUCT_COLUMNS, "kind") if name in row.cells} | row.unread
 
 
 def _loosely(name: str) -> str:

@@ -9,6 +9,7 @@ from . import discovery, reading
 from .picture import Picture, encode_png
 
 FEW_LEVELS = 16  # a soft edge has more
+SAME_PICTURE = 0.02  # the mean difference that JPEG makes at most, as a share of white
 FAINTEST_PAINT = 64  # a mask whose values all lie below this holds class numbers
 
 
@@ -31,6 +32,18 @@ def is_empty(path: str) -> bool:
         return not read(path).any()
     except UnreadableError:
         return False
+
+
+def is_mask_of(path: str, image: str) -> bool:
+    """Whether a file is a drawing of a few flat colours, and not the image saved in another way."""
+    try:
+        drawn, shown = (reading.read(file) for file in (path, image))
+    except UnreadableError:
+        return False
+    first, second = (picture.pixels[..., 0] / picture.white for picture in (drawn, shown))
+    counts = np.sort(np.unique(first, return_counts=True)[1])
+    is_flat = len(counts) <= FEW_LEVELS or counts[-2:].sum() >= 0.8 * first.size
+    return bool(is_flat and (first.shape != second.shape or np.abs(first - second).mean() > SAME_PICTURE))
 
 
 def binarise(picture: Picture) -> np.ndarray:

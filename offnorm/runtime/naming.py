@@ -11,32 +11,44 @@ from .entries import ANOMALOUS_WORDS, NORMAL_WORDS, ROLE_WORDS, Role
 Label = Literal["normal", "anomalous", "mixed"]
 
 
-def _words(text: str) -> frozenset[str]:
+def words_of(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
+def normalised(name: str) -> str:
+    return unicodedata.normalize("NFKC", name)
+
+
 # These suggest a defect, but may also describe a good part, so they never overrule a plain word for normal.
-DAMAGE_WORDS = _words(
+DAMAGE_WORDS = words_of(
     "broken cancer contaminated contamination crack cracked cracks damage damaged dent dented dents diseased fails "
     "failure failures fault faults flaw flawed flaws invalid lesion lesions malignant outlier outliers rejected "
     "rejects scrap scratch scratched scratches tumors tumours abnormals abnormality abnormalities defected"
 )
-MASK_WORDS = _words("mask masks gt groundtruth truth labels annotations segmentations")
-PICTURE_WORDS = _words("data image images img imgs rgb dir folder")
-FILLER_WORDS = PICTURE_WORDS | _words(
+MASK_WORDS = words_of("mask masks gt groundtruth truth labels annotations segmentations")
+PICTURE_WORDS = words_of("data image images img imgs rgb dir folder")
+FILLER_WORDS = PICTURE_WORDS | words_of(
     "all and binary case cases class dataset directory example examples files frames ground items label only part "
     "parts patches photo photos pics pictures pixel products sample samples scans seg segmentation set slides split "
     "tiles with"
 )
-_NEGATIONS, _ABSENCES = _words("no non not un without"), _words("free less")
-_LABEL_WORDS = NORMAL_WORDS | ANOMALOUS_WORDS | DAMAGE_WORDS
-_KNOWN = _LABEL_WORDS | MASK_WORDS | FILLER_WORDS | _NEGATIONS | _ABSENCES | ROLE_WORDS.keys()
-_ROLES_ONLY_ALONE = _words("labelled labeled valid")
+_NEGATIONS, _ABSENCES = words_of("no non not un without"), words_of("free less")
+TURNING_WORDS = _NEGATIONS | _ABSENCES
+LABEL_WORDS = NORMAL_WORDS | ANOMALOUS_WORDS | DAMAGE_WORDS
+_KNOWN = LABEL_WORDS | MASK_WORDS | FILLER_WORDS | TURNING_WORDS | ROLE_WORDS.keys()
+_ROLES_ONLY_ALONE = words_of("labelled labeled valid")
 _LONGEST_RUN = 60
 
 # Names of a task or a place, whose first word is no label or split.
 _PHRASES = re.compile(r"\b\w+ detection\b|\btest (rig|bench|station|stand)\b")
-_CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+# A UUID, a checksum, or a long run that keeps changing between letters and digits.
+IDENTIFIER = re.compile(
+    r"(?<![a-z\d])(?:[a-f\d]{8}(?:-[a-f\d]{4}){3}-[a-f\d]{12}"
+    r"|(?=[a-f\d]{8})(?=\d*[a-f]+\d+[a-f]|[a-f\d]{16})[a-f\d]+"
+    r"|(?=[a-z\d]{20})\d*(?:[a-z]+\d+){5,}[a-z]*)(?![a-z\d])",
+    re.IGNORECASE,
+)
 # Words that are unmistakable even when they are glued to an unknown one.
 _GLUED = re.compile(
     r"((?:no|non|not|un)?(?:abnormal|anomal(?:y|ies|ous)|defect(?:ive|s)?|faulty|damaged|broken)(?:free|less)?"
@@ -77,13 +89,13 @@ def meaning_of(name: str) -> Meaning:
 
 def near_normal(label: str) -> str | None:
     """The word for normal that an unknown word is one typing error away from."""
-    if label in _LABEL_WORDS:
+    if label in LABEL_WORDS:
         return None
     # Too many real kinds of defect, such as `ic`, are one letter from `io`.
-    return next((word for word in sorted(NORMAL_WORDS - {"io"} | {"false"}) if _one_slip_apart(label, word)), None)
+    return next((word for word in sorted(NORMAL_WORDS - {"io"} | {"false"}) if one_slip_apart(label, word)), None)
 
 
-def _one_slip_apart(first: str, second: str) -> bool:
+def one_slip_apart(first: str, second: str) -> bool:
     """One letter was added, dropped or changed, or two neighbours were swapped."""
     same = next((at for at, pair in enumerate(zip(first, second, strict=False)) if pair[0] != pair[1]), None)
     if same is None:
@@ -94,12 +106,12 @@ def _one_slip_apart(first: str, second: str) -> bool:
 
 
 def _split(name: str) -> tuple[str, ...]:
-    runs = re.findall(r"[^\W\d_]+|\d+", unicodedata.normalize("NFKC", name))
+    runs = re.findall(r"[^\W\d_]+|\d+", IDENTIFIER.sub(" id ", normalised(name)))
     if (joined := "".join(runs).lower()) in _KNOWN:  # such as n.i.O.
         return (joined,)
     words: list[str] = []
     for run in runs:
-        pieces = [run] if _known_words(run.lower()) else _CAMEL_CASE.split(run)
+        pieces = [run] if _known_words(run.lower()) else CAMEL_CASE.split(run)
         for piece in map(str.lower, pieces):
             for part in [piece] if _known_words(piece) else filter(None, _GLUED.split(piece)):
                 words += _known_words(part) or (part,)
@@ -121,7 +133,7 @@ def _known_words(letters: str) -> tuple[str, ...]:
 def _label(words: tuple[str, ...]) -> Label | None:
     said: set[Label] = set()
     for at, word in enumerate(words):
-        if word not in _LABEL_WORDS:
+        if word not in LABEL_WORDS:
             continue
         before, after = words[:at], words[at + 1 :]
         is_normal = word in NORMAL_WORDS

@@ -12,6 +12,7 @@ from offnorm.base import files
 from offnorm.base.errors import UnreadableError
 from offnorm.config.slides import Origin
 from offnorm.runtime import discovery, masks, reading
+from offnorm.runtime.answers import key
 from offnorm.runtime.folders import MASK_SUFFIX
 from offnorm.slides import classes, drawings, shapes
 from offnorm.slides.drawings import Drawn
@@ -29,16 +30,24 @@ def stem(path: str) -> str:
 
 def for_slide(location: str, slide: str) -> str | None:
     """`location` itself or, in a folder, the file that is named after the slide."""
-    if not files.is_folder(location):
-        return location
-    own_stem = stem(slide).lower()
-    wanted = (own_stem, own_stem.removesuffix(".ome"), posixpath.basename(slide).lower())
-    for name in files.names(location):
-        path = files.join(location, name)
-        named_after_it = MASK_SUFFIX.sub("", stem(name).lower()) in wanted
-        if named_after_it and discovery.suffix(name) in SUFFIXES and files.absolute(path) != files.absolute(slide):
-            return path
-    return None
+    return next(iter(named_after(location, slide)), None) if files.is_folder(location) else location
+
+
+def named_after(folder: str, slide: str) -> list[str]:
+    """The annotations in a folder that have the slide's name."""
+    own_stem = key(stem(slide))
+    wanted = (own_stem, own_stem.removesuffix(".ome"), key(posixpath.basename(slide)))
+    names = [name for name in files.names(folder) if MASK_SUFFIX.sub("", key(stem(name))) in wanted]
+    paths = [files.join(folder, name) for name in names if discovery.suffix(name) in SUFFIXES]
+    return [path for path in paths if files.absolute(path) != files.absolute(slide)]
+
+
+def has_regions(path: str) -> bool:
+    """Whether a file of any name is GeoJSON, or ASAP's or Aperio's XML, with something drawn in it."""
+    try:
+        return discovery.suffix(path) in (*SUFFIXES[:3], ".txt", "") and bool(drawings.read(path)[1])
+    except UnreadableError:
+        return False
 
 
 def read(path: str, width: int, height: int, lesions: bool = False) -> shapely.Geometry:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import re
 from collections.abc import Iterator
 from typing import Any, Literal
 from xml.etree.ElementTree import Element, ParseError
@@ -36,7 +37,7 @@ def read(path: str) -> tuple[Format, list[Drawn]]:
     try:
         if not source.startswith("<"):
             return "geojson", list(_from_geojson(text.parse_json(source), UNCLASSIFIED))
-        root = _parse_xml(source)
+        root = parse_xml(source)
         if root.tag == "ASAP_Annotations":
             return "asap", list(_from_asap(root))
         if root.tag == "Annotations":
@@ -52,6 +53,12 @@ def read(path: str) -> tuple[Format, list[Drawn]]:
     ) as error:
         raise UnreadableError(f"it holds a malformed shape ({error}); export it again") from error
     raise UnreadableError(f"<{root.tag}> is neither ASAP's nor Aperio's XML; export GeoJSON instead")
+
+
+def has_only_lines(path: str) -> bool:
+    """Whether something was drawn, and none of it has an area."""
+    has_points = re.search(r'"coordinates"|<(Coordinate|Vertex)\s', text.read_text(path, limits.ANNOTATION_BYTES))
+    return has_points is not None and not read(path)[1]
 
 
 def _drawn(shape: shapely.Geometry, label: str, is_hole: bool = False) -> Drawn:
@@ -82,7 +89,8 @@ def _qupath_class(properties: dict[str, Any]) -> str:
     return ": ".join(map(str, named)) if isinstance(named, list) else str(named)
 
 
-def _parse_xml(source: str) -> Element:
+def parse_xml(source: str) -> Element:
+    """Without namespaces, and within the limits on nesting and entities."""
     depth, root = 0, None
     try:
         for event, element in ElementTree.iterparse(io.StringIO(source), ("start", "end"), forbid_dtd=True):

@@ -1,0 +1,84 @@
+"""What is left of a name without its dates and running numbers. Names that still differ may be labels."""
+
+import collections
+import re
+from collections.abc import Collection
+
+from .entries import ROLE_WORDS
+from .naming import CAMEL_CASE, IDENTIFIER, PICTURE_WORDS, normalised, words_of
+
+Gist = tuple[str, ...]
+
+LEAST_IN_A_SERIES = 6  # of small numbers that do not say what they count; fewer may be classes or grades
+# What is counted. A word that is missing here costs a question, and never a wrong label.
+UNITS = PICTURE_WORDS | words_of(
+    "batch board cam camera capture case cavity charge clip coil cw date day frame group id item job kamera kw lane "
+    "line location los lot lote lots lotto machine month no nr number order pallet panel part patient piece place "
+    "plate pos position reel rig roll run sample scan scene seq sequence serial session set sheet shift shot site "
+    "slide sn specimen station subject take teil tile tray unit video view wafer week wk year ロット 批 批次"
+)
+CLASS_WORDS = words_of(
+    "cat categories category class classes classe clase cls code decision grade judgement judgment kind klasse label "
+    "labels level outcome qa qc quality rank rating result severity state status target type verdict"
+)
+_CALENDAR = words_of(
+    "january february march april may june july august september october november december jan feb mar apr jun jul "
+    "aug sep sept oct nov dec monday tuesday wednesday thursday friday saturday sunday 年 月 日 년 월 일"
+)
+_TOKEN = re.compile(r"^-\d+|\d+|[^\W\d_]+|[^\w\s\-.,:;()\[\]#]")
+_YEAR_OR_MONTH = re.compile(r"(19|20)\d\d([-_./]?\d\d?)?")
+
+
+def gists(paths: Collection[tuple[str, ...]]) -> dict[tuple[str, ...], tuple[Gist, ...]]:
+    """For each path, the gist of each of its folders: nothing for `lot7` or `2024-03-01`, but all of `0` or `gut`."""
+    tokens = {name: _tokens(name) for path in paths for name in path}
+    families = collections.defaultdict(set)
+    for path in paths:
+        for at, name in enumerate(path):
+            families[_family(path[: at + 1], tokens)].add(tokens[name])
+
+    def gist(path: tuple[str, ...]) -> Gist:
+        own, family = tokens[path[-1]], families[_family(path, tokens)]
+        if _is_month_or_day(path):
+            return ()
+        kept = _without_counting(own, family)
+        return tuple(token for token in kept if token not in _CALENDAR and token not in ROLE_WORDS)
+
+    return {path: tuple(gist(path[: at + 1]) for at in range(len(path))) for path in paths}
+
+
+def _tokens(name: str) -> Gist:
+    spaced = CAMEL_CASE.sub(" ", IDENTIFIER.sub(" id 0 ", normalised(name)))
+    return tuple(_TOKEN.findall(spaced.casefold())) or (name,)
+
+
+def _family(path: tuple[str, ...], tokens: dict[str, Gist]) -> tuple[int, Gist]:
+    """Equal for names that differ only in their numbers, unless one lies inside the other."""
+    shapes = [tuple("0" if token.isdecimal() else token for token in tokens[name]) for name in path]
+    return shapes.count(shapes[-1]), shapes[-1]
+
+
+def _is_month_or_day(path: tuple[str, ...]) -> bool:
+    """As in `2024/03/01`."""
+    is_below_a_year = any(_YEAR_OR_MONTH.fullmatch("/".join(path[start:-1])) for start in (-2, -3))
+    return is_below_a_year and re.fullmatch(r"0?[1-9]|[12]\d|3[01]", path[-1]) is not None
+
+
+def _without_counting(tokens: Gist, family: set[Gist]) -> Gist:
+    numbers = [token for token in tokens if token.isdecimal()]
+    letters = [token for token in tokens if len(token) == 1 and token.isascii() and token.isalpha()]
+    has_unit = not (UNITS | _CALENDAR | ROLE_WORDS.keys()).isdisjoint(tokens) and bool(numbers or letters)
+    longest = max(map(len, numbers), default=0)
+    is_serial = (longest >= 3 or len(numbers) >= 2) and not (len(numbers) == 1 and _ends_in_a_flag(tokens, family))
+    if not CLASS_WORDS.isdisjoint(tokens) or not (has_unit or is_serial or len(family) >= LEAST_IN_A_SERIES):
+        return tokens
+    counting = {*numbers, *UNITS, *(letters if has_unit or longest >= 4 else ())}
+    flag = tokens[-1:] if len(numbers) >= 2 and tokens[-2].isdecimal() and _ends_in_a_flag(tokens, family) else ()
+    return (*(token for token in tokens if token not in counting), *flag)
+
+
+def _ends_in_a_flag(tokens: Gist, family: set[Gist]) -> bool:
+    """`000` and `001` alone, or `lot7_0` and `lot7_1`, are no series."""
+    if not tokens[-1].isdecimal() or tokens[-1].lstrip("0") not in ("", "1"):
+        return False
+    return {other[-1].lstrip("0") for other in family} == {"", "1"}
