@@ -9,6 +9,7 @@ import pytest
 
 from offnorm.reviewing import server, sources
 from offnorm.reviewing.review import Review
+from offnorm.reviewing.tokens import Tokens
 from tests import released
 
 ODD_NAME = "<img src=x onerror=alert(1)> & 'é'.png"
@@ -58,13 +59,14 @@ def opened(model, paths, folder):
 
 @contextlib.contextmanager
 def served(review):
-    """Yields the page's address."""
+    """Yields the page's address, with its token."""
     with server.listen(0) as listening:
-        running = server.create(review)
+        tokens = Tokens.of(review.folder)
+        running = server.create(review, tokens)
         thread = threading.Thread(target=running.run, args=[[listening]])
         thread.start()
         try:
-            yield server.address(listening)
+            yield server.address(listening, tokens)
         finally:
             running.should_exit = True
             thread.join()

@@ -4,6 +4,7 @@ import dataclasses
 import io
 import json
 import os
+import re
 import shutil
 import sqlite3
 import threading
@@ -16,12 +17,12 @@ import shapely.geometry
 from PIL import Image
 
 from offnorm import OffnormError
-from offnorm.base import progress
+from offnorm.base import progress, text
 from offnorm.config.data import DataSettings
 from offnorm.data import listing
 from offnorm.pipeline import cli
 from offnorm.pipeline.commands import review as command
-from offnorm.reviewing import likeness, ordering, rates, server, sources, store, views
+from offnorm.reviewing import api, likeness, ordering, rates, server, sources, store, views
 from offnorm.reviewing.scores import ScoredImage
 from offnorm.reviewing.worker import Worker
 from offnorm.runtime import masks
@@ -48,6 +49,10 @@ def review(given, tmp_path):
 
 def key_of(review, name):
     return next(key for key, image in review.findings.images.items() if image.path.endswith(name))
+
+
+def origin_of(address):
+    return address.partition("/?")[0]
 
 
 def scored(key, score=0.0, look=(0,), summary=(), product=None):
@@ -192,7 +197,8 @@ def test_the_threshold_view_counts_what_changes_sides(review):
 
 def test_the_server_answers_only_its_own_page_and_only_with_its_own_files(review, given):
     key = key_of(review, "good/001.png")
-    with reviews.served(review) as address, httpx.Client(base_url=address, trust_env=False) as client:
+    with reviews.served(review) as address, httpx.Client(base_url=origin_of(address), trust_env=False) as client:
+        client.get(address)
         verdict = {"key": key, "label": "good"}
         for headers in ({"Origin": "http://127.0.0.1:1"}, {"Sec-Fetch-Site": "same-site"}, {"Host": "other.test"}):
             assert client.post("/api/verdicts", json=verdict, headers=headers).status_code == 403
@@ -204,10 +210,50 @@ def test_the_server_answers_only_its_own_page_and_only_with_its_own_files(review
         beside = str(given / "images/good/001.png").replace("/", "%2F")
         for path in (f"/api/items/{beside}/picture", f"/api/items/{'0' * 32}/picture", "/%2e%2e/store.py", "/docs"):
             assert client.get(path).status_code == 404
-        picture = client.get(f"/api/items/{key}/picture", headers={"Origin": address.rstrip("/")})
+        picture = client.get(f"/api/items/{key}/picture", headers={"Origin": origin_of(address)})
         assert picture.content == (given / "images/good/001.png").read_bytes()
         page = client.get("/", headers={"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "document"})
         assert page.status_code == 200 and "default-src 'self'" in page.headers["Content-Security-Policy"]
+
+
+def test_every_route_needs_the_token_or_the_cookie_that_it_earns(review):
+    key = key_of(review, "good/001.png")
+    routes = [(method, re.sub(r"{\w+}", key, route.path)) for route in api.router.routes for method in route.methods]
+    routes += [("GET", f"/{name}") for name in ("", *os.listdir(api.PAGE))]
+    with reviews.served(review) as address, httpx.Client(base_url=origin_of(address), trust_env=False) as client:
+        token, cookie = address.partition("=")[2], f"offnorm-review-{httpx.URL(address).port}"
+        for wrong in ({}, {"params": {"token": f"{token[:-1]}é"}}, {"headers": {"Cookie": f"{cookie}="}}):
+            answers = [client.request(*route, **wrong) for route in routes]
+            assert (
+                all(one.status_code == 403 and "with its token" in one.text for one in answers) and not client.cookies
+            )
+        assert client.get("/api/state", headers={"Authorization": f"token {token}"}).status_code == 200
+        assert client.get("/api/verdicts.csv").status_code == 200 and token not in client.cookies[cookie]
+
+
+def test_copies_and_verdicts_are_their_users_alone_also_those_of_an_earlier_review(given, tmp_path):
+    def open_to_others():
+        return [path for path in out.rglob("*") if path.stat().st_mode & 0o077]
+
+    out = reviews.with_scores(given, tmp_path / "out")
+    for name in ("good/001.png", "good/002.png"):
+        with reviews.opened(given / "model", [given / "images"], out) as review:
+            review.judge(key_of(review, name), "bad", box=(0, 0, 5, 5))
+            review.export()
+            assert not open_to_others()
+        for path in out.rglob("*"):
+            path.chmod(path.stat().st_mode | 0o044)
+    assert len(os.listdir(out / "images")) == 4
+
+
+def test_what_a_line_rejected_without_a_score_is_shown_so_with_its_reason(given, tmp_path):
+    frozen, mended = given / "images/good/001.png", given / "images/good/002.png"
+    rows = [(frozen, "", "frozen"), (mended, "", "cut off"), (mended, 0.5, ""), (tmp_path / "gone.png", "", "vanished")]
+    (tmp_path / "predictions.csv").write_text(text.csv_text([("path", "score", "error"), *rows]))
+    with reviews.opened(given / "model", [tmp_path], reviews.with_scores(given, tmp_path / "out")) as review:
+        assert [problem["reason"] for problem in views.problems(review)] == ["frozen", "cut off", "vanished"]
+        shown = [views.item(review, review.item(key_of(review, path.name))) for path in (frozen, mended)]
+        assert [one["answer"] for one in shown] == ["Rejected", "Passed"] and "frozen" in shown[0]["words"]
 
 
 def test_a_slides_tiles_and_regions_lie_where_the_slide_has_them(given, tmp_path):

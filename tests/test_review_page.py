@@ -45,7 +45,7 @@ def window():
 
 @pytest.fixture
 def new_tab(window):
-    """Opens an address. No tab may raise an error, show an alert, or ask any other server for anything."""
+    """Opens an address. No tab may raise an error, show an alert, pass its token on, or ask any other server."""
     wrong = []
 
     def open_at(address):
@@ -54,6 +54,7 @@ def new_tab(window):
         page.on("dialog", wrong.append)
         page.on("console", lambda message: "Content Security" in message.text and wrong.append(message.text))
         page.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or wrong.append(request.url))
+        page.on("request", lambda request: "token" in request.headers.get("referer", "") and wrong.append(request.url))
         page.goto(address)
         return page
 
@@ -168,7 +169,7 @@ def test_a_kill_loses_no_verdict_and_the_page_reconnects(given, tmp_path, new_ta
     def command(port):
         with support.start("review", given / "model", *images, "--out", out, "--port", port, "--no-browser") as process:
             try:
-                yield process, re.search(r"http://127.0.0.1:(\d+)/", process.stdout.readline())
+                yield process, re.search(r"http://127.0.0.1:(\d+)/\S+", process.stdout.readline())
             finally:
                 process.kill()
 
@@ -182,7 +183,8 @@ def test_a_kill_loses_no_verdict_and_the_page_reconnects(given, tmp_path, new_ta
     expect(page.locator("#error")).to_contain_text("That was not done")
     expect(page.locator("#offline")).to_be_visible()
     assert [one.label for one in saved(out)] == ["bad", "bad", "good"]
-    with command(address[1]) as (process, _):
+    with command(address[1]) as (process, again):
+        assert again[0] != address[0]
         expect(page.locator("#offline")).to_be_hidden()
         expect(page.locator("#position")).to_contain_text("1 of 9")
         page.keyboard.press("b")
@@ -190,6 +192,9 @@ def test_a_kill_loses_no_verdict_and_the_page_reconnects(given, tmp_path, new_ta
         process.send_signal(signal.SIGTERM)
         assert "1 good and 3 bad" in process.communicate()[0] and process.returncode == 0
     assert [row["label"] for row in support.rows(out / "verdicts.csv")] == ["bad", "bad", "good", "bad"]
+    written = [path for path in out.rglob("*") if path.is_file() and not path.name.startswith(".offnorm")]
+    assert all(path.stat().st_mode & 0o077 == 0 for path in written)
+    assert not any(again[0].partition("=")[2].encode() in path.read_bytes() for path in written)
 
 
 def test_a_long_queue_draws_only_what_is_in_sight(page):

@@ -52,8 +52,9 @@ def narrow(path: str, mode: int) -> None:
 
 
 def make_private(paths: Iterable[str]) -> None:
-    """Leaves those of the files and folders that exist, with all below them, to their owner."""
+    """Leaves those of the files and folders that exist, with all below them, to their owner, where that is allowed."""
     for top in map(pathlib.Path, paths):
         for path in [top, *top.rglob("*")] if top.exists() else []:
             if not path.is_symlink():
-                narrow(str(path), PRIVATE)
+                with contextlib.suppress(PermissionError):  # another's file, or a disk without permissions
+                    narrow(str(path), PRIVATE)

@@ -136,8 +136,8 @@ def read_json(path: str) -> Any:
         raise OffnormError(f"{path} is damaged ({error}). Restore it from a copy, or make it again.") from error
 
 
-def write_json(path: str, value: Any) -> None:
-    write(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
+def write_json(path: str, value: Any, mode: int = 0o666) -> None:
+    write(path, json.dumps(value, indent=2, allow_nan=False) + "\n", mode)
 
 
 def rename(source: str, target: str) -> None:

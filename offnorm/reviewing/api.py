@@ -17,6 +17,7 @@ from offnorm.reviewing.guard import Guard
 from offnorm.reviewing.review import ConflictError, NotFoundError, Review
 from offnorm.reviewing.scores import ScoredImage
 from offnorm.reviewing.slides import OutlinedSlide, Region
+from offnorm.reviewing.tokens import Tokens
 from offnorm.runtime import reading
 
 PAGE = pathlib.Path(__file__).with_name("page")
@@ -43,7 +44,7 @@ class Judgement(pydantic.BaseModel):
     replaces: int | None = None
 
 
-def create(review: Review) -> fastapi.FastAPI:
+def create(review: Review, tokens: Tokens) -> fastapi.FastAPI:
     """The page and its API."""
     app = fastapi.FastAPI(openapi_url=None, telemetry=NO_TELEMETRY)
     app.state.review = review
@@ -51,7 +52,7 @@ def create(review: Review) -> fastapi.FastAPI:
     app.mount("/", StaticFiles(directory=PAGE, html=True))
     for kind in (OffnormError, OSError, RequestValidationError):
         app.add_exception_handler(kind, _explain)
-    app.add_middleware(Guard)
+    app.add_middleware(Guard, tokens)
     return app
 
 

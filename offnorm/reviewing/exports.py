@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Collection
 from typing import Any
 
-from offnorm.base import files, text
+from offnorm.base import access, files, text
 from offnorm.reviewing import store
 
 MANIFEST, REGIONS = "verdicts.csv", "regions"
@@ -40,10 +40,12 @@ def confirmed_regions(verdicts: Collection[store.Verdict], slide_key: str) -> di
 
 def write_all(verdicts: Collection[store.Verdict], folder: str) -> None:
     """The manifest, and a GeoJSON file for each slide that has verdicts."""
-    files.write(files.join(folder, MANIFEST), manifest(verdicts, folder))
+    files.write(files.join(folder, MANIFEST), manifest(verdicts, folder), access.PRIVATE)
     slides = {verdict.slide_key: verdict.path for verdict in verdicts if verdict.slide_key}
     stems = {key: posixpath.splitext(posixpath.basename(path))[0] for key, path in slides.items()}
     files.remove(files.join(folder, REGIONS))
     for key, stem in stems.items():
         name = stem if list(stems.values()).count(stem) == 1 else f"{stem}-{key[:8]}"
-        files.write_json(files.join(folder, REGIONS, f"{name}.geojson"), confirmed_regions(verdicts, key))
+        files.write_json(
+            files.join(folder, REGIONS, f"{name}.geojson"), confirmed_regions(verdicts, key), access.PRIVATE
+        )

@@ -28,7 +28,7 @@ class Findings:
         self.training: dict[str, ScoredImage] = {}
         self.training_names: dict[str, str] = {}  # by the path of each copy
         self.slides: dict[str, OutlinedSlide] = {}
-        self.problems: list[Problem] = []
+        self.problems = [Problem(*error) for error in dict.fromkeys(sources.errors)]
         self._done: set[str] = set()
 
     @property
@@ -80,7 +80,7 @@ class Findings:
         self._done.add(image.path)
 
     def _fail(self, problem: Problem) -> None:
-        if problem not in self.problems:
+        if problem.path not in self.sources.rejected and problem not in self.problems:
             self.problems.append(problem)
         self._done.add(problem.path)
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from offnorm.base import files
+from offnorm.base import access, files
 from offnorm.base.errors import OffnormError, UnreadableError
 from offnorm.reviewing import store
 from offnorm.reviewing.scores import ScoredImage
@@ -28,14 +28,14 @@ def keep_image(image: ScoredImage, box: store.Box | None, folder: str) -> store.
     """Copies the image into the review folder, since a camera's files come and go, and paints the box as a mask."""
     copy = _copy_of(image)
     if not files.exists(files.join(folder, copy)):
-        files.copy(file_of(image, folder), files.join(folder, copy))
+        files.write(files.join(folder, copy), files.read(file_of(image, folder)), access.PRIVATE)
     details = store.Details(product=image.product or "", stamp=image.stamp, copies=[copy])
     if box:
         x, y, width, height = details.box = clipped(box, image.size)
         mask = np.zeros(image.size, bool)
         mask[y : y + height, x : x + width] = True
         details.mask = f"{COPIES}/{image.key}-mask-{x}-{y}-{width}-{height}.png"
-        files.write(files.join(folder, details.mask), masks.encode(mask))
+        files.write(files.join(folder, details.mask), masks.encode(mask), access.PRIVATE)
     return details
 
 
@@ -66,5 +66,5 @@ def keep_region(region: Region, frame: Frame, folder: str) -> store.Details:
     details = store.Details(outline=region.outline)
     for tile in map(reading.from_array, tiles):
         details.copies.append(f"{COPIES}/{tile.digest()}.png")
-        files.write(files.join(folder, details.copies[-1]), tile.encoded())
+        files.write(files.join(folder, details.copies[-1]), tile.encoded(), access.PRIVATE)
     return details

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from offnorm.base import files
+from offnorm.base import access, files
 from offnorm.reviewing.scores import ScoredImage
 from offnorm.runtime import card
 
@@ -30,7 +30,7 @@ def unpack_training_images(model: str, folder: str) -> dict[str, str]:
         if name.decode() not in suspects and (not seen or digest.decode() in seen):
             path = files.join(folder, digest.decode())
             if not files.exists(path):
-                files.write(path, image)
+                files.write(path, image, access.PRIVATE)
             names[path] = name.decode()
     return names
 

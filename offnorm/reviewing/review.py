@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import shapely
 import shapely.geometry
 
-from offnorm.base import files, progress, text
+from offnorm.base import access, files, progress, text
 from offnorm.base.errors import OffnormError
 from offnorm.reviewing import exports, findings, judging, models, store
 from offnorm.reviewing.findings import Findings
@@ -49,12 +49,19 @@ class Review:
     def __init__(self, model: str, sources: Sources, folder: str) -> None:
         self.folder, self.worker, self._lock = files.absolute(folder), Worker(), threading.RLock()
         self.store = store.Store(files.join(self.folder, store.FILE), create=True)
+        for name in (judging.COPIES, findings.CACHE):
+            files.make_folder(files.join(self.folder, name))
+        self._make_private()
         self.verdicts = self.store.current()  # replaced on each change, so that readers need no lock
         self.models = models.Models(model, self.folder, self.store)
         self.findings = Findings(self.models.folder_of(self.models.history.in_use), sources, self.folder)
         self.proposal: Proposal | None = None
         self.export()  # the last review may have been killed
         self.worker.replace_jobs(self._scoring())
+
+    def _make_private(self) -> None:
+        """One review may mix images of many owners, so all of it is its user's alone. An earlier release's too."""
+        access.make_private(files.join(self.folder, name) for name in NAMES)
 
     def _scoring(self) -> tuple[str, functools.partial[None]]:
         return SCORING, functools.partial(self.findings.fill, self.models.named_folder)
@@ -191,3 +198,4 @@ class Review:
         if self.worker.activity:
             progress.say("Every verdict is saved. Waiting for the work under way to stop.")
         self.worker.wait()
+        self._make_private()

@@ -15,7 +15,7 @@ import shapely.geometry
 from PIL import Image
 
 import offnorm
-from offnorm.base import digests, files
+from offnorm.base import access, digests, files, limits
 from offnorm.base.errors import UnreadableError
 from offnorm.reviewing import pictures, store
 from offnorm.runtime import overlays, reading
@@ -25,7 +25,7 @@ from offnorm.slides import shapes
 if TYPE_CHECKING:
     from offnorm.serving.model import Model, Prediction
 
-FORMAT_VERSION = 1  # in the file's name, so that a cache of another version is passed over
+FORMAT_VERSION = 2  # in the file's name, so that a cache of another version is passed over
 LOOK_SIDE = 16
 SCHEMA = """
 PRAGMA journal_mode = WAL;
@@ -49,6 +49,7 @@ class ScoredImage:
     is_anomaly: bool = False
     product: str | None = None
     outlined_share: float = 0.0
+    note: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Drawings:
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
-    """A file that cannot be reviewed, and why."""
+    """A file that was not inspected, and so is rejected, and why."""
 
     path: str
     reason: str
@@ -82,17 +83,18 @@ def score(model: "Model", paths: Iterable[str]) -> Iterator[Result]:
 def _read(path: str) -> tuple[Result, bytes]:
     stamp = store.stamp_of(path)
     try:
-        picture = reading.read(path)
+        data = limits.read_bounded(path, limits.IMAGE_BYTES)
+        picture = reading.decode(data)
     except UnreadableError as error:
         return Problem(path, str(error)), b""
     small = picture.preview(pictures.THUMBNAIL_SIDE)
     look = np.asarray(small.resize((LOOK_SIDE, LOOK_SIDE), Image.Resampling.BOX)).ravel()
     image = ScoredImage(path, stamp, picture.digest(), picture.size, look, np.zeros(0, np.float16))
-    return (image, Drawings(pictures.jpeg(small))), picture.encoded()
+    return (image, Drawings(pictures.jpeg(small))), data
 
 
 def _completed(image: ScoredImage, drawings: Drawings, found: "Prediction", thresholds: Thresholds) -> Result:
-    if found.score is None or found.anomaly_map is None:
+    if found.error or found.score is None or found.anomaly_map is None:
         return Problem(image.path, str(found.error))
     pixel_threshold = thresholds.of(found.product).pixel
     down, across = np.divide(image.size, found.anomaly_map.shape)
@@ -103,8 +105,9 @@ def _completed(image: ScoredImage, drawings: Drawings, found: "Prediction", thre
         image,
         summary=np.asarray(found.descriptors.get("summary", ()), np.float16),
         score=found.score,
-        is_anomaly=bool(found.is_anomaly),
+        is_anomaly=found.is_anomaly,
         product=found.product,
+        note=found.note,
         outlined_share=float((found.anomaly_map > pixel_threshold).mean()),
     )
     return scored, Drawings(drawings.thumbnail, heat, shapely.to_geojson(outline))
@@ -144,6 +147,8 @@ class Cache:
 
 
 def _opened(path: str) -> sqlite3.Connection:
+    if not files.exists(path):
+        files.write(path, b"", access.PRIVATE)  # SQLite gives its journals the same mode
     database = sqlite3.connect(path, check_same_thread=False)
     database.executescript(SCHEMA)
     return database

@@ -8,6 +8,7 @@ import uvicorn
 from offnorm.base.errors import OffnormError
 from offnorm.reviewing import api
 from offnorm.reviewing.review import Review
+from offnorm.reviewing.tokens import Tokens
 
 HOST = "127.0.0.1"
 USUAL_PORT = 8642
@@ -26,11 +27,12 @@ def listen(port: int | None) -> socket.socket:
         raise OffnormError(f"--port {port} {reason}. Name another, or leave it out.") from error
 
 
-def address(listening: socket.socket) -> str:
-    return f"http://{HOST}:{listening.getsockname()[1]}/"
+def address(listening: socket.socket, tokens: Tokens) -> str:
+    return f"http://{HOST}:{listening.getsockname()[1]}/?token={tokens.token}"
 
 
-def create(review: Review) -> uvicorn.Server:
+def create(review: Review, tokens: Tokens) -> uvicorn.Server:
     """Its `run([socket])` serves until a signal comes, or until `should_exit` is set."""
+    # The log of requests would hold the token.
     options = {"log_config": None, "access_log": False, "lifespan": "off", "ws": "none", "proxy_headers": False}
-    return uvicorn.Server(uvicorn.Config(api.create(review), timeout_graceful_shutdown=5, **options))  # type: ignore[arg-type]
+    return uvicorn.Server(uvicorn.Config(api.create(review, tokens), timeout_graceful_shutdown=5, **options))  # type: ignore[arg-type]

@@ -7,6 +7,7 @@ import io
 import math
 import posixpath
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from offnorm.base import files, limits, text
 from offnorm.base.errors import OffnormError, UnreadableError
@@ -23,6 +24,8 @@ class Sources:
     images: list[str] = dataclasses.field(default_factory=list)  # in the order in which to score them
     slides: list[str] = dataclasses.field(default_factory=list)  # still to be outlined
     outlined: list[str] = dataclasses.field(default_factory=list)  # folders that each hold a slide's results
+    errors: list[tuple[str, str]] = dataclasses.field(default_factory=list)  # each path and reason in earlier results
+    rejected: dict[str, str] = dataclasses.field(default_factory=dict)  # those that are their path's last row
 
     @functools.cached_property
     def folder_names(self) -> dict[str, str]:
@@ -49,7 +52,11 @@ def find(paths: Sequence[str]) -> Sources:
         outlined = _slide_results(path)
         found.outlined += outlined
         if files.exists(table):
-            loose += _highest_first(table)
+            rows = _rows(table)
+            last = {row.path: row for row in rows}
+            loose += sorted((path for path in last if not path.endswith("/")), key=lambda path: -last[path].score)
+            found.errors += [(row.path, row.error) for row in rows if row.error]
+            found.rejected |= {row.path: row.error for row in last.values() if row.error}
         elif not outlined:
             loose += _files_in(path, given)
     for path in dict.fromkeys(loose):
@@ -79,18 +86,24 @@ def _files_in(path: str, given: str) -> list[str]:
     return wanted
 
 
-def _highest_first(table: str) -> list[str]:
-    """The images in a `predictions.csv`. A row without a score may be the half-written last one."""
+class _Row(NamedTuple):
+    path: str
+    score: float
+    error: str
+
+
+def _rows(table: str) -> list[_Row]:
+    """Those of a `predictions.csv`. A row without a score may be the half-written last one."""
     try:
         rows = list(csv.DictReader(io.StringIO(text.read_text(table, limits.MANIFEST_BYTES), newline="")))
-        scores = {row["path"]: float(row["score"] or -math.inf) for row in rows if row["score"] is not None}
+        whole = [row for row in rows if row["score"] is not None]
+        found = [_Row(row["path"], float(row["score"] or -math.inf), row.get("error") or "") for row in whole]
     except (UnreadableError, csv.Error, KeyError, ValueError) as error:
         raise OffnormError(f"{table} is not as offnorm wrote it. Name the images' own folder instead.") from error
-    ordered = sorted(scores, key=lambda path: -scores[path])
     folder = posixpath.dirname(table)
     # A relative path counts from the table's folder, or from wherever `predict` was run.
     bases = [folder, files.absolute("."), *parents(folder)]
-    return [_located(path, bases) for path in ordered]
+    return [row._replace(path=_located(row.path, bases)) for row in found]
 
 
 def parents(path: str) -> list[str]:

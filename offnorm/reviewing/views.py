@@ -57,6 +57,7 @@ def queue(review: Review) -> list[Json]:
     folders = found.sources.folder_names
     for image, reason in ordering.in_order(images, found.card.thresholds):
         folder, name = posixpath.split(image.path)
+        reason = "rejected" if image.path in found.sources.rejected else reason
         product = "unknown" if image.product == "" else image.product
         rows.append({"key": image.key, "name": name, "folder": folders[folder], "reason": reason, "product": product})
     return rows
@@ -73,11 +74,15 @@ def _image(review: Review, image: ScoredImage) -> Json:
     thresholds = review.findings.card.thresholds.of(image.product)
     sentences = [] if image.product == "" else [words.compared(image.score, thresholds)]
     sentences += [words.why_flagged(image.product, image.outlined_share)] if image.is_anomaly else []
+    sentences += [f"Note: {image.note}."] if image.note else []
+    answer = "Flagged" if image.is_anomaly else "Passed"
+    if reason := review.findings.sources.rejected.get(image.path):
+        answer, sentences = "Rejected", [f"It got no score when it came in: {reason}.", *sentences]
     return {
         "type": "image",
         "path": image.path,
         "size": image.size[::-1],
-        "answer": "Flagged" if image.is_anomaly else "Passed",
+        "answer": answer,
         "words": " ".join(filter(None, sentences)),
         "figures": f"Score {image.score:.2f}, threshold {thresholds.image:.2f}",
         "outline": json.loads(review.findings.cache.drawings(image.key).outline),

@@ -4,16 +4,21 @@ import argparse
 import collections
 import contextlib
 import os
+import pathlib
 import sys
 import threading
 import webbrowser
+from collections.abc import Iterator
 
-from offnorm.base import files, outputs, progress
+from offnorm.base import access, files, outputs, progress
 from offnorm.base.errors import OffnormError
 from offnorm.pipeline.run_folder import LOG
 from offnorm.pipeline.terminal import Terminal
 from offnorm.reviewing import exports, models, review, server, sources, store
+from offnorm.reviewing.tokens import Tokens
 from offnorm.runtime import card
+
+OPENER = ".open.html"
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:
@@ -21,17 +26,19 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
     model = card.find(args.model)
     _check_folder(args.out)
     found = sources.find(args.paths)
-    with server.listen(args.port) as listening, outputs.claim(args.out, (*review.NAMES, LOG)):
+    with server.listen(args.port) as listening, _writing_privately(), outputs.claim(args.out, (*review.NAMES, LOG)):
         terminal.log_to(files.join(args.out, LOG))
+        access.make_private([files.join(args.out, LOG)])
+        tokens = Tokens.of(args.out)
         with contextlib.closing(review.Review(model, found, args.out)) as current:
-            history, address = current.models.history, server.address(listening)
+            history, address = current.models.history, server.address(listening, tokens)
             if history.in_use != history.named:
                 progress.say(f"Going on with the model that was chosen last, {files.join(args.out, models.IN_USE)}.")
             progress.say(f"Reviewing {found.describe()} at {address} (Ctrl-C stops; each verdict is saved at once).")
             if not args.no_browser and _has_screen():
-                threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+                threading.Thread(target=webbrowser.open, args=[_opener(args.out, address)], daemon=True).start()
             with contextlib.suppress(KeyboardInterrupt):
-                server.create(current).run([listening])
+                server.create(current, tokens).run([listening])
     labels = collections.Counter(verdict.label for verdict in current.verdicts.values())
     progress.say(f"{labels['good']:,} good and {labels['bad']:,} bad: {files.join(args.out, exports.MANIFEST)}")
     return 0
@@ -42,6 +49,24 @@ def _check_folder(out: str) -> None:
         raise OffnormError(f"--out {out} is remote, and verdicts are saved one by one. Name a local folder.")
     if files.exists(files.join(out, models.IN_USE)) and not store.is_review(out):
         raise OffnormError(f"--out {out} holds a model, which learning would replace. Name another folder.")
+
+
+@contextlib.contextmanager
+def _writing_privately() -> Iterator[None]:
+    """All that a review writes derives from its images: learned models and slides' results too."""
+    before = os.umask(0o077)
+    try:
+        yield
+    finally:
+        os.umask(before)
+
+
+def _opener(out: str, address: str) -> str:
+    """A private page that leads to the address. Other users can read a browser's command line."""
+    path = files.join(out, OPENER)
+    page = f'<!doctype html><meta http-equiv="refresh" content="0;url={address}"><a href="{address}">Review</a>'
+    files.write(path, page, access.PRIVATE)
+    return pathlib.Path(path).absolute().as_uri()
 
 
 def _has_screen() -> bool:

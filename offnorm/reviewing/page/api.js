@@ -11,7 +11,8 @@ export class Refusal extends Error {
 
 export async function call(method, path, body) {
   const content = body && { headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
-  const response = await fetch(`api/${path}`, { method, ...content }).catch(() => {
+  // Under the page's own policy, some browsers would hide the origin that the server checks.
+  const response = await fetch(`api/${path}`, { method, referrerPolicy: "strict-origin", ...content }).catch(() => {
     throw new Refusal("That was not done, as the review did not answer. Try again once it runs.", 0);
   });
   const answer = await response.json().catch(() => null);
