@@ -176,7 +176,7 @@ PLANES = COLOUR.transpose(2, 0, 1)
 def test_a_tiff_whose_colours_are_planes_or_pages_keeps_them(options, scale):
     picture = reading.decode(tiff(PLANES * scale, photometric="minisblack", **options))
     np.testing.assert_array_equal(picture.pixels, COLOUR * scale)
-    assert not picture.note
+    assert not picture.unread
 
 
 def test_a_tiff_with_more_than_one_picture_says_what_was_read():
@@ -185,9 +185,9 @@ def test_a_tiff_with_more_than_one_picture_says_what_was_read():
 
     stack = read(np.stack([PLANES, PLANES[::-1]], 1), ome=True, metadata={"axes": "CZYX"})
     np.testing.assert_array_equal(stack.pixels, COLOUR)
-    assert "first of its 2 images" in stack.note
+    assert "first of its 2 pages" in stack.unread
     for options in ({"ome": True, "metadata": {"axes": "CYX"}}, {"planarconfig": "separate"}):
-        assert "first of its 6 channels" in read(np.vstack([PLANES, PLANES]), **options).note
+        assert "of its 6 channels" in read(np.vstack([PLANES, PLANES]), **options).unread
 
 
 @pytest.mark.parametrize(
@@ -203,16 +203,6 @@ def test_the_scale_of_floats_comes_from_the_training_set(levels, white):
     for peak in (255, 256):
         data = reading.from_array(np.array([[100.0, peak]])).encoded()
         np.testing.assert_allclose(decoding.decode(tf.constant(data), levels)[0, 0], 100 / white, rtol=1e-6)
-
-
-def test_values_on_another_scale_than_in_training_get_a_note():
-    twelve, sixteen = (reading.from_array(np.uint16([[0, peak]])) for peak in (4000, 60000))
-    assert "4,000, but the model takes 65,535 as white" in twelve.scale_note(Levels())
-    assert "60,000, but the model takes 4,095 as white" in sixteen.scale_note(Levels(white_16=4095))
-    assert "takes 255 as white" in reading.from_array(np.float32([[4000]])).scale_note(Levels())
-    assert "from 0 to 1" in reading.from_array(GREY / 255).scale_note(Levels())
-    assert not twelve.scale_note(Levels(white_16=4095)) and not twelve.scale_note(Levels(sixteen_bit=True))
-    assert not sixteen.scale_note(Levels()) and not reading.from_array(GREY).scale_note(Levels())
 
 
 def test_a_huge_image_in_strips_is_the_image_as_a_whole(monkeypatch):
@@ -238,10 +228,10 @@ def test_sixteen_bit_levels_stay_apart():
     np.testing.assert_allclose(twelve[0, :, 0], [300 / 4095, 1], rtol=1e-6)
 
 
-def test_transparency_is_white_and_pages_are_mentioned():
+def test_transparency_is_white_and_further_pages_are_named():
     assert (seen(encoded(np.dstack([COLOUR, GREY * 0]))) == 1).all()
     pages = encoded(GREY, "TIFF", save_all=True, append_images=[Image.fromarray(COLOUR)] * 2)
-    assert "first of its 3 pages" in reading.decode(pages).note
+    assert "first of its 3 pages" in reading.decode(pages).unread
     np.testing.assert_array_equal(reading.decode(pages).pixels[..., 0], GREY)
 
 

@@ -1,4 +1,4 @@
-"""Options at loading, arrays and colour warnings, and what the light install does without SciPy and imagecodecs."""
+"""Options at loading, arrays, and what the light install does without SciPy and imagecodecs."""
 
 import io
 import os
@@ -14,7 +14,7 @@ from scipy import ndimage, special
 
 import offnorm
 from offnorm.base.errors import UnreadableError
-from offnorm.runtime import colours, conformal, overlays, reading, regions
+from offnorm.runtime import conformal, overlays, reading, regions
 from offnorm.runtime.judge import Judge
 from offnorm.runtime.onnx_model import load
 from offnorm.runtime.options import Options
@@ -90,16 +90,6 @@ def test_each_product_has_its_own_thresholds_and_an_unknown_one_is_flagged(red):
 def test_a_bad_option_is_named(options, words, red):
     with pytest.raises(offnorm.OffnormError, match=words):
         load(red, **options)
-
-
-def test_bgr_and_grey_frames_are_noticed_and_warned_of_once(red):
-    model, rgb = load(red), part(99)
-    with support.messages() as said:
-        plain, declared = model.predict(rgb)[0], model.predict(rgb[..., ::-1], bgr=True)[0]
-        assert (declared.score, declared.note, plain.note, said) == (plain.score, "", "", [])
-        slips = model.predict([rgb[..., ::-1], rgb[..., ::-1], rgb[..., 1]]) + model.predict(rgb, bgr=True)
-    assert [found.note for found in slips] == [colours.LOOKS_BGR, colours.LOOKS_BGR, colours.GREY, colours.LOOKS_RGB]
-    assert len(said) == 3 and "bgr=True" in said[0] and "grey" in said[1]
 
 
 def test_the_saved_model_takes_the_same_options_and_unencoded_arrays(run, model, data, tmp_path, monkeypatch):

@@ -14,6 +14,8 @@ from offnorm.config.data import DataSettings
 from offnorm.data import records, sources
 from offnorm.runtime import masks, properties, reading
 from offnorm.runtime.entries import Entry
+from offnorm.runtime.measured import Survey
+from offnorm.runtime.picture import NOT_NUMBERS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Row:
     dtype: str = "uint8"
     span: tuple[float, float] = (0.0, 0.0)  # of its values, but for the outermost
     flat_colour: tuple[float, ...] | None = None  # set if the image is blank
+    survey: Survey | None = None  # set if it may be a measured image
+    stated_measured: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +55,7 @@ def stage(
             chosen = (sample for sample in sources.samples(unit, settings) if wanted(sample.entry))
             for sample in itertools.islice(chosen, most):
                 try:
-                    row, values = _describe(sample, Row(unit.name, position, sample.entry))
+                    row, values = _describe(sample, Row(unit.name, position, sample.entry), settings)
                 except UnreadableError as error:
                     rows.append(Row(unit.name, position, sample.entry, problem=str(error)))
                     continue
@@ -63,9 +67,13 @@ def stage(
     return rows
 
 
-def _describe(sample: sources.Sample, row: Row) -> tuple[Row, dict[str, records.Value]]:
+def _describe(sample: sources.Sample, row: Row, settings: DataSettings) -> tuple[Row, dict[str, records.Value]]:
     picture, entry = sample.picture(), sample.entry
-    measured, digest, note = properties.measure(picture), picture.digest(), picture.note
+    if picture.unread:
+        raise UnreadableError(picture.unread)
+    if picture.has_nan and settings.measured is False:
+        raise UnreadableError(NOT_NUMBERS)
+    measured, digest, note = properties.measure(picture), picture.digest(), ""
     values: dict[str, records.Value] = {
         records.IMAGE: picture.encoded(),
         "path": text.printable(entry.name),
@@ -92,6 +100,8 @@ def _describe(sample: sources.Sample, row: Row) -> tuple[Row, dict[str, records.
         dtype=picture.pixels.dtype.name,
         span=_span(picture),
         flat_colour=picture.flat_colour(),
+        survey=picture.survey() if settings.measured else None,
+        stated_measured=settings.measured is True,
     )
     return described, values
 

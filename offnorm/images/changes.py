@@ -28,13 +28,9 @@ def to_calibrate(image: tf.Tensor, frame: Frame, number: tf.Tensor) -> tf.Tensor
     return _as_stored(_one_of([copy.relit, *copy.of_position(), *copy.of_quality()], number, image), frame)
 
 
-def _is_deep(frame: Frame) -> bool:
-    return frame.levels.sixteen_bit or frame.levels.float_range is not None
-
-
 def _as_stored(image: tf.Tensor, frame: Frame) -> tf.Tensor:
     """A camera rounds to whole grey levels, and on a plain background the backbone sees that."""
-    return image if _is_deep(frame) else tf.round(image * 255) / 255
+    return image if frame.levels.is_deep else tf.round(image * 255) / 255
 
 
 def _one_of(changes: list[Change], number: tf.Tensor, image: tf.Tensor) -> tf.Tensor:
@@ -60,7 +56,7 @@ class _Copy:
         tolerance = self._tolerance
         wanted = [
             (self.blurred, tolerance.blur),
-            (self.compressed, 0 if _is_deep(self._frame) else tolerance.jpeg),  # no JPEG holds more bits
+            (self.compressed, 0 if self._frame.levels.is_deep else tolerance.jpeg),  # no JPEG holds more bits
             (self.noisy, tolerance.noise),
             (self.recontrasted, tolerance.light if self._frame.light else 0),
         ]

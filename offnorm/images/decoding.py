@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from offnorm.images import bmp, headers
+from offnorm.images import bmp, headers, measured
 from offnorm.runtime.levels import UNIT_RANGE_PEAK, Levels
 from offnorm.runtime.orientation import TURNS, Turn
 
@@ -34,12 +34,22 @@ def decode(data: tf.Tensor, levels: Levels, convert: Converter = _all_at_once) -
 
     def sixteen_bit() -> tf.Tensor:
         pixels = _upright(_png(data, tf.uint16), orientation)
-        return convert(pixels, lambda rows: to_rgb(rows, levels.white_16, 65535.0))
+        return convert(pixels, lambda rows: sixteen_bit_to_rgb(rows, levels))
 
-    is_sixteen_bit = is_png & (headers.part(data, _PNG_BITS_AT, 1) == bytes([16]))
-    depth = tf.where(is_npy, 2, tf.cast(is_sixteen_bit, tf.int32))
+    depth = tf.where(is_npy, 2, tf.cast(is_deep(data), tf.int32))
     image = tf.switch_case(depth, [eight_bit, sixteen_bit, lambda: _npy(data, levels)])
     return tf.ensure_shape(image, [None, None, 3])
+
+
+def is_deep(data: tf.Tensor) -> tf.Tensor:
+    """Whether a file that `decode` reads has more than eight bits."""
+    start = headers.part(data, 0, 2)
+    return (start == _NPY) | ((start == _PNG) & (headers.part(data, _PNG_BITS_AT, 1) == bytes([16])))
+
+
+def sixteen_bit_to_rgb(pixels: tf.Tensor, levels: Levels) -> tf.Tensor:
+    """Like `to_rgb`, for uint16."""
+    return measured.to_rgb(pixels, levels.scale) if levels.scale else to_rgb(pixels, levels.white_16, 65535.0)
 
 
 def to_rgb(pixels: tf.Tensor, white: float | tf.Tensor = 255.0, opaque: float = 255.0) -> tf.Tensor:
@@ -63,6 +73,7 @@ def _jpeg(data: tf.Tensor) -> tf.Tensor:
 
 def _png(data: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
     sides = tf.io.decode_raw(headers.part(data, _PNG_SIZE_AT, 8), tf.int32, little_endian=False)
+    data = headers.require(~headers.is_animated(data), "The PNG is animated. Send each frame on its own.", data)
     return tf.io.decode_png(headers.within_limit(data, sides), dtype=dtype)
 
 
@@ -84,12 +95,15 @@ def _npy(data: tf.Tensor, levels: Levels) -> tf.Tensor:
     sides = tf.strings.regex_replace(headers.part(data, 10, header_bytes), pattern, r"\1 \2 \3")
     shape = tf.ensure_shape(tf.strings.to_number(tf.strings.split(sides), tf.int32), [3])
     values = tf.reshape(tf.io.decode_raw(headers.part(data, 10 + header_bytes), tf.float32), shape)
-    values = headers.require(tf.reduce_all(tf.math.is_finite(values)), "The image holds NaN or infinity.", values)
+    if not levels.scale:
+        values = headers.require(tf.reduce_all(tf.math.is_finite(values)), "The image holds NaN or infinity.", values)
     return floats_to_rgb(values, levels)
 
 
 def floats_to_rgb(values: tf.Tensor, levels: Levels) -> tf.Tensor:
     """Like `to_rgb`, for an image whose samples are floats."""
+    if levels.scale:
+        return measured.to_rgb(values, levels.scale)
     if levels.float_range:
         low, high = levels.float_range
         return to_rgb(values - low, high - low, high - low)

@@ -44,6 +44,12 @@ def orientation(data: tf.Tensor, is_jpeg: tf.Tensor) -> tf.Tensor:
     return tf.where(from_exif > 0, from_exif, from_xmp)
 
 
+def is_animated(png: tf.Tensor) -> tf.Tensor:
+    """Whether a PNG has further frames, which its decoder would pass over."""
+    before_pixels = tf.raw_ops.StringSplitV2(input=tf.expand_dims(png, 0), sep=b"IDAT", maxsplit=1).values[0]
+    return _after(before_pixels, b"\0\0\0\x08acTL") != b""
+
+
 def _after(data: tf.Tensor, marker: bytes | tf.Tensor) -> tf.Tensor:
     """What follows the first `marker`; nothing if there is none."""
     pieces = tf.raw_ops.StringSplitV2(input=tf.expand_dims(data, 0), sep=marker, maxsplit=1).values

@@ -44,7 +44,7 @@ class Request:
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
-    """A finished batch. `failures` names each image that has no score, with the reason. `flagged` counts the others."""
+    """A finished batch. `failures` names each image that has an error, with the reason. `flagged` counts the others."""
 
     images: int
     flagged: int
@@ -52,14 +52,14 @@ class Outcome:
     warnings: list[str]
 
     def tell(self, out: str, fail: Callable[[str], None]) -> int:
-        """Sum the batch up for the user. Returns the exit status, which is 1 if any image has no score."""
+        """Sum the batch up for the user. Returns the exit status, which is 1 if any image has an error."""
         scored = text.count(self.images - len(self.failures), "image")
         progress.say(f"Flagged {self.flagged:,} of {scored}: {files.join(out, tables.PREDICTIONS)}")
         for warning in self.warnings:
             progress.warn(warning)
         if self.failures:
             named = text.some(self.failures, 5)
-            fail(f"error: Could not score {named}. Such files count as anomalies. Check or replace them.")
+            fail(f"error: Could not inspect {named}. Such files count as anomalies. Check or replace them.")
         return int(bool(self.failures))
 
 
@@ -96,7 +96,7 @@ def write_pictures(
     assert found.path is not None
     map_file = picture_files.map_file(index, found.path) if request.maps else ""
     scored = Scored.for_result(found.path, found, map_file)
-    if scored.error or found.anomaly_map is None or found.size is None:
+    if found.anomaly_map is None or found.size is None:
         return scored
     if request.maps:
         picture_files.write_map(files.join(request.out, map_file), found.anomaly_map, found.size)

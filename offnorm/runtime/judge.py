@@ -41,20 +41,35 @@ class Judge:
     def decide(
         self, found: Prediction, score: float, anomaly_map: np.ndarray, product_index: int | None = None
     ) -> Prediction:
-        """Completes what `prepare` found. `product_index` is below 0 for a product that the model does not know."""
+        """Completes what `prepare` found. `product_index` is below 0 for a product that the model does not know.
+
+        `min_area` only leaves regions out here. Whether they are all that is wrong takes another look at the image.
+        """
         assert found.size is not None
         names = list(self.thresholds.products)
         product = None if product_index is None else names[product_index] if product_index >= 0 else ""
         if not (np.isfinite(score) and np.isfinite(anomaly_map).all()):
-            failed = dataclasses.replace(found, error="its score is not a number; check the range of its values")
+            failed = dataclasses.replace(
+                found, error=found.error or "its score is not a number; check the range of its values"
+            )
             return self.unscored(dataclasses.replace(failed, product=product))
         own = self.thresholds.of(product)
         counted = regions.find_regions(anomaly_map, own.pixel, found.size, self.options.min_area)
         found = dataclasses.replace(found, anomaly_map=anomaly_map, regions=counted)
         if product == "":
             return self._verdict(found, score, product, rank=np.inf, is_anomaly=True)
-        is_large_enough = bool(counted) or not self.options.min_area
-        return self._verdict(found, score, product, rank=score, is_anomaly=_above(score, own) and is_large_enough)
+        return self._verdict(found, score, product, rank=score, is_anomaly=_above(score, own) or bool(found.error))
+
+    def has_only_specks(self, found: Prediction) -> bool:
+        """Whether an image is flagged by its score alone, and has no region of `min_area`."""
+        return bool(
+            self.options.min_area and found.is_anomaly and not (found.regions or found.error or found.product == "")
+        )
+
+    def pardoned(self, found: Prediction) -> Prediction:
+        """The verdict on an image whose only faults are specks."""
+        assert found.score is not None
+        return self._verdict(found, found.score, found.product, rank=found.score, is_anomaly=False)
 
     def rejected(self, found: Prediction) -> Prediction:
         """The verdict on an image that was not inspected. `found.error` says why."""
@@ -68,7 +83,8 @@ class Judge:
         """The map to draw, in which only the regions that count lie above the threshold; and that threshold."""
         assert found.anomaly_map is not None and found.size is not None
         threshold = self.thresholds.of(found.product).pixel
-        return regions.without_small(found.anomaly_map, threshold, found.size, self.options.min_area), threshold
+        smallest = min([self.options.min_area, *(region.area for region in found.regions)])
+        return regions.without_small(found.anomaly_map, threshold, found.size, smallest), threshold
 
     def _verdict(
         self, found: Prediction, score: float, product: str | None, rank: float, is_anomaly: bool

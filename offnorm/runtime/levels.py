@@ -2,6 +2,8 @@
 
 import pydantic
 
+from .measured import Scale
+
 UNIT_RANGE_PEAK = 2.0  # floats that stay below this run from 0 to 1, with some overshoot
 
 
@@ -11,11 +13,24 @@ class Levels(pydantic.BaseModel):
     white_16: float = 65535.0
     float_range: tuple[float, float] | None = None  # set if training saw floats
     sixteen_bit: bool = False  # whether training saw 16-bit files; release 0.1 did not record it
+    scale: Scale | None = None  # set if training saw measurements; it then serves for all deep files
 
     @property
     def measured(self) -> bool:
         """Whether the values are measurements, such as heights, which no lamp changes."""
-        return self.float_range is not None
+        return self.scale is not None or (self.float_range is not None and self.float_range[0] != 0)
+
+    @property
+    def is_deep(self) -> bool:
+        """Whether training saw files of more than eight bits."""
+        return self.float_range is not None or self.integer_white != 255
+
+    def shade_of(self, brightness: float) -> float:
+        """From a training image's brightness as its properties give it, to the scale from black to white."""
+        if self.float_range:
+            low, high = self.float_range
+            return (brightness - low) / (high - low)
+        return brightness * 65535 / self.white_16
 
     @property
     def integer_white(self) -> float:

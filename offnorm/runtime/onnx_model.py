@@ -11,6 +11,7 @@ from ..base.errors import OffnormError
 from . import card, onnx_scorer
 from .model import BaseModel
 from .options import Options
+from .picture import Picture
 from .prediction import Prediction, Prepared, Source, prepare
 
 SUBFOLDER = "onnx"
@@ -39,13 +40,16 @@ class OnnxModel(BaseModel):
         """One image's result, in the calling thread. If the graph fails on it, as on one too large, it has an error."""
         if prepared.picture is None:
             return self.judge.rejected(prepared.found)
+        return self._past_specks(self._judged(prepared.found, prepared.picture), prepared.picture)
+
+    def _judged(self, found: Prediction, picture: Picture) -> Prediction:
         try:
-            outputs = self._scorer.score(prepared.picture)
+            outputs = self._scorer.score(picture)
         except Exception as error:  # ONNX Runtime's errors share no base class
             reason = f"the model failed on it ({str(error).strip()[-200:]})"
-            return self.judge.rejected(dataclasses.replace(prepared.found, error=reason))
+            return self.judge.rejected(dataclasses.replace(found, error=reason))
         product = int(outputs[onnx_scorer.PRODUCT]) if onnx_scorer.PRODUCT in outputs else None
-        return self.judge.decide(prepared.found, float(outputs["score"]), outputs["anomaly_map"], product)
+        return self.judge.decide(found, float(outputs["score"]), outputs["anomaly_map"], product)
 
 
 def load(

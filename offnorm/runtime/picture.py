@@ -10,20 +10,26 @@ from PIL import Image
 
 from ..base import digests, limits
 from ..base.errors import UnreadableError
-from .levels import UNIT_RANGE_PEAK, Levels
+from . import measured
 
 STRIP_PIXELS = 2_000_000
+LARGEST = 1e30  # some programs write the largest float where they have no value
+NOT_NUMBERS = "it holds a value that is not a number (NaN or infinity), as only measured images of one channel may"
 
 
 @dataclasses.dataclass(frozen=True)
 class Picture:
-    """`pixels` is upright, [height, width, 1 to 4], and uint8, uint16 or float32. Channel 2 or 4 is alpha."""
+    """`pixels` is upright, [height, width, 1 to 4], and uint8, uint16 or float32. Channel 2 or 4 is alpha.
+
+    One channel of floats may hold NaN, where a value is missing.
+    """
 
     pixels: np.ndarray
     original: bytes | None = None  # set where the model can decode the file itself
     lossy: bool = False
-    note: str = ""
+    unread: str = ""  # why this is not all that the file shows
     indices: np.ndarray | None = None  # [height, width], if the colours came from a palette
+    bits: int | None = None  # where a file of uint16 says that it uses fewer
 
     @property
     def size(self) -> tuple[int, int]:
@@ -34,6 +40,23 @@ class Picture:
     def white(self) -> float:
         """The largest value of the pixels' type, and 1 for floats."""
         return 1.0 if self.pixels.dtype.kind == "f" else float(np.iinfo(self.pixels.dtype).max)
+
+    @property
+    def has_nan(self) -> bool:
+        """Whether any value is missing."""
+        return self.pixels.dtype.kind == "f" and bool(np.isnan(self.pixels.min()))
+
+    def swapped(self) -> "Picture":
+        """RGB from BGR, and RGBA from BGRA."""
+        channels = self.pixels.shape[2]
+        return self if channels < 3 else Picture(self.pixels.take([2, 1, 0, 3][:channels], axis=2))
+
+    def survey(self) -> measured.Survey | None:
+        """None if this cannot be a measured image, which has one channel of more than eight bits."""
+        if self.pixels.dtype == np.uint8:
+            return None
+        pixels = self.pixels if self.has_nan else self.opaque()
+        return measured.Survey.of(pixels[..., 0]) if pixels.shape[2] == 1 else None
 
     def encoded(self) -> bytes:
         """Bytes for the model's `image_bytes` input."""
@@ -46,7 +69,10 @@ class Picture:
         return buffer.getvalue()
 
     def opaque(self) -> np.ndarray:
-        """[height, width, 1 or 3]: laid over white, with one channel if it is grey."""
+        """[height, width, 1 or 3]: laid over white, with one channel if it is grey. NaN becomes the median."""
+        if self.has_nan:
+            is_known = ~np.isnan(self.pixels)
+            return np.where(is_known, self.pixels, np.median(self.pixels[is_known]) if is_known.any() else 0)
         pixels = self._over_white() if self.pixels.shape[2] in (2, 4) else self.pixels
         parts = [pixels[::16, ::16], *(pixels[rows] for rows in strips(*self.size))]  # the first settles most images
         is_grey = pixels.shape[2] == 3 and all((part[..., 1:] == part[..., :1]).all() for part in parts)
@@ -76,33 +102,13 @@ class Picture:
         pixels = np.ascontiguousarray(self.opaque())
         return digests.key_of(str(pixels.shape), cast(bytes, pixels.data), length=32)
 
-    def scale_note(self, levels: Levels) -> str:
-        """What a user should know if these values are not on the scale that a model was trained with."""
-        if self.pixels.dtype == np.uint8:
-            return ""
-        colours = self.pixels[..., :-1] if self.pixels.shape[2] in (2, 4) else self.pixels
-        peak = float(colours.max())
-        if self.pixels.dtype == np.uint16:
-            white = levels.white_16
-            looks_shallower = levels.integer_white == 255 and Levels.white_for(peak) < white
-        elif levels.float_range:
-            low, high = levels.float_range
-            white, looks_shallower = max(high, high - low), False
-        elif peak <= UNIT_RANGE_PEAK:
-            return "the model was not trained on floats, so its values were taken to run from 0 to 1"
-        else:
-            white, looks_shallower = levels.integer_white, False
-        if looks_shallower or peak > 2 * white:
-            return (
-                f"its largest value is {peak:,g}, but the model takes {white:,g} as white in such a file; "
-                "save it with the bits and range of the training images"
-            )
-        return ""
-
     def preview(self, longest: int) -> Image.Image:
-        """Eight-bit RGB for people to look at, with no side above `longest`."""
-        pixels = self.opaque()
-        if pixels.dtype != np.uint8:
+        """Eight-bit RGB for people to look at, with no side above `longest`. Measurements fill the greys."""
+        pixels, survey = self.opaque(), self.survey()
+        if survey and measured.are_measured([survey]):
+            step = max(1, max(self.size) // (2 * longest))
+            pixels = measured.Scale.of([survey]).picture(self.pixels[::step, ::step, 0])
+        elif pixels.dtype != np.uint8:
             low, high = min(float(pixels.min()), 0), float(pixels.max())
             deep, pixels = pixels, np.empty(pixels.shape, np.uint8)
             for rows in strips(*self.size):
@@ -137,9 +143,14 @@ def from_array(array: np.ndarray) -> Picture:
         return Picture(pixels.astype(np.uint8) * np.uint8(255))
     if pixels.dtype.kind == "u" and pixels.itemsize <= 2:
         return Picture(pixels.astype(np.uint8 if pixels.itemsize == 1 else np.uint16, copy=False))
-    pixels = pixels.astype(np.float32)
-    if not np.isfinite(pixels).all():
-        raise UnreadableError("the image holds NaN or infinite values")
+    is_number = np.abs(pixels) < np.float64(LARGEST)
+    if is_number.all():
+        return Picture(pixels.astype(np.float32))
+    pixels = np.where(is_number, pixels, np.nan).astype(np.float32)
+    if pixels.shape[2] == 3 and all(np.array_equal(pixels[..., 0], pixels[..., at], equal_nan=True) for at in (1, 2)):
+        pixels = pixels[..., :1]
+    if pixels.shape[2] > 1:
+        raise UnreadableError(NOT_NUMBERS)
     return Picture(pixels)
 
 

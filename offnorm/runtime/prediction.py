@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.errors import UnreadableError
-from . import colours, properties, reading
+from . import properties, reading
 from .card import Card
-from .picture import Picture
+from .intake import Intake
+from .picture import NOT_NUMBERS, Picture
 from .regions import Region
 
 Source = str | os.PathLike[str] | bytes | np.ndarray
@@ -19,7 +20,10 @@ Arrays = dict[str, np.ndarray]
 
 @dataclasses.dataclass(frozen=True)
 class Prediction:
-    """One image's result. One that was not inspected has an `error` and no map, and `is_anomaly` is true."""
+    """One image's result. With an `error`, it was not inspected as it should be, and `is_anomaly` is true.
+
+    It then has a score and a map only if it could be read and scored, as a grey image for a model of colour ones can.
+    """
 
     path: str | None = None
     score: float | None = None
@@ -56,12 +60,20 @@ def prepare(source: Source, card: Card, bgr: bool = False) -> Prepared:
             picture = reading.decode(bytes(source))
         else:
             picture = reading.from_array(np.asarray(source))
-            picture = colours.swapped(picture) if bgr else picture
+            picture = picture.swapped() if bgr else picture
     except UnreadableError as error:
         return Prepared(Prediction(path, error=str(error)))
-    measured = properties.measure(picture) | properties.position(picture)
-    notes = [picture.note, picture.scale_note(card.frame.levels), colours.grey_note(measured, card)]
-    if is_array:  # a file says what its order is
-        notes.append(colours.order_note(measured, card, bgr))
-    found = Prediction(path, size=picture.size, properties=measured, note="; ".join(filter(None, notes)))
+    levels, intake = card.frame.levels, Intake(card.frame, card.properties)
+    if picture.has_nan and not levels.scale:
+        return Prepared(Prediction(path, size=picture.size, error=NOT_NUMBERS))
+    if picture.bits and not levels.is_deep:
+        stretched = np.round(picture.pixels * np.float32(65535 / (2**picture.bits - 1))).astype(np.uint16)
+        picture = Picture(stretched, unread=picture.unread)
+    found = Prediction(
+        path,
+        size=picture.size,
+        properties=properties.measure(picture) | properties.position(picture),
+        note="; ".join(intake.notes(picture)),
+        error=picture.unread or intake.problem(picture) or None,
+    )
     return Prepared(found, picture, is_array)

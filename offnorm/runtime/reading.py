@@ -1,6 +1,7 @@
 """The one image reader. It checks a file, and recodes it without loss if the exported model cannot decode it."""
 
 import contextlib
+import dataclasses
 import io
 import math
 import re
@@ -11,7 +12,7 @@ from PIL import Image, UnidentifiedImageError
 
 from ..base import limits, quiet
 from ..base.errors import UnreadableError
-from . import deep_colour
+from . import deep_colour, pages
 from .orientation import ORIENTATION_TAG, upright
 from .picture import Picture, check_size, encode_png, from_array, strips, too_large
 
@@ -51,21 +52,18 @@ def decode(data: bytes) -> Picture:
         raise UnreadableError(f"the image is damaged or cut off ({error})") from error
 
 
-def _first_of(count: int, parts: str) -> str:
-    return f"only the first of its {count} {parts} was read" if count > 1 else ""
-
-
 def _decode_with_pillow(data: bytes) -> Picture:
     image = Image.open(io.BytesIO(data), formats=_FORMATS)
     check_size(*image.size)
-    kind, pages = image.format, getattr(image, "n_frames", 1)
+    kind, is_animated = image.format, b"acTL" in data[: max(0, data.find(b"IDAT"))]
     if kind == "PNG":  # Pillow forgives a missing end and bad checksums, which TensorFlow does not
         Image.open(io.BytesIO(data)).verify()
     image.load()
     orientation = image.getexif().get(ORIENTATION_TAG, 1)  # from the XMP if the EXIF has none
     is_jpeg = kind in ("JPEG", "MPO")
     # Every release's graph turns a JPEG by its EXIF. Any other turned image is handed over upright.
-    native = (kind == "PNG" and orientation == 1) or (is_jpeg and orientation == _exif_orientation(image))
+    is_plain_png = kind == "PNG" and orientation == 1 and not is_animated
+    native = is_plain_png or (is_jpeg and orientation == _exif_orientation(image))
     indices = upright(np.asarray(image), orientation) if image.mode == "P" else None
     if kind == "PNG" and data[24] == 16:  # Pillow would drop the low byte of colour
         image.close()
@@ -77,11 +75,12 @@ def _decode_with_pillow(data: bytes) -> Picture:
         pixels = _pillow_pixels(image)
     if kind == "BMP" and pixels.shape[2] == 4 and not pixels[..., 3].any():
         pixels = pixels[..., :3]  # many programs save an opaque picture with an alpha of 0 everywhere
+    has_frames = kind == "MPO" or (kind != "TIFF" and getattr(image, "n_frames", 1) > 1)
     return Picture(
         upright(pixels, orientation),
         original=data if native else None,
         lossy=is_jpeg or (kind == "WEBP" and b"VP8L" not in data[:64]),
-        note="" if is_jpeg else _first_of(pages, "pages"),
+        unread=pages.unread_frames(Image.open(io.BytesIO(data))) if has_frames else "",
         indices=indices,
     )
 
@@ -113,18 +112,39 @@ def _decode_tiff(data: bytes) -> Picture:
     with tifffile.TiffFile(io.BytesIO(data), _multifile=False) as tiff:
         page = tiff.pages.first
         check_size(page.imagelength * page.imagedepth, page.imagewidth * math.ceil(page.samplesperpixel / 4))
-        channels = _channel_pages(tiff)
-        if len(channels) == 3:
-            pixels = np.dstack([channel.asarray() for channel in channels])
-            note = _first_of(len(tiff.pages) // 3, "images")
-        elif _suits_pillow(page) and _stated_channels(tiff) == 1:
-            return _decode_with_pillow(data)
-        elif not imagecodecs and _needs_codec(page):
-            return _decode_deep_tiff(data, tiff)
+        channels, stated = _channel_pages(tiff), _stated_channels(tiff)
+        picture = _first_picture(data, tiff, channels)
+        if stated > 1 and len(channels) != 3:
+            unread = pages.only_first(stated, "channels")
         else:
-            pixels, note = _tiff_pixels(page)
-            note = note or _first_of(_stated_channels(tiff), "channels") or _first_of(len(tiff.pages), "pages")
-        return Picture(upright(from_array(pixels).pixels, page.tags.valueof(ORIENTATION_TAG, 1)), note=note)
+            unread = picture.unread or pages.unread_pages(tiff, len(channels) or 1, lambda one: _page_pixels(data, one))
+        is_packed = picture.pixels.dtype == np.uint16 and page.bitspersample < 16
+        return dataclasses.replace(picture, unread=unread, bits=page.bitspersample if is_packed else None)
+
+
+def _first_picture(data: bytes, tiff: tifffile.TiffFile, channels: list[tifffile.TiffPage]) -> Picture:
+    page, unread = tiff.pages.first, ""
+    if len(channels) == 3:
+        pixels = np.dstack([channel.asarray() for channel in channels])
+    elif _suits_pillow(page) and _stated_channels(tiff) == 1:
+        return _decode_with_pillow(data)
+    elif not imagecodecs and _needs_codec(page):
+        return _decode_deep_tiff(data, tiff)
+    else:
+        pixels, unread = _tiff_pixels(page)
+    return Picture(upright(from_array(pixels).pixels, page.tags.valueof(ORIENTATION_TAG, 1)), unread=unread)
+
+
+def _page_pixels(data: bytes, page: tifffile.TiffPage) -> np.ndarray:
+    """[height, width, channels] of any page, to compare it with another."""
+    if imagecodecs or not _needs_codec(page):
+        pixels = page.asarray()
+        return np.atleast_3d(np.moveaxis(pixels, 0, -1) if page.axes.startswith("S") else pixels)
+    if page.is_subifd or (page.bitspersample > 8 and page.samplesperpixel > 1):
+        raise UnreadableError(_NEEDS_CODECS)
+    image = Image.open(io.BytesIO(data))
+    image.seek(page.index)
+    return np.atleast_3d(np.asarray(image))
 
 
 def _needs_codec(page: tifffile.TiffPage) -> bool:
@@ -141,8 +161,9 @@ def _decode_deep_tiff(data: bytes, tiff: tifffile.TiffFile) -> Picture:
         with contextlib.suppress(UnidentifiedImageError):
             if page.photometric == tifffile.PHOTOMETRIC.MINISBLACK and page.samplesperpixel == 1:
                 return _decode_with_pillow(data)
-            if page.photometric == tifffile.PHOTOMETRIC.RGB and page.planarconfig == tifffile.PLANARCONFIG.CONTIG:
-                return Picture(_whole(deep_colour.decode(data)), note=_first_of(len(tiff.pages), "pages"))
+            is_rgb = page.photometric == tifffile.PHOTOMETRIC.RGB and not _has_unnamed_channels(page)
+            if is_rgb and page.planarconfig == tifffile.PLANARCONFIG.CONTIG:
+                return Picture(_whole(deep_colour.decode(data)))
     raise UnreadableError(_NEEDS_CODECS)
 
 
@@ -182,14 +203,21 @@ def _has_plain_channels(page: tifffile.TiffPage) -> bool:
     )
 
 
+def _has_unnamed_channels(page: tifffile.TiffPage) -> bool:
+    """Whether a page has samples that are neither colour nor alpha, such as infrared."""
+    return tifffile.EXTRASAMPLE.UNSPECIFIED in page.extrasamples
+
+
 def _suits_pillow(page: tifffile.TiffPage) -> bool:
     """Pillow knows more compressions and colour spaces, but only tifffile keeps every bit and channel."""
     is_bytes = page.bitspersample <= 8 and page.sampleformat == tifffile.SAMPLEFORMAT.UINT
-    return is_bytes and not _has_plain_channels(page)
+    return is_bytes and page.imagedepth == 1 and not (_has_plain_channels(page) or _has_unnamed_channels(page))
 
 
 def _tiff_pixels(page: tifffile.TiffPage) -> tuple[np.ndarray, str]:
-    """One page's pixels, and a note if they are not all of it."""
+    """One page's pixels, and the reason if they are not all of it."""
+    if page.imagedepth > 1:
+        raise UnreadableError(f"it is a volume of {page.imagedepth} layers; save each as a file of its own")
     pixels = page.asarray()
     if page.axes.startswith("S"):
         pixels = np.moveaxis(pixels, 0, -1)
@@ -198,8 +226,8 @@ def _tiff_pixels(page: tifffile.TiffPage) -> tuple[np.ndarray, str]:
         pixels = (white - pixels).astype(pixels.dtype)
     elif page.photometric == tifffile.PHOTOMETRIC.SEPARATED:  # cyan, magenta, yellow and black
         pixels = ((white - pixels[..., :3]) * (1 - pixels[..., 3:4] / white)).astype(pixels.dtype)
-    elif _has_plain_channels(page) and page.samplesperpixel != 3:
-        return pixels[..., 0], _first_of(page.samplesperpixel, "channels")
-    elif page.extrasamples == (tifffile.EXTRASAMPLE.UNSPECIFIED,):
-        pixels = pixels[..., :-1]
+    elif _has_unnamed_channels(page) or _has_plain_channels(page):
+        is_colour = page.photometric == tifffile.PHOTOMETRIC.RGB or page.samplesperpixel == 3
+        read = 3 if is_colour else 1
+        return pixels[..., :read], pages.unread_channels(pixels, read)
     return pixels, ""

@@ -54,10 +54,14 @@ class Scored:
     @classmethod
     def for_result(cls, path: str, found: Prediction, map_file: str = "") -> "Scored":
         """The rows of what a model found in the image at `path`."""
-        if found.error or found.score is None or found.p_value is None:
+        if found.score is None or found.p_value is None or found.anomaly_map is None:
             return cls.failed(path, str(found.error), found.note, found.answer)
         verdict = (found.score, found.p_value, found.is_anomaly, found.regions)
-        return cls.of(path, *verdict, map_file, found.properties, found.note, found.product, found.answer)
+        scored = cls.of(path, *verdict, map_file, found.properties, found.note, found.product, found.answer)
+        # An image of another kind says nothing about drift.
+        return (
+            dataclasses.replace(scored, row=[*scored.row[:-1], found.error], properties={}) if found.error else scored
+        )
 
     @classmethod
     def failed(cls, path: str, reason: str, note: str = "", answer: str | None = None) -> "Scored":

@@ -2,7 +2,7 @@
 
 import dataclasses
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -23,6 +23,7 @@ from offnorm.images import decoding, geometry
 from offnorm.reconstructors.stored import Trained
 from offnorm.runtime import properties, reading
 from offnorm.runtime.card import EXTRA, Card
+from offnorm.runtime.intake import Intake
 from offnorm.runtime.thresholds import Thresholds
 from offnorm.serving import verdicts
 from offnorm.serving.normals import DRIFT_IMAGES
@@ -55,6 +56,7 @@ class Detector:
         thresholds: Thresholds,
         outputs: Sequence[str],
         recogniser: Recogniser | None = None,
+        good_properties: Mapping[str, Sequence[float]] | None = None,
     ) -> None:
         available = trained.graph.reconstruct.structured_outputs
         for name in outputs:
@@ -65,6 +67,7 @@ class Detector:
                 raise OffnormError(f"export.outputs: this reconstructor gives no {name}. Remove it from the list.")
         self._trained, self._distribution, self._outputs = trained, distribution, outputs
         self._recogniser, self._products = recogniser, list(thresholds.products)
+        self._intake = Intake(trained.frame, good_properties or {})
         # By the names that they have in the SavedModel.
         self.variables = {name: _variable(values) for name, values in verdicts.tables(thresholds).items()}
         vars(self).update(self.variables)
@@ -73,8 +76,13 @@ class Detector:
         """The concrete functions that a server offers, by name."""
         decode = _traced(lambda data: geometry.decode(data, self._trained.frame), tf.TensorSpec([], tf.string))
         score_image = _traced(self._score_image, tf.TensorSpec([None, None, 3]))
+
+        def inspect(image: tf.Tensor, is_deep: tf.Tensor) -> Named:
+            return score_image(image) | {verdicts.FOREIGN: verdicts.foreign(self._intake, image, is_deep)}
+
         score_files = _traced(
-            lambda batch: graphs.for_each(lambda data: score_image(decode(data)), batch), _IMAGE_BYTES
+            lambda batch: graphs.for_each(lambda data: inspect(decode(data), decoding.is_deep(data)), batch),
+            _IMAGE_BYTES,
         )
         score_any_files = _traced(lambda batch: _past_bad_files(score_files, decode, batch), _IMAGE_BYTES)
 
@@ -88,7 +96,7 @@ class Detector:
             return {name: value for name, value in served(score_any_files(batch)).items() if value.shape.rank == 1}
 
         def from_pixels(batch: tf.Tensor) -> Named:
-            return served(graphs.for_each(lambda pixels: score_image(decoding.to_rgb(pixels)), batch))
+            return served(graphs.for_each(lambda pixels: inspect(decoding.to_rgb(pixels), tf.constant(False)), batch))
 
         found = {
             "serving_default": _traced(lambda batch: served(score_any_files(batch)), _IMAGE_BYTES),
@@ -183,7 +191,9 @@ def export(
 def export_parts(parts: Parts, out: str) -> Card:
     """Writes the SavedModel `out`, from which `Parts.open` gives these parts back."""
     trained = parts.trained
-    detector = Detector(trained, parts.distribution, parts.thresholds, parts.outputs, parts.recogniser)
+    detector = Detector(
+        trained, parts.distribution, parts.thresholds, parts.outputs, parts.recogniser, parts.properties
+    )
     signatures, model_id = detector.signatures(), uuid.uuid4().hex
     functions = signatures | {"fixed_size": detector.fixed_size(), "reconstruct": trained.graph.reconstruct}
     variables = detector.variables | {"model_id": tf.Variable(model_id, trainable=False)}

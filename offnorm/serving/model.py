@@ -16,6 +16,7 @@ from offnorm.images.geometry import HUGE_PIXELS
 from offnorm.runtime import card
 from offnorm.runtime.model import BaseModel
 from offnorm.runtime.options import Options
+from offnorm.runtime.picture import Picture
 from offnorm.runtime.prediction import Arrays, Prediction, Source, prepare
 from offnorm.serving import verdicts
 
@@ -32,6 +33,7 @@ class _Item:
 
     found: Prediction
     data: bytes | np.ndarray | None
+    picture: Picture | None = None  # kept only for `min_area`
 
     @property
     def shape(self) -> tuple[int, ...] | None:
@@ -71,6 +73,11 @@ class Model(BaseModel):
             for future in waiting:
                 yield from future.result()
 
+    def predict_decoded(self, image: np.ndarray) -> Prediction:
+        """For RGB [height, width, 3] from 0 to 1 as `geometry.decode` gives it, such as with a painted defect."""
+        pixels = np.round(image.clip(0, 1) * 255).astype(np.uint8)
+        return self._score([_Item(Prediction(size=(image.shape[0], image.shape[1])), pixels)])[0]
+
     def run(self, signature: str, batch: Sequence[bytes] | np.ndarray) -> Arrays:
         """The outputs of one of the SavedModel's signatures, each [batch, ...]."""
         outputs = self.graph.signatures[signature](tf.constant(batch))
@@ -82,10 +89,16 @@ class Model(BaseModel):
         found, picture, is_array = prepare(source, self.card, bgr)
         if picture is None:
             return _Item(found, None)
+        if is_array:  # a camera may fill the same array again
+            picture = Picture(picture.pixels.copy())
         # The `pixels` signature takes only bytes, and does not narrow a huge image strip by strip.
-        if is_array and picture.pixels.dtype == np.uint8 and np.prod(picture.size) <= HUGE_PIXELS:
-            return _Item(found, picture.pixels.copy())  # a camera may fill the same array again
-        return _Item(found, picture.encoded())
+        as_it_is = is_array and picture.pixels.dtype == np.uint8 and np.prod(picture.size) <= HUGE_PIXELS
+        return _Item(
+            found, picture.pixels if as_it_is else picture.encoded(), picture if self.judge.options.min_area else None
+        )
+
+    def _judged(self, found: Prediction, picture: Picture) -> Prediction:
+        return self._score([_Item(found, picture.encoded())])[0]
 
     def _score(self, batch: list[_Item]) -> list[Prediction]:
         readable: list = [item.data for item in batch if item.data is not None]
@@ -100,17 +113,18 @@ class Model(BaseModel):
             return [self.judge.rejected(dataclasses.replace(batch[0].found, error="the image is damaged"))]
         rows = itertools.count()
         return [
-            self.judge.rejected(item.found) if item.data is None else self._complete(item.found, outputs, next(rows))
+            self.judge.rejected(item.found) if item.data is None else self._complete(item, outputs, next(rows))
             for item in batch
         ]
 
-    def _complete(self, found: Prediction, outputs: Arrays, row: int) -> Prediction:
+    def _complete(self, item: _Item, outputs: Arrays, row: int) -> Prediction:
         own = {name: values[row] for name, values in outputs.items() if name not in _JUDGED}
         described = {name: own.pop(name) for name in DESCRIPTORS if name in own}
         product = int(own.pop(verdicts.PRODUCT)) if verdicts.PRODUCT in own else None
-        found = self.judge.decide(found, float(own.pop("score")), own.pop("anomaly_map"), product)
-        if found.error:
+        found = self.judge.decide(item.found, float(own.pop("score")), own.pop("anomaly_map"), product)
+        if found.anomaly_map is None:
             return found
+        found = self._past_specks(found, item.picture)
         if "pixel_flags" in own and self.judge.options != Options():
             flags = np.greater(*self.judge.outlined(found))
             own |= {"pixel_flags": flags, "flagged_pixels": flags.sum(), "flagged_share": flags.mean(dtype=np.float32)}

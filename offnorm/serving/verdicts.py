@@ -1,5 +1,6 @@
 """From scores and maps to p-values and flags, inside the graph. What is not a number is never normal."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,8 @@ import tensorflow as tf
 
 from offnorm.calibration.products import UNKNOWN
 from offnorm.runtime.conformal import p_value
+from offnorm.runtime.intake import Intake
+from offnorm.runtime.properties import SIDE
 from offnorm.runtime.thresholds import Thresholds
 
 # Some of LiteRT's kernels turn NaN and infinity into the largest float, so the line is drawn below that.
@@ -16,6 +19,7 @@ Named = dict[str, tf.Tensor]
 
 Calibrated = Any  # a SavedModel or a Detector: it has the variables that `tables` names
 PRODUCT = "product_index"
+FOREIGN = "foreign"
 
 
 def tables(thresholds: Thresholds) -> dict[str, np.ndarray]:
@@ -42,7 +46,10 @@ def decide(found: Named, model: Calibrated, pixel_flags: bool) -> Named:
 
     With `pixel_flags` it adds those too, shaped like the map, and `flagged_pixels` and `flagged_share` [batch].
     If `found` has a `product_index` [batch], each product's own thresholds count, and an unknown one is flagged.
+    So is an image that is `foreign` [batch], which is no output itself.
     """
+    is_foreign = found[FOREIGN] > 0 if FOREIGN in found else False
+    found = {name: values for name, values in found.items() if name != FOREIGN}
     score = void_unless(all_numbers(found["anomaly_map"]), found["score"])
     ranked = _highest_if_no_number(score)
     if PRODUCT in found:
@@ -60,7 +67,7 @@ def decide(found: Named, model: Calibrated, pixel_flags: bool) -> Named:
     result = found | {
         "score": score,
         "p_value": p_value(as_large, tf.reduce_sum(weights, 1)),
-        "is_anomaly": ranked > image_threshold,
+        "is_anomaly": (ranked > image_threshold) | is_foreign,
     }
     if pixel_flags:
         flags = _highest_if_no_number(found["anomaly_map"]) > pixel_threshold
@@ -68,6 +75,18 @@ def decide(found: Named, model: Calibrated, pixel_flags: bool) -> Named:
         share = tf.cast(count, tf.float32) / tf.cast(tf.size(flags[0]), tf.float32)
         result |= {"pixel_flags": flags, "flagged_pixels": tf.cast(count, tf.int64), "flagged_share": share}
     return result
+
+
+def foreign(
+    intake: Intake, image: tf.Tensor, is_deep: tf.Tensor, as_rgb: Callable[[tf.Tensor], tf.Tensor] = tf.identity
+) -> tf.Tensor:
+    """1 if an image [height, width, channels] is not of the model's kind, and else 0. `as_rgb` decodes its pixels."""
+    size = tf.shape(image)[:2]
+    step = tf.maximum(1, tf.reduce_min(size) // SIDE)
+    for axis in (0, 1):
+        image = tf.gather(image, tf.range(0, size[axis], step), axis=axis)
+    slips = intake.slips(as_rgb(image), is_deep, lambda values: tf.reduce_mean(tf.cast(values, tf.float32)))
+    return tf.cast(tf.reduce_any(tf.stack([False, *slips.values()])), tf.float32)
 
 
 def decide_again(outputs: Named, model: Calibrated) -> Named:

@@ -12,6 +12,7 @@ from offnorm.images import decoding, geometry
 from offnorm.runtime import onnx_scorer
 from offnorm.runtime.card import Card
 from offnorm.runtime.frame import Frame
+from offnorm.runtime.intake import Intake
 from offnorm.serving import verdicts
 from offnorm.serving.onnx.builder import Builder, Symbol, UnsupportedError, tensor_info
 from offnorm.serving.onnx.translation import Translator
@@ -60,7 +61,16 @@ def _translated(graph: Any, card: Card, builder: Builder) -> list[tuple[onnx.Val
         for name, tensor in signature.structured_outputs.items()
         if found[name] is not None
     }
+    is_foreign = _traced(lambda *images: _foreign(*images, card), tf.TensorSpec(_ONE_IMAGE), *specs[1:])
+    found[verdicts.FOREIGN] = translator.call(is_foreign, Symbol(pixels.name, _ONE_IMAGE), *given[1:])
+    judged[verdicts.FOREIGN] = tf.TensorSpec([1])
     return _with_verdicts(translator, {name: found[name] for name in judged}, judged, card)
+
+
+def _foreign(as_bytes: tf.Tensor, sixteen: tf.Tensor, floats: tf.Tensor, card: Card) -> tf.Tensor:
+    """Asked anew, since the signature takes every image for one of eight bits, and older ones do not ask."""
+    is_deep = tf.size(sixteen) + tf.size(floats) > 0
+    return verdicts.foreign(Intake(card.frame, card.properties), as_bytes[0], is_deep, decoding.to_rgb)[None]
 
 
 def _with_verdicts(
@@ -87,9 +97,11 @@ def _as_bytes(eight: tf.Tensor, sixteen: tf.Tensor, floats: tf.Tensor, frame: Fr
     is_huge = tf.reduce_prod(tf.shape(eight)[1:3]) > geometry.HUGE_PIXELS
 
     def from_integers() -> tf.Tensor:
-        pixels = tf.cond(is_sixteen, lambda: sixteen, lambda: tf.cast(eight, tf.uint16))
-        white, opaque = tf.where(is_sixteen, frame.levels.white_16, WHITE), tf.where(is_sixteen, 65535.0, WHITE)
-        return geometry.convert(pixels[0], lambda rows: decoding.to_rgb(rows, white, opaque), frame)
+        return tf.cond(
+            is_sixteen,
+            lambda: geometry.convert(sixteen[0], lambda rows: decoding.sixteen_bit_to_rgb(rows, frame.levels), frame),
+            lambda: geometry.convert(eight[0], decoding.to_rgb, frame),
+        )
 
     def from_rare() -> tf.Tensor:
         return WHITE * tf.cond(is_float, lambda: decoding.floats_to_rgb(floats[0], frame.levels), from_integers)[None]
