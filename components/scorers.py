@@ -27,7 +27,7 @@ class BatchExecutor(base.BeamExecutor):
         outcome = batch.score_files(request, batch.expand([task.parameters["images"]]), task.beam_args)
         for name, count in (
             ("images", outcome.images),
-            ("flagged", outcome.flagged),
+            ("flagged", outcome.flagged + len(outcome.failures)),
             ("unreadable", len(outcome.failures)),
         ):
             task.artifact("scores").set_int_custom_property(name, count)

@@ -20,7 +20,7 @@ from offnorm.slides import annotations, reading, storage
 TABLE = "slides.csv"
 COLUMNS = ("slide", "score", "p_value", "is_anomaly", "regions", "outlined_share", "error")
 NORMAL = "normal-slides"
-METHOD_VERSION = 3  # raise it when the same inputs give other results, so that earlier work is not reused
+METHOD_VERSION = 4  # raise it when the same inputs give other results, so that earlier work is not reused
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,13 +119,18 @@ def _do_pending(tasks: list[steps.Task], out: str, beam_args: Sequence[str]) -> 
 
 def _row(slide: str, result: SlideResult | None, problem: str) -> Sequence[object]:
     if result is None:
-        return text.printable(slide), "", "", "", "", "", problem
+        return text.printable(slide), "", "", "true", "", "", problem
     verdict = "" if result.is_anomaly is None else str(result.is_anomaly).lower()
-    return text.printable(slide), result.score, result.p_value, verdict, result.regions, result.outlined_share, problem
+    figures = (result.score, result.p_value, verdict, result.regions, result.outlined_share)
+    return text.printable(slide), *figures, result.uninspected
 
 
 def _check(request: SlideRequest, model: card.Card, slides: int) -> None:
     settings = request.settings
+    if model.frame.levels.scale:
+        raise OffnormError(
+            "This model was trained on measurements, and slides are read with 8 bits. Use `offnorm predict`."
+        )
     for layer in {"reconstruction", "error"} & set(settings.layers) - set(model.outputs):
         raise OffnormError(
             f"layers: this model does not give its {layer}. Train it with --set export.outputs=[{layer}]."

@@ -16,6 +16,8 @@ from offnorm.outlining.agreement import MARGINS, OutlineMetrics
 from offnorm.outlining.evidence import MOST_SHIFT
 from offnorm.runtime import conformal
 
+MOST_BLURRED = 0.1  # of a slide's tiles. Ordinary slides have a few, at bubbles and the cover slip's edge
+
 
 class OutlineRecipe(pydantic.BaseModel):
     """How the outlines were made: the record of the slide settings at that time."""
@@ -73,14 +75,26 @@ class SlideResult(Stored):
     def calibrate(self, normal_scores: Sequence[float], rate: float) -> None:
         """Set the p-value and the verdict, given normal slides' scores and a false-alarm rate."""
         self._compare(normal_scores, rate)
-        if self.nan_tiles and not self.is_anomaly:  # any of those tiles might have stood out
-            self.p_value = self.is_anomaly = None
-            self.verdict = f"There is no verdict on the whole slide: {self.problem}."
+        if self.uninspected and not self.is_anomaly:  # any of those tiles might have stood out
+            self.p_value, self.is_anomaly = None, True
+            self.verdict = f"The slide is flagged, since it was not wholly inspected: {self.uninspected}."
 
     @property
     def problem(self) -> str:
         """Why the result cannot be trusted; empty if it can."""
+        if self.unreadable_tiles:
+            return f"{text.count(self.unreadable_tiles, 'tile')} cannot be read, which tiles.csv lists"
         return f"the score of {text.count(self.nan_tiles, 'tile')} is not a number" if self.nan_tiles else ""
+
+    @property
+    def uninspected(self) -> str:
+        """Why the slide cannot be called normal, whatever its score; empty if it can."""
+        if self.problem:
+            return self.problem
+        found = self.tiles + self.blurred_tiles
+        if self.blurred_tiles > MOST_BLURRED * found:
+            return f"{self.blurred_tiles:,} of its {found:,} tiles are blurred; scan it again, or set sharpness=0"
+        return "" if self.tiles else "no tissue was found"
 
     @property
     def caution(self) -> str:

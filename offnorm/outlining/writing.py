@@ -121,7 +121,7 @@ def geojson(regions: shapely.Geometry, detections: Sequence[shapely.Polygon], mp
 
 
 def tile_table(mosaic: Mosaic, image_threshold: float) -> str:
-    """`tiles.csv`. A tile that was not scored has no verdict, and the reason under `error`."""
+    """`tiles.csv`. A tile that was not scored is flagged, with the reason under `error`."""
     tiles, pitch, shares = mosaic.tiles, mosaic.grid.pitch, tissue.shares(mosaic.tissue)
     rows: list[Sequence[object]] = [("x", "y", "size", "tissue", "score", "p_value", "is_anomaly", "error")]
     for index, (row, column) in enumerate(tiles["places"].tolist()):
@@ -130,5 +130,5 @@ def tile_table(mosaic: Mosaic, image_threshold: float) -> str:
         if status == Status.SCORED:
             rows.append((*place, score, float(tiles["p_value"][index]), str(score > image_threshold).lower(), ""))
         else:
-            rows.append((*place, "", "", "", status.name.lower().replace("_", " ")))
+            rows.append((*place, "", "", "true", status.name.lower().replace("_", " ")))
     return text.csv_text(rows)

@@ -28,15 +28,14 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
         if not result.tiles:
             found = "no tile was scored" if result.nan_tiles else "no tissue"
         verdict = "" if result.is_anomaly is None else f", {'anomalous' if result.is_anomaly else 'normal'} as a whole"
+        verdict = ", not wholly inspected" if result.uninspected else verdict
         progress.say(f"{files.join(args.out, folders[result.slide], 'report.html')}: {found}{verdict}")
         if result.counted_classes:
             progress.say(f"  Annotations: {result.counted_classes}.")
         if result.caution:
             progress.warn(f"{result.slide}: {result.caution}.")
-        if result.unreadable_tiles:
-            progress.warn(
-                f"{result.slide} has {text.count(result.unreadable_tiles, 'unreadable tile')}, which tiles.csv lists."
-            )
+        if result.uninspected and not result.problem:
+            progress.warn(f"{result.slide} is flagged: {result.uninspected}.")
     for failure in failures:
         terminal.fail(f"error: {failure}")
     return int(bool(failures))
