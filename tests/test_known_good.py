@@ -44,6 +44,9 @@ def data(tmp_path):
         ("class_000", "class_001"),
         ("Klasse1", "Klasse2"),
         ("G001", "B001"),
+        ("set_0", "set_1"),
+        ("group_A", "group_B"),
+        ("grade_10", "grade_20"),
         ("teile_ok", "teile_nicht_ok"),
         ("in_ordnung", "nicht_ok"),
         ("Ann's $(lot), #1: [fine]", "the rest"),
@@ -110,6 +113,9 @@ def test_a_folder_with_images_of_its_own_and_an_unknown_subfolder(data):
         ["cam0", "cam1"],
         ["part_00/view0", "part_00/view1", "part_01/view0"],
         ["S0001", "S0002"],
+        ["L01", "L02"],
+        ["lot-AB12", "lot-CD34"],
+        ["set1", "set2"],
         [f"p{n}" for n in range(8)],
         [str(n) for n in range(8)],
         ["lot1/gut", "lot2/gut"],
@@ -231,6 +237,14 @@ def write_mask(path, marked=True):
     path.write_bytes(support.encoded(mask))
 
 
+def test_a_copy_of_a_bad_image_is_not_learned(data):
+    fill(data, {"images": 6, "bad": 1})
+    listing.require_enough(listed(data), "data")
+    (data / "bad/copy.png").write_bytes((data / "images/3.png").read_bytes())
+    with pytest.raises(OffnormError, match=r"good and the bad images: images/3\.png and bad/copy\.png\. Remove"):
+        listing.require_enough(listed(data), "data")
+
+
 def test_a_misnamed_mask_stops_the_run(data):
     fill(data, {"images": 3})
     write_mask(data / "masks/0.png")
@@ -347,6 +361,7 @@ def test_rows_that_contradict_each_other_or_lack_a_label(data):
     write_mask(data / "m.png")
     for header, rows, said in (
         ("label,mask", ["good,", "good,m.png"], "line 3 has the label 'good', but its mask marks something"),
+        ("label,qc", ["good,OK", "good,NG"], "line 3 has the label 'good', but 'NG' under `qc`"),
         ("label,split", ["good,train", ",train"], "line 3 has no label"),
     ):
         message = refusal(path := write_manifest(data, header, rows))

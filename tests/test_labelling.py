@@ -310,6 +310,8 @@ def test_a_mark_outweighs_a_good_folder_and_a_flag_is_a_label(data):
     ("name", "file", "content", "said"),
     [
         ("COCO boxes", "annotations/instances_default.json", '{"images": [], "annotations": [{', "not valid JSON"),
+        ("COCO boxes", "annotations/instances_default.json", "", "empty"),
+        ("COCO boxes", "annotations/instances_default.json", '{"info": {', "not valid JSON"),
         ("COCO boxes", "annotations/more.json", {"images": [], "annotations": [{"image_id": 9}]}, "does not list"),
         ("COCO boxes", "annotations/more.json", {"images": [{"id": 1}], "annotations": []}, "'file_name' is missing"),
         ("YOLO boxes", "labels/part5.txt", "0 0.5 0.5", "line 1 needs"),

@@ -21,7 +21,7 @@ NORMAL = ("train", "", "")
 
 
 def test_a_flat_folder_with_litter_and_a_link_loop(tmp_path):
-    for name in (".DS_Store", "._a.png", "Thumbs.db", "notes.txt"):
+    for name in (".DS_Store", "._a.png", "Thumbs.db", "notes.txt", "camera.json", "camera.xml"):
         (tmp_path / name).write_bytes(b"litter")
     (tmp_path / "loop").symlink_to(tmp_path)
     (tmp_path / "up").symlink_to(tmp_path.parent)

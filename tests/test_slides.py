@@ -107,7 +107,7 @@ def test_the_command_outlines_a_lesion_and_one_bad_slide_spoils_no_other(slides,
     assert outline(folder, "detection").bounds == pytest.approx(LESION.bounds, abs=8)
     metrics = json.loads((folder / "metrics.json").read_text())
     assert metrics["f1"] > 0.9 and metrics["lesion_recall"] == 1 and len(metrics["sweep"]) == 36
-    assert [row["is_anomaly"] for row in support.rows(tmp_path / "out/slides.csv")] == ["", "true"]
+    assert [row["is_anomaly"] for row in support.rows(tmp_path / "out/slides.csv")] == ["true", "true"]
     assert {
         row["is_anomaly"] for row in support.rows(folder / "tiles.csv") if (row["x"], row["y"]) == ("256", "320")
     } == {"true"}
@@ -188,10 +188,10 @@ def test_a_tile_whose_score_is_no_number_is_not_normal(slides, tmp_path, monkeyp
     monkeypatch.setattr(Model, "run", first_is_nan)
     (result,), (failure,) = scored(slides, [slides / "normal/0.tiff"], tmp_path)
     rows = [row for row in support.rows(tmp_path / "0/tiles.csv") if row["error"] == "not a number"]
-    assert len(rows) == result.nan_tiles > 0 and {row["is_anomaly"] for row in rows} == {""}
+    assert len(rows) == result.nan_tiles > 0 and {row["is_anomaly"] for row in rows} == {"true"}
     assert "not a number" in failure and "not a number" in support.rows(tmp_path / "slides.csv")[0]["error"]
     result.calibrate([result.score + 1] * 30, 0.05)
-    assert result.is_anomaly is None
+    assert result.is_anomaly is True and "not wholly inspected" in result.verdict
 
 
 def test_a_result_opens_whatever_becomes_of_the_settings(tmp_path):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from offnorm.base import files, progress, text
 from offnorm.base.errors import OffnormError
 from offnorm.config.data import DataSettings
-from offnorm.data import unread
+from offnorm.data import copies, unread
 from offnorm.data.labelling import exports
 from offnorm.data.splitting import MIN_IMAGES
 from offnorm.runtime import alarms, discovery, folders, manifest
@@ -75,11 +75,23 @@ def holds_slides(location: str, settings: DataSettings) -> bool:
 def list_normals(location: str, settings: DataSettings) -> list[Entry]:
     """The good images of a folder or a manifest, whatever their split. Stops and warns as training would."""
     found = list_data(location, settings.model_copy(update={"kind": "images"}))
-    if found.objection:
-        raise OffnormError(found.objection)
+    normal = [entry for entry in found.entries if not entry.anomalous]
+    _refuse_doubt(found, normal)
+    if not normal:
+        raise OffnormError(f"{location} has no normal image. Found {found.describe()}. {found.hint}".strip())
     for warning in found.warnings:
         progress.warn(warning)
-    return [entry for entry in found.entries if not entry.anomalous]
+    return normal
+
+
+def _refuse_doubt(found: Listing, learned: list[Entry]) -> None:
+    """What stops the making of a model, though not an evaluation."""
+    if found.objection:
+        raise OffnormError(found.objection)
+    anomalous = [entry for entry in found.entries if entry.anomalous]
+    if found.source == "images" and (twins := copies.of_bad_images(learned + anomalous)):
+        pairs = text.printable(text.some([f"{good} and {bad}" for good, bad in twins.items()]))
+        raise OffnormError(f"The same file is among both the good and the bad images: {pairs}. Remove the wrong copy.")
 
 
 def _list_manifest(path: str, settings: DataSettings, answers: Answers) -> Listing:
@@ -168,8 +180,7 @@ def _passed_over(root: str, paths: list[str], source: SourceKind) -> list[str]:
 
 def require_enough(listing: Listing, location: str) -> None:
     """Refuses data that cannot be trained on, and says how it was understood."""
-    if listing.objection:
-        raise OffnormError(listing.objection)
+    _refuse_doubt(listing, listing.training())
     found = len(listing.training())
     if found < (MIN_IMAGES if listing.source == "images" else 1):
         advice = (

@@ -33,7 +33,7 @@ class Option:
 
 
 class Answers:
-    """The names in both settings. It notes which of them the data has, and gathers questions until `check`."""
+    """The names in both settings. It notes which of them the data has, and keeps the first question for `check`."""
 
     def __init__(self, good: Sequence[str] = (), bad: Sequence[str] = ()) -> None:
         self.names: dict[Setting, Sequence[str]] = {"good": good, "bad": bad}
@@ -41,7 +41,7 @@ class Answers:
         self._labels |= {key(name): "anomalous" for name in bad}
         self._used: set[str] = set()
         self._seen: dict[str, None] = {}
-        self._questions: list[tuple[str, Sequence[Option], str]] = []
+        self._question: tuple[str, Sequence[Option], str] | None = None
 
     @property
     def given(self) -> bool:
@@ -62,7 +62,7 @@ class Answers:
 
     def ask(self, problem: str, options: Sequence[Option] = (), remedy: str = "") -> None:
         """Makes `check` stop with the problem, the settings that settle it, and any other remedy."""
-        self._questions.append((problem, options, remedy))
+        self._question = self._question or (problem, options, remedy)
 
     def check(self) -> None:
         """Stops at a name that matched nothing, or else at the first open question."""
@@ -73,7 +73,8 @@ class Answers:
                     f"data.{setting}: no folder or label in the data is called {text.some(unused)}.{found} "
                     "Correct the name, or leave it out."
                 )
-        for problem, options, remedy in self._questions:
+        if self._question:
+            problem, options, remedy = self._question
             advice = ", or ".join(f"{self.assignment(option)} if {option.condition}" for option in options)
             sentences = [problem, f"Add {advice}." if advice else "", remedy]
             raise OffnormError(text.printable(" ".join(filter(None, sentences))))

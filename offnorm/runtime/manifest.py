@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 from ..base import files, limits, progress, text
 from ..base.errors import OffnormError, UnreadableError
-from . import columns, labels, masks
+from . import alarms, columns, labels, masks
 from .answers import UNLABELLED, Answers, Option
 from .entries import ROLE_WORDS, Entry, word
 from .labels import BLANK, doubt_about, is_anomalous
@@ -132,8 +132,9 @@ class _Labeller:
             if (cell := row.cells.get("label", "")) in labelled:
                 anomalous = said[cell] if cell in said else self._read(row)
                 done[row.line] = _with_label(entry, row, anomalous, cell)
-                if entry.mask and not anomalous and cell not in said and not masks.is_empty(entry.mask):
-                    self._ask_about_mask(row, entry)
+                if not anomalous and cell not in said and (against := _speaks_against(row, entry)):
+                    problem = f"has the label {cell!r}, but {against}; correct one of them"
+                    self._ask(row, problem, [Option("good", [cell], "the label is right in all such rows")])
         others = [(row, entry) for row, entry in zip(rows, entries, strict=True) if row.line not in done]
         says_good = any(entry.role == "train" and not entry.anomalous for entry in done.values())
         done |= self._without_labels(others, says_good)
@@ -170,12 +171,6 @@ class _Labeller:
                 [*labels.options(unknown), Option("bad", list(labels.merged(unknown)), "all are bad")],
             )
 
-    def _ask_about_mask(self, row: Row, entry: Entry) -> None:
-        if files.exists(entry.mask):
-            cell = row.cells["label"]
-            problem = f"has the label {cell!r}, but its mask marks something; correct one of them"
-            self._ask(row, problem, [Option("good", [cell], "the masks of such rows mark no defects")])
-
     def _without_labels(self, pairs: list[tuple[Row, Entry]], others_say_good: bool) -> dict[int, Entry]:
         """`others_say_good` is true if training rows are labelled good, so that a blank is not just left unsaid."""
         done = {
@@ -203,6 +198,15 @@ class _Labeller:
     def _may_be_blank(row: Row) -> bool:
         split = word(_cell(row, "split"))
         return split == "train" or ("label" not in row.cells and bool(_cell(row, "mask") or not split))
+
+
+def _speaks_against(row: Row, entry: Entry) -> str:
+    """What in a row that is labelled good says that it is not."""
+    for heading, cell in _other_cells(row).items():
+        if labels.names_labels(heading) and alarms.is_only_an_alarm(cell):
+            return f"{cell!r} under `{heading}`"
+    has_mask = entry.mask and files.exists(entry.mask)
+    return "its mask marks something" if has_mask and not masks.is_empty(entry.mask) else ""
 
 
 def _by_columns(entry: Entry, row: Row, chosen: columns.Chosen) -> Entry:

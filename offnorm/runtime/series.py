@@ -17,6 +17,7 @@ UNITS = PICTURE_WORDS | words_of(
     "plate pos position reel rig roll run sample scan scene seq sequence serial session set sheet shift shot site "
     "slide sn specimen station subject take teil tile tray unit video view wafer week wk year ロット 批 批次"
 )
+_VAGUE = PICTURE_WORDS | {"group", "set"}  # with 0 and 1, or A and B, they may well be classes
 CLASS_WORDS = words_of(
     "cat categories category class classes classe clase cls code decision grade judgement judgment kind klasse label "
     "labels level outcome qa qc quality rank rating result severity state status target type verdict"
@@ -66,14 +67,21 @@ def _is_month_or_day(path: tuple[str, ...]) -> bool:
 
 def _without_counting(tokens: Gist, family: set[Gist]) -> Gist:
     numbers = [token for token in tokens if token.isdecimal()]
-    letters = [token for token in tokens if len(token) == 1 and token.isascii() and token.isalpha()]
-    has_unit = not (UNITS | _CALENDAR | ROLE_WORDS.keys()).isdisjoint(tokens) and bool(numbers or letters)
-    longest = max(map(len, numbers), default=0)
-    is_serial = (longest >= 3 or len(numbers) >= 2) and not (len(numbers) == 1 and _ends_in_a_flag(tokens, family))
-    if not CLASS_WORDS.isdisjoint(tokens) or not (has_unit or is_serial or len(family) >= LEAST_IN_A_SERIES):
+    longest, is_flag = max(map(len, numbers), default=0), _ends_in_a_flag(tokens, family)
+    # A lot's code may have a letter anywhere, or two before a number.
+    codes = [
+        token
+        for token, following in zip(tokens, (*tokens[1:], ""), strict=True)
+        if token.isascii() and token.isalpha() and len(token) <= 1 + following.isdecimal()
+    ]
+    units = {token for token in tokens if token in UNITS or token in _CALENDAR or token in ROLE_WORDS}
+    has_unit = bool(units - _VAGUE and (numbers or codes)) or bool(units and numbers and not is_flag)
+    is_long = longest >= (3 if len(numbers) == len(tokens) else 2)
+    is_serial = len(numbers) >= 2 or (is_long and not is_flag) or len(family) >= LEAST_IN_A_SERIES
+    if not CLASS_WORDS.isdisjoint(tokens) or not (has_unit or is_serial):
         return tokens
-    counting = {*numbers, *UNITS, *(letters if has_unit or longest >= 4 else ())}
-    flag = tokens[-1:] if len(numbers) >= 2 and tokens[-2].isdecimal() and _ends_in_a_flag(tokens, family) else ()
+    counting = {*numbers, *UNITS, *(codes if has_unit else (code for code in codes if len(code) == 1 and longest >= 4))}
+    flag = tokens[-1:] if is_flag and len(numbers) >= 2 and tokens[-2].isdecimal() else ()
     return (*(token for token in tokens if token not in counting), *flag)
 
 

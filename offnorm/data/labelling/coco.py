@@ -17,7 +17,7 @@ def is_coco(tree: Any) -> bool:
 
 def read(file: str, tree: dict[str, Any]) -> list[sheets.Sheet]:
     """A file such as `instances_val2017.json` also gives its images' split."""
-    labels = {str(category["id"]): str(category["name"]) for category in tree.get("categories") or ()}
+    labels = {str(category["id"]): sheets.label(category["name"]) for category in tree.get("categories") or ()}
     images = {str(image["id"]): image for image in tree["images"]}
     if len(images) < len(tree["images"]):
         raise UnreadableError("two of its images have the same id")

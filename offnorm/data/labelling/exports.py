@@ -1,6 +1,7 @@
 """Finds a labelling tool's files among the data, and says for each image what they mark on it."""
 
 import collections
+import contextlib
 import dataclasses
 import posixpath
 import re
@@ -16,6 +17,8 @@ from offnorm.runtime.entries import Annotation, Mark, word
 from offnorm.slides import drawings
 
 NO_CLASS = ("background", "ignore")
+_EXPORT_NAME = re.compile(r"annotation|instances|coco|label|/(train|val|valid|test|result)\.json$")
+_EXPORT_KEY = re.compile(r"""<annotation[\s>]|["'](shapes|annotations|images|categories|licenses)["']""")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,10 +34,17 @@ class Export:
 def folder_of(path: str, encoding: str | None) -> str:
     """The export that a COCO file or a `data.yaml` stands for. Any other path stands for itself."""
     suffix = "" if files.is_folder(path) else discovery.suffix(path)
-    if suffix not in (".yaml", ".yml") and not (suffix == ".json" and read_file(path, encoding)):
+    if suffix not in (".yaml", ".yml") and not (suffix == ".json" and _is_coco(path, encoding)):
         return path
     folder = posixpath.dirname(path)
     return posixpath.dirname(folder) if posixpath.basename(folder).lower() == "annotations" else folder
+
+
+def _is_coco(path: str, encoding: str | None) -> bool:
+    """A manifest's faults are left for its own reader to name."""
+    with contextlib.suppress(UnreadableError):
+        return coco.is_coco(text.parse_json(text.read_text(path, limits.ANNOTATION_BYTES, encoding)))
+    return False
 
 
 def read(root: str, images: Sequence[str], others: Sequence[str], answers: Answers, encoding: str | None) -> Export:
@@ -43,9 +53,9 @@ def read(root: str, images: Sequence[str], others: Sequence[str], answers: Answe
     pictures = [path for path in images if path in parts]
     images = [path for path in images if path not in parts]
     by_name = pairing.Images(root, images)
-    found, companions = yolo.read([path for path in others if not voc.is_list(path)], by_name.by_stem, encoding)
+    found, companions = yolo.read(root, [path for path in others if not voc.is_list(path)], by_name.by_stem, encoding)
     found += class_masks.read(pictures, list(filter(class_masks.is_list, others)))
-    found += [sheet for path in others for sheet in read_file(path, encoding, by_name.by_stem)]
+    found += [sheet for path in others for sheet in read_file(root, path, by_name.by_stem, encoding)]
     if not found:
         return Export(images, files=parts)
     of_image, strays = collections.defaultdict(list), []
@@ -75,21 +85,21 @@ def read(root: str, images: Sequence[str], others: Sequence[str], answers: Answe
     return Export(images, annotations, used, warnings)
 
 
-def read_file(path: str, encoding: str | None, stems: Collection[str] = ()) -> list[Sheet]:
-    """Those of a JSON or XML file; none if it is no export.
+def read_file(root: str, path: str, stems: Collection[str], encoding: str | None) -> list[Sheet]:
+    """Those of a JSON or XML file; none if it is no export. `stems` are the images'.
 
-    One that looks like an export, or has one of the images' `stems`, must be whole.
+    One that is empty or cut off stops the run if its name or its keys are an export's.
     """
-    is_an_images_own = key(sheets.stem(path)) in stems
-    if discovery.suffix(path) not in (".json", ".xml") or not (is_an_images_own or files.stat(path)[0]):
+    has_the_name = key(sheets.stem(path)) in stems or _EXPORT_NAME.search(path.removeprefix(root).lower()) is not None
+    if discovery.suffix(path) not in (".json", ".xml") or not (has_the_name or files.stat(path)[0]):
         return []
     with sheets.reading(path):
         source = text.read_text(path, limits.ANNOTATION_BYTES, encoding).lstrip()
-        if discovery.suffix(path) == ".xml":
-            root = drawings.parse_xml(source) if is_an_images_own or re.search(r"<annotation[\s>]", source) else None
-            return voc.read(path, root) if root is not None and root.tag == "annotation" else []
-        if not is_an_images_own and not re.search(r"""["'](shapes|annotations|imagePath|file_name)["']""", source):
+        if not has_the_name and not _EXPORT_KEY.search(source):
             return []
+        if discovery.suffix(path) == ".xml":
+            top = drawings.parse_xml(source)
+            return voc.read(path, top) if top.tag == "annotation" else []
         try:
             tree = text.parse_json(source)
         except UnreadableError:

@@ -24,7 +24,7 @@ def read(file: str, tree: dict[str, Any]) -> list[sheets.Sheet]:
 
 
 def _mark(shape: dict[str, Any], canvas: tuple[int, int] | None) -> Mark:
-    label, kind = str(shape["label"]), shape.get("shape_type") or "polygon"
+    label, kind = sheets.label(shape["label"]), shape.get("shape_type") or "polygon"
     points = sheets.numbers(value for point in shape["points"] for value in point)
     if kind == "mask":  # a PNG that fills the box between its two points
         return Mark(label, "bitmap", points, canvas, shape["mask"])

@@ -23,6 +23,7 @@ class Sheet:
 
 
 def stem(path: str) -> str:
+    """A file's name without its last suffix."""
     return posixpath.splitext(posixpath.basename(path))[0]
 
 
@@ -34,6 +35,11 @@ def own_image(file: str) -> tuple[str, ...]:
 def stated_image(file: str, name: object) -> tuple[str, ...]:
     """The image that a file names, on whatever system that was written."""
     return (posixpath.join(posixpath.dirname(file), str(name).replace("\\", "/").lstrip("/")),) if name else ()
+
+
+def label(name: object) -> str:
+    """A class without a name is a defect all the same."""
+    return ("" if name is None else str(name).strip()) or "anomalous"
 
 
 def numbers(values: Iterable[object]) -> tuple[float, ...]:

@@ -28,7 +28,9 @@ class _Classes:
     has_keypoints: bool = False
 
 
-def read(paths: Collection[str], stems: Collection[str], encoding: str | None) -> tuple[list[sheets.Sheet], list[str]]:
+def read(
+    root: str, paths: Collection[str], stems: Collection[str], encoding: str | None
+) -> tuple[list[sheets.Sheet], list[str]]:
     """Sheets for the label files among `paths`, and the other files that belong to them. `stems` are the images'."""
     lists = [path for path in paths if _lists_classes(path)]
     texts = [path for path in paths if discovery.suffix(path) == ".txt" and path not in lists]
@@ -36,10 +38,10 @@ def read(paths: Collection[str], stems: Collection[str], encoding: str | None) -
     sources = {
         path: _source(path, encoding)
         for path in texts
-        if _is_in_labels(path) or posixpath.dirname(path) in labelled_folders
+        if _is_in_labels(path, root) or posixpath.dirname(path) in labelled_folders
     }
     with_rows = {path for path, source in sources.items() if _ROW.match(source)}
-    if not with_rows and not any(_is_in_labels(path) and not source.strip() for path, source in sources.items()):
+    if not with_rows and not any(_is_in_labels(path, root) and not source.strip() for path, source in sources.items()):
         return [], []
     classes_in = functools.cache(lambda folder: _classes(folder, lists))
     found = []
@@ -57,8 +59,8 @@ def _name(path: str) -> str:
     return posixpath.basename(path).lower()
 
 
-def _is_in_labels(path: str) -> bool:
-    return "labels" in path.lower().split("/")[-4:-1]
+def _is_in_labels(path: str, root: str) -> bool:
+    return "labels" in path.removeprefix(root).lower().split("/")
 
 
 def _lists_classes(path: str) -> bool:
