@@ -81,6 +81,8 @@ def parser() -> argparse.ArgumentParser:
     adapt = command("adapt", "copy a model for a new light, focus or camera position", model=True, out="DIR")
     adapt.add_argument("normals", metavar="NORMALS", help="20 or more good images of the new condition")
     settings(adapt, "threshold.false_alarm_rate=0.01")
+    for update in (recalibrate, adapt):
+        update.add_argument("--confirmed", action="store_true", help="you have checked each image: keep unusual ones")
 
     learn = command("learn", "copy a model with what verdicts on images teach it", model=True, out="DIR")
     learn.add_argument("verdicts", metavar="VERDICTS", help="a review folder, a manifest, or good/ and bad/ folders")

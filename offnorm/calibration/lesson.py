@@ -13,6 +13,7 @@ from scipy.spatial import distance
 from offnorm.base import files
 from offnorm.base.stored import Stored
 from offnorm.calibration.descriptors import SUMMARY
+from offnorm.reconstructors.robust import robust_scale
 
 ARRAYS = "lesson.safetensors"
 PEAKS = "peaks"  # the name of `peaks_of`'s result among an image's descriptors
@@ -42,6 +43,12 @@ class Head:
     def __call__(self, descriptor: Any) -> tf.Tensor:
         # No matrix product, which a converter might quantise.
         return tf.maximum(tf.reduce_sum(tf.cast(descriptor, tf.float32) * self.direction, -1) + self.offset, 0.0)
+
+    def recentred(self, new: np.ndarray, old: np.ndarray | None) -> "Head":
+        """So that good images with the descriptors `new` lie where the `old` ones lay or, lacking those, below 0."""
+        centre, spread = robust_scale(new @ self.direction + self.offset)
+        wanted = min(centre, -spread) if old is None else np.median(old @ self.direction + self.offset)
+        return Head(self.direction, np.array(self.offset + wanted - centre, np.float32))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,6 +118,11 @@ class Lesson:
     def lift(self, described: Described) -> np.ndarray:
         """What the heads add to each image's score."""
         return np.asarray(Lesson(self.heads)(np.zeros(len(described[SUMMARY]), np.float32), described))
+
+    def recentred(self, new: Described, old: Described | None) -> "Lesson":
+        """For a new condition, which moves all descriptors, and so would lift every image or deafen a head."""
+        heads = {name: head.recentred(new[name], old[name] if old else None) for name, head in self.heads.items()}
+        return Lesson(heads, self.confirmed)
 
     def save(self, folder: str) -> None:
         parts = self.heads | ({"confirmed": self.confirmed} if self.confirmed else {})

@@ -1,8 +1,9 @@
 """The smallest painted defect that a calibrated model flags nine times in ten."""
 
 import bisect
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -25,6 +26,24 @@ def widths(typical: tuple[int, int]) -> list[int]:
     return sorted({round(2 * STEP**step) for step in range(1 + int(math.log(largest / 2, STEP)))})
 
 
+def tried(
+    cases: Sequence[Case],
+    decode: Callable[[Case], np.ndarray],
+    is_flagged: Callable[[np.ndarray, Case], bool],
+    width: int,
+    within: np.ndarray | None = None,
+) -> Iterator[bool]:
+    """Whether each of `PAINTED` defects of that width is flagged. `within` confines the defects."""
+
+    def is_found(number: int) -> bool:
+        case, kind = cases[number % len(cases)], painting.KINDS[number % len(painting.KINDS)]
+        return is_flagged(painting.paint(decode(case), kind, width, np.random.default_rng(number), within), case)
+
+    for done, found in enumerate(side_by_side(is_found, range(PAINTED)), 1):
+        progress.advance(f"painting {width} px", done, PAINTED)
+        yield found
+
+
 def measure(
     cases: Sequence[Case],
     decode: Callable[[Case], np.ndarray],
@@ -32,21 +51,12 @@ def measure(
     typical: tuple[int, int],
     within: np.ndarray | None = None,
 ) -> Sensitivity:
-    """Halves the range of widths, taking it that a wider defect is no harder to find. `within` confines the defects."""
-
-    def is_found(width: int, number: int) -> bool:
-        case, kind = cases[number % len(cases)], painting.KINDS[number % len(painting.KINDS)]
-        return is_flagged(painting.paint(decode(case), kind, width, np.random.default_rng(number), within), case)
+    """Halves the range of widths, taking it that a wider defect is no harder to find."""
 
     def suffices(width: int) -> bool:
-        misses = 0
-        for done, found in enumerate(side_by_side(lambda number: is_found(width, number), range(PAINTED)), 1):
-            progress.advance(f"painting {width} px", done, PAINTED)
-            misses += not found
-            if misses > MOST_MISSES:
-                return False
-        return True
+        misses = itertools.accumulate(not found for found in tried(cases, decode, is_flagged, width, within))
+        return all(so_far <= MOST_MISSES for so_far in misses)
 
-    tried = widths(typical)
-    first = bisect.bisect_left(tried, True, key=suffices)
-    return Sensitivity(width=tried[min(first, len(tried) - 1)], found=first < len(tried))
+    ladder = widths(typical)
+    first = bisect.bisect_left(ladder, True, key=suffices)
+    return Sensitivity(width=ladder[min(first, len(ladder) - 1)], found=first < len(ladder))

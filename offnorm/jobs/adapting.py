@@ -1,139 +1,141 @@
 """Adapting a model to a new normal condition, from a few good images and without its training data."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-import tensorflow as tf
 
-from offnorm.base import progress, text
+from offnorm.base import progress
 from offnorm.base.errors import OffnormError
-from offnorm.base.machine import side_by_side
-from offnorm.calibration import descriptors, fitting, observed, passes, thresholds, training
+from offnorm.calibration import fitting, novelty, observed, passes, suspects, training
 from offnorm.calibration.cases import Case
+from offnorm.calibration.descriptors import SUMMARY
 from offnorm.config.scoring import ThresholdSettings
-from offnorm.images import changes, geometry, light
-from offnorm.reconstructors import extending, robust
-from offnorm.reconstructors.sampling import TILES_SAMPLED
-from offnorm.reconstructors.stored import Trained
+from offnorm.images import geometry, light
+from offnorm.jobs.new_books import LEARNED_IMAGES, NewBooks, errors_of_each
+from offnorm.runtime import properties
 from offnorm.runtime.card import Card
 from offnorm.runtime.entries import Entry
-from offnorm.serving import export, normals
+from offnorm.serving import blinding, export, inspecting, normals
+from offnorm.serving.inspecting import Inspector
+from offnorm.serving.normals import NewImage, Sieve
 from offnorm.serving.parts import Parts
 
-LEARNED_IMAGES = 40  # any further images only calibrate
 MOST_IMAGES = 1000
-FOLDS = 10
-FEATURES_OF_AN_IMAGE = 1024
+REMEDY = "Check that all the images are good. If they are, the change is too large to adapt to: train again."
 
 
 def adapt(model: str, entries: Sequence[Entry], settings: ThresholdSettings, out: str) -> Card:
     """Writes to `out` a copy of the model for which images like `entries` are normal."""
-    parts = Parts.open(model, "adapt")
-    if not parts.trained.adaptable:
+    old = Parts.open(model, "adapt")
+    if not old.trained.adaptable:
         raise OffnormError(
-            f"{model} is a {parts.trained.description.kind}, and only a codebook can adapt. Train it again on images "
+            f"{model} is a {old.trained.description.kind}, and only a codebook can adapt. Train it again on images "
             "of the new condition, or move its threshold with `offnorm recalibrate`."
         )
-    images = normals.read(entries, parts.seen, "Adapting")[:MOST_IMAGES]
-    learned = _with_folds(images[:LEARNED_IMAGES])
-    _follow_the_lamp(parts.trained, learned)
-    extension = _extend_books(parts.trained, learned)
-    others = (_case(image, None) for image in images[LEARNED_IMAGES:])
-    scored = list(_cross_fitted(parts.trained, extension, learned, others, len(images)))
+    sieve = Sieve(normals.read(entries, old.seen, "Adapting")[:MOST_IMAGES], old.properties)
+    new = Parts.open(model, "adapt")  # whose variables change
+    _follow_the_lamp(new, sieve.kept[:LEARNED_IMAGES])
+    reconstructing, judge = passes.Reconstructing(new.trained), passes.Judge(old.distribution, new.trained.frame)
+    candidates = sieve.kept[:LEARNED_IMAGES]
+    _screen(candidates, errors_of_each(candidates, reconstructing), old, judge, sieve)
 
+    books = NewBooks(new.trained, reconstructing, [image for image in candidates if sieve.keeps(image)])
+    found = _cross_fitted(books, old, judge, sieve)
+    images, products = sieve.kept, _products(found, old)
+    _calibrate(new, images, found, products, books, settings, sieve.left_out)
+
+    canvases = [
+        blinding.Canvas(image.encoded, product, books.fold_of(image))
+        for image, product in zip(images, products, strict=True)
+    ]
+    before = Inspector.of_parts(old, inspecting.remembering(passes.Reconstructing(old.trained)))
+    effect = blinding.check(before, Inspector.of_parts(new, books.errors_of), canvases, REMEDY)
+    new.thresholds.sensitivity = effect.after
+    sieve.tell()
+    progress.say(effect.describe())
+
+    books.make_whole()
+    new.properties = normals.drift_reference(images)
+    new.seen += [image.digest for image in books.learned]
+    return export.export_parts(new, out)
+
+
+def _follow_the_lamp(parts: Parts, images: Sequence[NewImage]) -> None:
     frame = parts.trained.frame
-    parts.distribution = fitting.refit(
-        parts.distribution, [training.as_a_batch(found, frame) for _, found in scored], frame
-    )
-    normal = training.observe(scored, passes.Judge(parts.distribution, frame))
-    normal.grouped = any(image.entry.group for image in images)
-    _warn_of_defects(normal)
-    products = list(parts.thresholds.products)
-    if parts.recogniser:
-        numbers = [parts.recogniser.nearest(image.descriptors[descriptors.SUMMARY]) for image in normal.images]
-        pairs = zip(normal.images, numbers, strict=True)
-        normal.images = [dataclasses.replace(image, product=products[number]) for image, number in pairs]
-        parts.recogniser = parts.recogniser.extended(normal.images, numbers)
-    parts.thresholds = thresholds.choose(settings, normal, products=products)
-    parts.record = parts.record and observed.record_of(normal.images, products)
-    parts.properties = normals.drift_reference(images)
-    parts.seen += [image.digest for image in images[:LEARNED_IMAGES]]
-    return export.export_parts(parts, out)
-
-
-def _case(image: normals.NewImage, fold: int | None) -> Case:
-    return Case(tf.constant(image.encoded()), fold, name=image.entry.name, block=image.entry.group)
-
-
-def _with_folds(images: Sequence[normals.NewImage]) -> list[Case]:
-    """Groups stay whole, unless there is only one."""
-    blocks = [image.entry.group or image.digest for image in images]
-    numbers = np.unique(blocks, return_inverse=True)[1] if len(set(blocks)) > 1 else np.arange(len(images))
-    return [_case(image, int(number) % FOLDS) for image, number in zip(images, numbers, strict=True)]
-
-
-def _follow_the_lamp(trained: Trained, cases: Sequence[Case]) -> None:
-    frame = trained.frame
     if frame.light:
-        frame.light = light.recentred(frame.light, geometry.light_levels((case.data for case in cases), frame))
+        frame.light = light.recentred(frame.light, geometry.light_levels((one.encoded() for one in images), frame))
 
 
-def _extend_books(trained: Trained, cases: Sequence[Case]) -> extending.Extension:
-    """Each image is learned as it is, and once more as a changed copy if the model tolerates changes."""
-    frame = trained.frame
-
-    @tf.function(input_signature=[tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int64)], autograph=False)
-    def look_up(data: tf.Tensor, copy: tf.Tensor) -> dict[str, tf.Tensor]:
-        original = geometry.decode(data, frame)
-        image = tf.cond(copy < 0, lambda: original, lambda: changes.to_learn(original, frame, copy))
-        tiles = geometry.tiles_of(geometry.fit(image, frame), frame)
-        found = trained(tiles[:: 1 + tf.shape(tiles)[0] // TILES_SAMPLED])
-        return {name: value for name, value in found.items() if descriptors.is_feature(name)}
-
-    def features_of(work: tuple[Case, int]) -> dict[str, np.ndarray]:
-        case, copy = work
-        return {name: _thinned(value.numpy()) for name, value in look_up(case.data, copy).items()}
-
-    work = [(case, -1) for case in cases]
-    if frame.tolerance.needs_copies:
-        work += [(case, number) for number, case in enumerate(cases)]
-    features = []
-    for done, found in enumerate(side_by_side(features_of, work), 1):
-        progress.advance("learning", done, len(work))
-        features.append(found)
-    return extending.Extension(trained.adaptable, features, np.array([case.fold for case, _ in work]))
+def _products(found: Sequence[passes.Arrays], parts: Parts) -> list[str]:
+    """The nearest to each image, since a new condition may put all of them out of reach."""
+    names = list(parts.thresholds.products)
+    return [names[parts.recogniser.nearest(one[SUMMARY])] if parts.recogniser else "" for one in found]
 
 
-def _thinned(features: np.ndarray) -> np.ndarray:
-    """A local view's [tiles, rows, columns, width] as a bounded sample, so that large images fit in memory."""
-    if features.ndim < 4:
-        return features
-    return np.random.default_rng(0).permutation(features.reshape(-1, features.shape[-1]))[:FEATURES_OF_AN_IMAGE].copy()
+def _screen(
+    images: Sequence[NewImage], found: Sequence[passes.Arrays], old: Parts, judge: passes.Judge, sieve: Sieve
+) -> None:
+    """By their errors under the old books. Once learned, images with like defects would vouch for each other."""
+    frame, products = judge.frame, _products(found, old)
+    errors = np.concatenate([training.as_a_batch(one, frame)[0] for one in found])
+    new = novelty.find(errors, products, old.distribution, frame, old.thresholds, _is_refocused(images, old))
+    scores = np.array([judge(one)[0] for one in found])
+    stands_out = suspects.among_peers(scores, products, old.thresholds)
+    is_rejected = scores > [old.thresholds.of(product).image for product in products]
+    # A change that lifts all images may lift some kinds of them far more than others.
+    is_uneven = is_rejected[~stands_out].mean() > 0.5 and stands_out.mean() > normals.MOST_LEFT_OUT
+    parts = old.trained.description.diffuse_parts
+    sieve.leave_out(images, [novelty.is_foreign(one, old.distribution, parts) for one in found], normals.FOREIGN)
+    sieve.leave_out(images, new.has_own_spot, normals.SPOTTED)
+    sieve.leave_out(images, stands_out & ~is_uneven, normals.STANDS_OUT)
+    sieve.leave_out(images, new.has_common_spot, normals.MARKED)
 
 
-def _cross_fitted(
-    trained: Trained, extension: extending.Extension, learned: Sequence[Case], others: Iterator[Case], count: int
-) -> Iterator[tuple[Case, passes.Arrays]]:
-    """Each image's errors, from books that lack it. Afterwards the books are whole."""
-    reconstructing = passes.Reconstructing(trained)
-
-    def errors_of(case: Case) -> tuple[Case, passes.Arrays]:
-        return dataclasses.replace(case, data=None), reconstructing.errors_of(reconstructing.decode(case.data), None)
-
-    done = 0
-    for fold in [*{case.fold for case in learned}, None]:
-        extension.leave_out(fold)
-        for result in side_by_side(errors_of, others if fold is None else [c for c in learned if c.fold == fold]):
-            done += 1
-            progress.advance("scoring", done, count)
-            yield result
+def _is_refocused(images: Sequence[NewImage], old: Parts) -> bool:
+    usual = float(np.median(old.properties["sharpness"]))
+    change = np.median([image.properties["sharpness"] for image in images]) - usual
+    return bool(abs(change) > properties.least_change("sharpness", usual))
 
 
-def _warn_of_defects(normal: observed.Observed) -> None:
-    is_blatant = robust.blatant(np.array(normal.normal), least=10)
-    if names := [text.printable(normal.images[at].name) for at in np.flatnonzero(is_blatant)]:
-        progress.warn(
-            f"{text.count(len(names), 'image')} may not be normal: {text.some(names)}. Such an image is learned, and "
-            "raises the threshold. Remove any that are defective, and adapt again."
+def _cross_fitted(books: NewBooks, old: Parts, judge: passes.Judge, sieve: Sieve) -> list[passes.Arrays]:
+    """The errors of each image that stays, from books that lack it. A defect that the change had hidden shows here."""
+    while True:
+        images = sieve.kept
+        found = books.errors_of_each(images)
+        stands_out = suspects.among_peers([judge(one)[0] for one in found], _products(found, old), old.thresholds)
+        sieve.leave_out(images, stands_out, normals.STANDS_OUT)
+        if all(map(sieve.keeps, books.learned)):
+            return [one for image, one in zip(images, found, strict=True) if sieve.keeps(image)]
+        books.learn([image for image in books.learned if sieve.keeps(image)])
+
+
+def _calibrate(
+    parts: Parts,
+    images: Sequence[NewImage],
+    found: Sequence[passes.Arrays],
+    products: Sequence[str],
+    books: NewBooks,
+    settings: ThresholdSettings,
+    left_out: int,
+) -> None:
+    """Gives `parts` the scale, the thresholds and the products' examples of the new condition."""
+    frame, names = parts.trained.frame, list(parts.thresholds.products)
+    if not normals.scarce_products(products, parts.thresholds):  # which keep their thresholds, and so need the scale
+        parts.distribution = fitting.refit(
+            parts.distribution, [training.as_a_batch(one, frame) for one in found], frame
         )
+    described = {name: np.stack([one[name] for one in found]) for name in parts.distribution.lesson.heads}
+    lesson = parts.distribution.lesson.recentred(described, parts.record)
+    parts.distribution = dataclasses.replace(parts.distribution, lesson=lesson)
+
+    cases = [
+        Case(None, books.fold_of(image), name=image.digest, block=image.entry.group, product=product)
+        for image, product in zip(images, products, strict=True)
+    ]
+    normal = training.observe(zip(cases, found, strict=True), passes.Judge(parts.distribution, frame))
+    normal.grouped, normal.left_out = any(image.entry.group for image in images), left_out
+    if parts.recogniser:
+        parts.recogniser = parts.recogniser.extended(normal.images, [names.index(name) for name in products])
+    parts.thresholds = normals.thresholds_from(normal, settings, parts.thresholds)
+    parts.record = parts.record and observed.record_of(normal.images, names)

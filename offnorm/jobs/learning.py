@@ -15,9 +15,10 @@ from offnorm.calibration.lesson import Lesson
 from offnorm.calibration.products import UNKNOWN
 from offnorm.config.scoring import ThresholdSettings
 from offnorm.reconstructors.stored import Description
-from offnorm.runtime import card, reading
+from offnorm.runtime import card, properties, reading
 from offnorm.runtime.entries import Entry
-from offnorm.serving import export
+from offnorm.serving import blinding, export, inspecting, normals
+from offnorm.serving.inspecting import Inspector
 from offnorm.serving.parts import Parts
 
 MOST_VERDICTS = 3000  # with the earlier ones. Fitting takes time with the cube of their number
@@ -41,6 +42,7 @@ class Outcome:
     card: card.Card
     reviewed: list[Change]  # one for each different image
     declined: str  # why nothing was learned about new images; empty if something was
+    effect: blinding.Effect
 
     @property
     def changes(self) -> list[Change]:
@@ -53,6 +55,8 @@ class Outcome:
         lines = [f"Read {len(good):,} good and {len(bad):,} bad verdicts."]
         if self.declined:
             lines.append(f"Declined to change how new images are judged: {self.declined}.")
+            if missed := [text.printable(one.entry.name) for one in bad if not one.flagged_after]:
+                lines.append(f"It passes {len(missed):,} of the {len(bad):,} bad images: {text.some(missed)}.")
         else:
             lines.append("Each judged as if it were new, by cross-validation:")
             for name, own, is_wrong in (("Bad images missed", bad, False), ("Good images rejected", good, True)):
@@ -62,7 +66,7 @@ class Outcome:
         if good:
             rejected = sum(one.flagged_before for one in good)
             lines.append(f"Every image confirmed good passes from now on; the old model rejected {rejected:,}.")
-        return "\n".join(lines)
+        return "\n".join([*lines, self.effect.describe()])
 
 
 def why_not(model: str) -> str | None:
@@ -103,8 +107,10 @@ def learn(
     _refuse_too_many(len(entries))
     old = Parts.open(model, "learn")
     assert old.record is not None
-    fresh = _judge(old, entries)
-    images = list(({image.digest: image for image in old.judged} | {one.digest: one for _, one in fresh}).values())
+    reconstructing = passes.Reconstructing(old.trained)
+    fresh, disputed = _judge(old, entries, reconstructing)
+    earlier = {image.digest: image for image in old.judged if image.is_bad or image.digest not in disputed}
+    images = list((earlier | {one.digest: one for _, one in fresh}).values())
     _refuse_too_many(len(images))
 
     progress.advance("learning", 0, 2)
@@ -119,11 +125,32 @@ def learn(
         record=taught.record,
         judged=images,
     )
+    effect = _guard(old, new, fresh, reconstructing)
     progress.advance("learning", 1, 2)
     new_card = export.export_parts(new if learnable else new.unlearnable(), out)
     progress.advance("learning", 2, 2)
     held_out = {image.digest: float(score) for image, score in zip(images, taught.held_out, strict=True)}
-    return Outcome(new_card, _compare(fresh, held_out, old, new), taught.declined)
+    return Outcome(new_card, _compare(fresh, held_out, old, new), taught.declined, effect)
+
+
+def _guard(
+    old: Parts, new: Parts, fresh: Sequence[tuple[Entry, Judged]], reconstructing: passes.Reconstructing
+) -> blinding.Effect:
+    """The judged images are the only ones at hand, so defects are painted on the good ones that score lowest."""
+    names = list(new.thresholds.products)
+
+    def canvas(entry: Entry, image: Judged) -> blinding.Canvas:
+        product = names[new.recogniser.nearest(image.descriptors[SUMMARY])] if new.recogniser else ""
+        return blinding.Canvas(lambda: reading.read(entry.path).encoded(), product)
+
+    canvases = [canvas(*pair) for pair in sorted(fresh, key=lambda pair: (pair[1].is_bad, pair[1].score))]
+    errors_of = inspecting.remembering(reconstructing)
+    before, after = Inspector.of_parts(old, errors_of), Inspector.of_parts(new, errors_of)
+    effect = blinding.check(before, after, canvases, "Check the verdicts, and any `threshold` setting.", picked=True)
+    if recorded := old.thresholds.sensitivity:  # from ordinary images, on which a defect is harder to find
+        is_worse = effect.after.width > recorded.width or not effect.after.found
+        new.thresholds = new.thresholds.model_copy(update={"sensitivity": effect.after if is_worse else recorded})
+    return effect
 
 
 def _refuse_too_many(count: int) -> None:
@@ -144,9 +171,10 @@ def _without_labels(rule: ThresholdSettings) -> ThresholdSettings:
     return rule.model_copy(update={"method": "conformal"})
 
 
-def _judge(parts: Parts, entries: Sequence[Entry]) -> list[tuple[Entry, Judged]]:
-    """Each different image that can be used."""
-    reconstructing = passes.Reconstructing(parts.trained)
+def _judge(
+    parts: Parts, entries: Sequence[Entry], reconstructing: passes.Reconstructing
+) -> tuple[list[tuple[Entry, Judged]], set[str]]:
+    """Each different image that can be used, and the digests of those that are judged both good and bad."""
     plain = passes.Judge(dataclasses.replace(parts.distribution, lesson=Lesson()), parts.trained.frame)
 
     def one(entry: Entry) -> Judged | str:
@@ -154,6 +182,8 @@ def _judge(parts: Parts, entries: Sequence[Entry]) -> list[tuple[Entry, Judged]]
             picture = reading.read(entry.path)
         except UnreadableError as error:
             return f"{text.printable(entry.path)} ({error})"
+        if not entry.anomalous and normals.is_empty(properties.measure(picture), parts.properties):
+            return f"{text.printable(entry.path)} (judged good, but empty: every empty frame would then pass)"
         score, described = confirming.describe(picture.encoded(), reconstructing, plain)
         return Judged.of(picture.digest(), entry.anomalous, score, described, entry.group)
 
@@ -177,7 +207,7 @@ def _judge(parts: Parts, entries: Sequence[Entry]) -> list[tuple[Entry, Judged]]
         raise OffnormError(f"There is no verdict to learn from.{reason} Judge some images as good or bad.")
     if skipped:
         progress.warn(f"Skipped {text.some(skipped, 10)}.")
-    return usable
+    return usable, by_digest.keys() - {image.digest for _, image in usable}
 
 
 def _compare(fresh: Sequence[tuple[Entry, Judged]], held_out: dict[str, float], old: Parts, new: Parts) -> list[Change]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 from offnorm.base import files
 from offnorm.base.errors import OffnormError
@@ -30,8 +31,11 @@ class Parts:
     judged: list[Judged] = dataclasses.field(default_factory=list)
 
     @classmethod
-    def open(cls, location: str, to: str) -> "Parts":
-        """Those of the model in `location`. `to` names the purpose, as in "adapt", for the message if it has none."""
+    def open(cls, location: str, to: str, graph: Any = None) -> "Parts":
+        """Those of the model in `location`, whose `graph` may be loaded already.
+
+        `to` names the purpose, as in "adapt", for the message if it has none.
+        """
         folder = card.find(location)
         stored, model_card = files.join(folder, card.PARTS), card.Card.load(folder)
         if not Description.is_in(stored):
@@ -40,7 +44,7 @@ class Parts:
                 f"{to}. Train it again with this release."
             )
         return cls(
-            Trained(stored, graphs.load(folder)),
+            Trained(stored, graph or graphs.load(folder)),
             Distribution.load(stored),
             model_card.thresholds,
             model_card.outputs,

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import dataclasses
 import os
 import tempfile
 from collections.abc import Iterator
@@ -10,10 +11,12 @@ from offnorm.base import files, outputs, progress
 from offnorm.base.errors import OffnormError
 from offnorm.config import loading
 from offnorm.config.parts import AdaptSettings
+from offnorm.data import listing
 from offnorm.pipeline import run_folder
 from offnorm.pipeline.settings import require_sections
 from offnorm.pipeline.terminal import Terminal
 from offnorm.runtime import card
+from offnorm.runtime.entries import Entry
 
 
 def settings_for(args: argparse.Namespace, model: str) -> AdaptSettings:
@@ -24,6 +27,11 @@ def settings_for(args: argparse.Namespace, model: str) -> AdaptSettings:
     if settings.threshold.method == "supervised":
         raise OffnormError(f"{args.command} uses normal images alone. Add --set threshold.method=conformal.")
     return settings
+
+
+def good_images(location: str, settings: AdaptSettings, confirmed: bool) -> list[Entry]:
+    entries = listing.list_normals(location, settings.data)
+    return [dataclasses.replace(entry, confirmed=True) for entry in entries] if confirmed else entries
 
 
 @contextlib.contextmanager

@@ -2,7 +2,6 @@
 
 import argparse
 
-from offnorm.data import listing
 from offnorm.pipeline.commands import changing
 from offnorm.pipeline.terminal import Terminal
 from offnorm.runtime import card
@@ -11,7 +10,7 @@ from offnorm.runtime import card
 def run(args: argparse.Namespace, terminal: Terminal) -> int:
     folder = card.find(args.model)
     settings = changing.settings_for(args, folder)
-    entries = listing.list_normals(args.data, settings.data)
+    entries = changing.good_images(args.data, settings, args.confirmed)
     with changing.new_model(args.out, terminal) as scratch:
         from offnorm.serving import recalibration
         from offnorm.serving.model import Model
