@@ -47,11 +47,11 @@ CASES = {
 }
 
 
-def update(command: str, model: str, images: dict[str, np.ndarray], scratch: pathlib.Path) -> tuple[int, str]:
+def update(command: str, model: str, images: list[np.ndarray], scratch: pathlib.Path) -> tuple[int, str]:
     """The command's exit status, and what it said."""
     (scratch / "new").mkdir()
-    for name, image in images.items():
-        Image.fromarray(image).save(scratch / "new" / name)
+    for number, image in enumerate(images):
+        Image.fromarray(image).save(scratch / "new" / f"{number:02}.png")
     process = subprocess.run(
         [*common.OFFNORM, command, model, scratch / "new", "--out", scratch / "out"], capture_output=True, text=True
     )
@@ -77,9 +77,8 @@ def run(args: argparse.Namespace, data: pathlib.Path) -> None:
     common.show("updates", command="none", **judged(args.model, *judging(changed.gain(1))))
     for name in args.cases:
         case = CASES[name]
-        images = {f"good-{at}.png": changed.read(path, case.change) for at, path in enumerate(good[: case.good])}
-        images |= {f"bad-{at}.png": changed.read(path, case.change) for at, path in enumerate(slipped_in[: case.bad])}
-        images |= {f"blank-{at}.png": changed.read(good[0], changed.gain(0)) for at in range(case.blank)}
+        images = [changed.read(path, case.change) for path in [*good[: case.good], *slipped_in[: case.bad]]]
+        images += [changed.read(good[0], changed.gain(0))] * case.blank
         for command in args.commands:
             with tempfile.TemporaryDirectory() as scratch:
                 status, said = update(command, args.model, images, pathlib.Path(scratch))

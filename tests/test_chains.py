@@ -1,0 +1,80 @@
+"""After any chain of updates, ONNX agrees with the SavedModel, and both reject a hole and an empty frame."""
+
+import random
+
+import numpy as np
+import pytest
+
+import offnorm
+from offnorm.config.scoring import ThresholdSettings
+from offnorm.jobs import adapting, learning
+from offnorm.runtime.onnx_model import OnnxModel
+from offnorm.serving import recalibration
+from offnorm.serving.onnx import export
+from tests import cloths, support
+
+UPDATES = ("adapt", "learn", "recalibrate")
+BACKBONES = {"pyramid": cloths.PYRAMID, "real": [*support.SMALL_SETTINGS, "image.size=56"]}
+
+
+def updated(model, update, line, folder):
+    """The new model, and the images that it was given."""
+    out = str(folder / "model")
+    if update == "learn":
+        entries = line.write(folder / "good", 4) + line.write(folder / "bad", 8, line.faint, is_bad=True)
+        learning.learn(model.folder, entries, out)
+        return offnorm.load(out), entries
+    if update == "adapt":
+        line.lamp = 1.6 - line.lamp
+    entries = line.write(folder / "good", 20) + line.write(folder / "good", 1, line.holed)
+    if update == "adapt":
+        adapting.adapt(model.folder, entries, ThresholdSettings(), out)
+    else:
+        recalibration.recalibrate(model, entries, ThresholdSettings(), out)
+    return offnorm.load(out), entries
+
+
+def check(model, line, given=()):
+    """`given` are the last update's own images, on which errors tie most often."""
+    black = np.zeros_like(line.empty())
+    bad = [line.holed(product) for product in line.names for _ in range(3)] + [line.empty(), black]
+    good = [line.good(product) for product in line.names for _ in range(20 // len(line.names))]
+    found = model.predict([*bad, *good, *given])
+    assert all(one.is_anomaly for one in found[: len(bad)])
+    assert sum(one.is_anomaly for one in found[len(bad) :][: len(good)]) <= 8
+    return [*bad, *good, *given], found
+
+
+def run_chain(line, backbone, steps, folder):
+    model, given = line.train(folder / "trained", BACKBONES[backbone]), []
+    assert model.card.frame.tiled == line.tiling and bool(model.card.thresholds.products) == line.products
+    for number, step in enumerate(steps):
+        if step in UPDATES:
+            model, entries = updated(model, step, line, folder / str(number))
+            given = [entry.path for entry in entries]
+        images, found = check(model, line, given)
+        if step == "export":
+            export.export(model, given, str(folder / str(number)))
+            copied = OnnxModel(str(folder / str(number))).predict(images)
+            assert [one.score for one in copied] == pytest.approx([one.score for one in found], rel=1e-3, abs=5e-3)
+            assert [one.product for one in copied] == [one.product for one in found]
+            # A calibration image may be the threshold itself.
+            clear = [abs(one.score - model.thresholds.of(one.product).image) > 0.01 for one in found]
+            verdicts = np.array([[one.is_anomaly for one in results] for results in (found, copied)])
+            assert np.array_equal(*verdicts[:, clear])
+
+
+def test_a_chain_of_all_updates_with_a_region_products_groups_and_tiles(tmp_path):
+    line = cloths.Line(region=True, products=True, groups=True, tiling=True)
+    run_chain(line, "pyramid", ["learn", "adapt", "recalibrate", "export"], tmp_path)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("seed", range(8))
+def test_a_random_chain(seed, tmp_path):
+    draw = random.Random(seed)
+    line = cloths.Line(seed, *(draw.random() < 0.5 for _ in range(4)))
+    steps = [*UPDATES, draw.choice(UPDATES)]
+    draw.shuffle(steps)
+    steps.insert(draw.randrange(1, len(steps)), "export")
+    run_chain(line, "real" if seed % 4 == 3 else "pyramid", [*steps, "export"], tmp_path)
