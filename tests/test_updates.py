@@ -17,7 +17,7 @@ from offnorm.jobs import adapting, learning
 from offnorm.runtime.entries import Entry
 from offnorm.runtime.frame import Frame
 from offnorm.runtime.thresholds import Sensitivity, ThresholdRule, Thresholds
-from offnorm.serving import blinding, normals, recalibration
+from offnorm.serving import agreement, blinding, normals, recalibration
 from offnorm.serving.inspecting import Inspector, Scored
 from tests import cloths, in_process, support
 
@@ -73,7 +73,7 @@ def test_the_sieve_names_what_it_leaves_out_and_stops_at_a_third():
     def sieve(confirmed=False):
         looks = [{"contrast": 0.2, "brightness": 0.25}] * 11 + [{"contrast": 0.9, "brightness": 0.004}]
         entries = [Entry("", f"{at}.png", confirmed=confirmed) for at in range(12)]
-        images = [normals.NewImage(entry, entry.name, look) for entry, look in zip(entries, looks, strict=True)]
+        images = [normals.NewImage(entry, entry.name, look, bytes) for entry, look in zip(entries, looks, strict=True)]
         return normals.Sieve(images, {"contrast": [0.2], "brightness": [0.5]})
 
     few, many, checked = sieve(), sieve(), sieve(confirmed=True)
@@ -111,6 +111,14 @@ def test_the_guard_refuses_the_loss_of_one_product_or_of_empty_frames():
         blinding.check(old, inspector(at(20, 400)), canvases, "")
     with pytest.raises(OffnormError, match="empty black frame would pass"):
         blinding.check(old, inspector(at(20, 20), blind_to_black=True), canvases, "")
+
+
+def test_a_converted_copy_may_differ_only_near_the_threshold():
+    by = calibrated()
+    compared = [agreement.Reference(name, by.image + rise, 0, True, None) for name, rise in (("near", 0.2), ("far", 3))]
+    agreement.require_no_misses(compared, [False, True], by, "")
+    with pytest.raises(OffnormError, match="passes far, which"):
+        agreement.require_no_misses(compared, [False, False], by, "")
 
 
 @pytest.mark.parametrize("shift", [-9, 9])

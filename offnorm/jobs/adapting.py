@@ -1,5 +1,6 @@
 """Adapting a model to a new normal condition, from a few good images and without its training data."""
 
+import collections
 import dataclasses
 from collections.abc import Sequence
 
@@ -13,7 +14,7 @@ from offnorm.calibration.descriptors import SUMMARY
 from offnorm.config.scoring import ThresholdSettings
 from offnorm.images import geometry, light
 from offnorm.jobs.new_books import LEARNED_IMAGES, NewBooks, errors_of_each
-from offnorm.runtime import properties
+from offnorm.runtime import card, intake, properties
 from offnorm.runtime.card import Card
 from offnorm.runtime.entries import Entry
 from offnorm.serving import blinding, export, inspecting, normals
@@ -33,7 +34,10 @@ def adapt(model: str, entries: Sequence[Entry], settings: ThresholdSettings, out
             f"{model} is a {old.trained.description.kind}, and only a codebook can adapt. Train it again on images "
             "of the new condition, or move its threshold with `offnorm recalibrate`."
         )
-    sieve = Sieve(normals.read(entries, old.seen, "Adapting")[:MOST_IMAGES], old.properties)
+    sieve = Sieve(
+        normals.read(entries, Card.load(card.find(model)), old.seen, "Adapting")[:MOST_IMAGES], old.properties
+    )
+    _leave_out_other_kinds(sieve)
     new = Parts.open(model, "adapt")  # whose variables change
     _follow_the_lamp(new, sieve.kept[:LEARNED_IMAGES])
     reconstructing, judge = passes.Reconstructing(new.trained), passes.Judge(old.distribution, new.trained.frame)
@@ -59,6 +63,14 @@ def adapt(model: str, entries: Sequence[Entry], settings: ThresholdSettings, out
     new.properties = normals.drift_reference(images)
     new.seen += [image.digest for image in books.learned]
     return export.export_parts(new, out)
+
+
+def _leave_out_other_kinds(sieve: Sieve) -> None:
+    """The kind that most images are of, such as grey, is part of the new condition. Measurements stay measurements."""
+    images = sieve.kept
+    ((usual, _),) = collections.Counter(image.problem for image in images).most_common(1)
+    accepted = {"", usual} - {intake.NOT_MEASURED}
+    sieve.leave_out_each(images, ["" if image.problem in accepted else image.problem for image in images])
 
 
 def _follow_the_lamp(parts: Parts, images: Sequence[NewImage]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from offnorm.base import files, progress, text
-from offnorm.base.errors import OffnormError, UnreadableError
+from offnorm.base.errors import OffnormError
 from offnorm.base.machine import side_by_side
 from offnorm.calibration import confirming, judged, observed, passes, teaching
 from offnorm.calibration.descriptors import SUMMARY
@@ -15,7 +15,7 @@ from offnorm.calibration.lesson import Lesson
 from offnorm.calibration.products import UNKNOWN
 from offnorm.config.scoring import ThresholdSettings
 from offnorm.reconstructors.stored import Description
-from offnorm.runtime import card, properties, reading
+from offnorm.runtime import card, prediction
 from offnorm.runtime.entries import Entry
 from offnorm.serving import blinding, export, inspecting, normals
 from offnorm.serving.inspecting import Inspector
@@ -107,8 +107,8 @@ def learn(
     _refuse_too_many(len(entries))
     old = Parts.open(model, "learn")
     assert old.record is not None
-    reconstructing = passes.Reconstructing(old.trained)
-    fresh, disputed = _judge(old, entries, reconstructing)
+    model_card, reconstructing = card.Card.load(card.find(model)), passes.Reconstructing(old.trained)
+    fresh, disputed = _judge(old, model_card, entries, reconstructing)
     earlier = {image.digest: image for image in old.judged if image.is_bad or image.digest not in disputed}
     images = list((earlier | {one.digest: one for _, one in fresh}).values())
     _refuse_too_many(len(images))
@@ -125,7 +125,7 @@ def learn(
         record=taught.record,
         judged=images,
     )
-    effect = _guard(old, new, fresh, reconstructing)
+    effect = _guard(old, new, model_card, fresh, reconstructing)
     progress.advance("learning", 1, 2)
     new_card = export.export_parts(new if learnable else new.unlearnable(), out)
     progress.advance("learning", 2, 2)
@@ -134,14 +134,18 @@ def learn(
 
 
 def _guard(
-    old: Parts, new: Parts, fresh: Sequence[tuple[Entry, Judged]], reconstructing: passes.Reconstructing
+    old: Parts,
+    new: Parts,
+    model_card: card.Card,
+    fresh: Sequence[tuple[Entry, Judged]],
+    reconstructing: passes.Reconstructing,
 ) -> blinding.Effect:
     """The judged images are the only ones at hand, so defects are painted on the good ones that score lowest."""
     names = list(new.thresholds.products)
 
     def canvas(entry: Entry, image: Judged) -> blinding.Canvas:
         product = names[new.recogniser.nearest(image.descriptors[SUMMARY])] if new.recogniser else ""
-        return blinding.Canvas(lambda: reading.read(entry.path).encoded(), product)
+        return blinding.Canvas(lambda: normals.encoded(entry.path, model_card), product)
 
     canvases = [canvas(*pair) for pair in sorted(fresh, key=lambda pair: (pair[1].is_bad, pair[1].score))]
     errors_of = inspecting.remembering(reconstructing)
@@ -172,17 +176,16 @@ def _without_labels(rule: ThresholdSettings) -> ThresholdSettings:
 
 
 def _judge(
-    parts: Parts, entries: Sequence[Entry], reconstructing: passes.Reconstructing
+    parts: Parts, model_card: card.Card, entries: Sequence[Entry], reconstructing: passes.Reconstructing
 ) -> tuple[list[tuple[Entry, Judged]], set[str]]:
     """Each different image that can be used, and the digests of those that are judged both good and bad."""
     plain = passes.Judge(dataclasses.replace(parts.distribution, lesson=Lesson()), parts.trained.frame)
 
     def one(entry: Entry) -> Judged | str:
-        try:
-            picture = reading.read(entry.path)
-        except UnreadableError as error:
-            return f"{text.printable(entry.path)} ({error})"
-        if not entry.anomalous and normals.is_empty(properties.measure(picture), parts.properties):
+        found, picture, _ = prediction.prepare(entry.path, model_card)
+        if picture is None or found.error:  # which the model rejects, whatever it learns
+            return f"{text.printable(entry.path)} ({found.error})"
+        if not entry.anomalous and normals.is_empty(found.properties, parts.properties):
             return f"{text.printable(entry.path)} (judged good, but empty: every empty frame would then pass)"
         score, described = confirming.describe(picture.encoded(), reconstructing, plain)
         return Judged.of(picture.digest(), entry.anomalous, score, described, entry.group)

@@ -5,14 +5,17 @@ from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from offnorm.base import progress
+from offnorm.base import progress, text
 from offnorm.base.errors import OffnormError
 from offnorm.base.stored import Stored
-from offnorm.runtime import reading
+from offnorm.runtime import prediction
+from offnorm.runtime.card import Card
 from offnorm.runtime.picture import Picture
+from offnorm.runtime.thresholds import Thresholds
 from offnorm.serving.model import Model
 
 MOST_IMAGES = 200
+CLEARLY = 1.0  # in deviations above the threshold; nearer to it, rounding may tip a verdict either way
 Image = str | bytes  # a path, or a file's bytes
 
 
@@ -68,8 +71,21 @@ def references(model: Model, images: Sequence[Image]) -> list[Reference]:
     return usable
 
 
-def pictures(compared: Sequence[Reference]) -> Iterator[Picture]:
+def require_no_misses(compared: Sequence[Reference], flags: Sequence[bool], by: Thresholds, remedy: str) -> None:
+    """Refuses a copy whose `flags` pass an image that the SavedModel, whose thresholds are `by`, clearly rejects."""
+    missed = [
+        text.printable(one.image) if isinstance(one.image, str) else "an image"
+        for one, flag in zip(compared, flags, strict=True)
+        if not flag and one.score > by.of(one.product).image + CLEARLY
+    ]
+    if missed:
+        raise OffnormError(f"The copy passes {text.some(missed)}, which the SavedModel clearly rejects. {remedy}")
+
+
+def pictures(compared: Sequence[Reference], card: Card) -> Iterator[Picture]:
     """Their pixels, one image at a time."""
     for done, one in enumerate(compared, 1):
-        yield reading.read(one.image) if isinstance(one.image, str) else reading.decode(one.image)
+        picture = prediction.prepare(one.image, card).picture
+        assert picture is not None  # it has been scored
+        yield picture
         progress.advance("comparing", done, len(compared))

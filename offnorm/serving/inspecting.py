@@ -67,11 +67,13 @@ class Inspector(NamedTuple):
 
     @classmethod
     def of_graph(cls, model: Model) -> "Inspector":
-        """For a model of release 0.1, which has no parts, and so takes bytes alone."""
+        """For a model of release 0.1, which has no parts."""
 
         def score(image: np.ndarray, _: int | None) -> Scored:
-            found = model.run("pixels", np.round(image.clip(0, 1) * 255).astype(np.uint8)[None])
-            return Scored(float(found["score"][0]), found["anomaly_map"][0])
+            found = model.predict_decoded(image)
+            if found.score is None or found.anomaly_map is None:
+                return Scored(np.inf, np.full(model.card.frame.map_size, np.inf))
+            return Scored(found.score, found.anomaly_map)
 
         return cls(score, model.card.thresholds, model.card.frame)
 

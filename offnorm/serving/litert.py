@@ -10,7 +10,7 @@ from offnorm.base import files
 from offnorm.base.errors import OffnormError
 from offnorm.images import geometry
 from offnorm.serving import verdicts
-from offnorm.serving.agreement import MOST_IMAGES, Agreement, pictures, references
+from offnorm.serving.agreement import Agreement, pictures, references, require_no_misses, spread
 from offnorm.serving.model import Model
 
 FILE = "model.tflite"
@@ -28,15 +28,16 @@ def export(model: Model, quantise: bool, paths: Sequence[str], out: str) -> Agre
     converted = converter.convert()
     run = tf.lite.Interpreter(model_content=converted).get_signature_runner()
     shape = function.inputs[0].shape.as_list()
-    differences, same, compared = [], 0, references(model, paths[:MOST_IMAGES])
-    for found, picture in zip(compared, pictures(compared), strict=True):
+    differences, flags, compared = [], [], references(model, spread(paths))
+    for found, picture in zip(compared, pictures(compared, model.card), strict=True):
         image = geometry.decode(tf.constant(picture.encoded()), model.card.frame)
         outputs = run(image=geometry.resize(image, shape[1:3])[None].numpy())
         differences.append(abs(float(outputs["score"][0]) - found.score))
-        same += bool(outputs["is_anomaly"][0]) == found.is_anomaly
+        flags.append(bool(outputs["is_anomaly"][0]))
+    remedy = "Export it without --quantise." if quantise else "Serve the SavedModel."
     if not np.isfinite(differences).all():
-        remedy = "Export it without --quantise." if quantise else "Serve the SavedModel."
         raise OffnormError(f"The LiteRT copy gives scores that are not numbers. {remedy}")
+    require_no_misses(compared, flags, model.card.thresholds, remedy)
     agreement = Agreement(
         model_id=model.card.id,
         quantised=quantise,
@@ -45,7 +46,7 @@ def export(model: Model, quantise: bool, paths: Sequence[str], out: str) -> Agre
         images=len(differences),
         largest_score_difference=max(differences),
         mean_score_difference=float(np.mean(differences)),
-        same_verdicts=same,
+        same_verdicts=sum(flag == found.is_anomaly for flag, found in zip(flags, compared, strict=True)),
     )
     files.write(files.join(out, FILE), converted)
     agreement.save(out)

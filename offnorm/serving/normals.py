@@ -1,18 +1,20 @@
 """The good images that a user brings to a trained model, to recalibrate or adapt it."""
 
 import dataclasses
-from collections.abc import Collection, Mapping, Sequence
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
 from offnorm.base import progress, text
-from offnorm.base.errors import OffnormError, UnreadableError
+from offnorm.base.errors import OffnormError
 from offnorm.base.machine import side_by_side
 from offnorm.calibration import thresholds
 from offnorm.calibration.observed import Observed
 from offnorm.config.scoring import ThresholdSettings
 from offnorm.data.splitting import MIN_IMAGES, stable_order
-from offnorm.runtime import properties, reading
+from offnorm.runtime import prediction
+from offnorm.runtime.card import Card
 from offnorm.runtime.entries import Entry
 from offnorm.runtime.thresholds import Thresholds
 
@@ -22,7 +24,6 @@ MOST_LEFT_OUT = 1 / 3  # with more, the rest cannot be trusted to be good either
 EMPTY_CONTRAST, EMPTY_DEVIATION = 0.25, 0.1
 # Why an image is left out. A person's word overrules only the doubts.
 EMPTY = "empty"
-UNSCORED = "not what the model can score"
 UNKNOWN_PRODUCT = "of no product that the model knows"
 STANDS_OUT = "far above the others in score"
 SPOTTED = "with a spot that no change of condition explains"
@@ -38,9 +39,8 @@ class NewImage:
     entry: Entry
     digest: str
     properties: dict[str, float]
-
-    def encoded(self) -> bytes:
-        return reading.read(self.entry.path).encoded()
+    encoded: Callable[[], bytes]
+    problem: str = ""  # why the model, as it is, cannot judge it
 
 
 class Sieve:
@@ -62,9 +62,8 @@ class Sieve:
     def left_out(self) -> int:
         return len(self._reasons)
 
-    def leave_out(self, images: Sequence[NewImage], are_suspect: Sequence[bool] | np.ndarray, reason: str) -> bool:
-        """Whether any of `images` is newly left out. It stops the update if too many are."""
-        before = self.left_out
+    def leave_out(self, images: Sequence[NewImage], are_suspect: Sequence[bool] | np.ndarray, reason: str) -> None:
+        """It stops the update if too many are left out by now."""
         for image, is_suspect in zip(images, are_suspect, strict=True):
             if is_suspect and not (image.entry.confirmed and reason in DOUBTS):
                 self._reasons.setdefault(image.digest, reason)
@@ -73,7 +72,11 @@ class Sieve:
             raise self._stop(len(self._images))
         if of_these > MOST_LEFT_OUT * len(images):  # of a sample
             raise self._stop(len(images) + self.left_out - of_these)
-        return self.left_out > before
+
+    def leave_out_each(self, images: Sequence[NewImage], problems: Sequence[str]) -> None:
+        """Those that have a problem, each for its own."""
+        for problem in set(problems) - {""}:
+            self.leave_out(images, [own == problem for own in problems], problem)
 
     def tell(self) -> None:
         if self._reasons:
@@ -105,9 +108,9 @@ def is_empty(measured: Mapping[str, float], reference: Mapping[str, Sequence[flo
     return bool(is_flat or abs(measured["contrast"] * measured["brightness"]) < EMPTY_DEVIATION * deviations.min())
 
 
-def read(entries: Sequence[Entry], seen: Collection[str], work: str) -> list[NewImage]:
+def read(entries: Sequence[Entry], card: Card, seen: Collection[str], work: str) -> list[NewImage]:
     """The different ones that are not among the digests `seen`, shuffled. `work` is as in "Recalibration"."""
-    known, found = set(seen), list(side_by_side(_read, entries))
+    known, found = set(seen), list(side_by_side(lambda entry: _read(entry, card), entries))
     images = [image for image in found if isinstance(image, NewImage)]
     if skipped := [problem for problem in found if isinstance(problem, str)]:
         progress.warn(f"Skipped {text.some(skipped, 10)}.")
@@ -149,10 +152,18 @@ def drift_reference(images: Sequence[NewImage]) -> dict[str, list[float]]:
     return {name: [image.properties[name] for image in images[:DRIFT_IMAGES]] for name in images[0].properties}
 
 
-def _read(entry: Entry) -> NewImage | str:
+def encoded(path: str, card: Card) -> bytes:
+    """A readable image as that model takes it."""
+    picture = prediction.prepare(path, card).picture
+    if picture is None:
+        raise OffnormError(f"{path} has changed, and can no longer be read. Run the command again.")
+    return picture.encoded()
+
+
+def _read(entry: Entry, card: Card) -> NewImage | str:
     """The image, or why there is none."""
-    try:
-        picture = reading.read(entry.path)
-    except UnreadableError as error:
-        return f"{entry.path} ({error})"
-    return NewImage(entry, picture.digest(), properties.measure(picture) | properties.position(picture))
+    found, picture, _ = prediction.prepare(entry.path, card)
+    if picture is None or picture.unread:
+        return f"{entry.path} ({found.error})"
+    as_bytes = functools.partial(encoded, entry.path, card)
+    return NewImage(entry, picture.digest(), found.properties, as_bytes, found.error or "")

@@ -25,7 +25,7 @@ def recalibrate(model: Model, paths: Sequence[str | Entry], settings: ThresholdS
     """Writes a copy whose scores are the same, and whose verdicts, p-values and drift reference are new."""
     entries = [path if isinstance(path, Entry) else Entry(path, path) for path in paths]
     before = model.card.thresholds
-    images = normals.read(entries, card.Seen.by(model.folder), "Recalibration")
+    images = normals.read(entries, model.card, card.Seen.by(model.folder), "Recalibration")
     sieve = normals.Sieve(images, model.card.properties, FOR_A_NEW_CONDITION)
     normal = _observe(model, sieve)
     if np.median(normal.normal) < np.quantile(before.scores, SUSPICIOUSLY_LOW):
@@ -58,16 +58,15 @@ def recalibrate(model: Model, paths: Sequence[str | Entry], settings: ThresholdS
 def _observe(model: Model, sieve: normals.Sieve) -> observed.Observed:
     """The results of the images that `sieve` keeps in the end, in their order."""
     images, normal = sieve.kept, observed.Observed()
-    unscored, strangers = [], []
+    problems = []
     for done, (image, found) in enumerate(zip(images, model.stream(one.entry.path for one in images), strict=True), 1):
         progress.advance("scoring", done, len(images))
-        unscored.append(found.score is None or found.anomaly_map is None)
-        strangers.append(found.product == "")
-        if found.score is not None and found.anomaly_map is not None and found.product != "":
+        problems.append(found.error or (normals.UNKNOWN_PRODUCT if found.product == "" else ""))
+        if not problems[-1]:
+            assert found.score is not None and found.anomaly_map is not None
             facts = {"block": image.entry.group, "product": found.product or "", "descriptors": found.descriptors}
             normal.add(found.score, found.anomaly_map, **facts)
-    sieve.leave_out(images, unscored, normals.UNSCORED)
-    sieve.leave_out(images, strangers, normals.UNKNOWN_PRODUCT)
+    sieve.leave_out_each(images, problems)
 
     scored, products = sieve.kept, [image.product for image in normal.images]
     sieve.leave_out(scored, suspects.among_peers(normal.normal, products, model.card.thresholds), normals.STANDS_OUT)

@@ -25,11 +25,13 @@ def export(model: Model, images: Sequence[Image], out: str, int8: bool = False) 
     compared = agreement.references(model, agreement.spread(images))
     card = _calibrated(model, compared) if int8 else model.card
     converted = conversion.convert(model.graph, card, Int8Builder() if int8 else Builder())
-    scores, _, flags = _results(converted, compared)
+    scores, _, flags = _results(converted, compared, model.card)
     expected = np.array([reference.score for reference in compared])
     differences = np.abs(scores - expected)
     if not int8 and not np.allclose(scores, expected, RELATIVE_TOLERANCE, TOLERANCE):
         raise OffnormError(f"The ONNX copy's scores are off by up to {differences.max():.2g}. Serve the SavedModel.")
+    remedy = "Export it without --precision." if int8 else "Serve the SavedModel."
+    agreement.require_no_misses(compared, flags.tolist(), model.card.thresholds, remedy)
     result = Agreement(
         model_id=model.card.id,
         quantised=int8,
@@ -53,7 +55,7 @@ def _calibrated(model: Model, compared: Sequence[Reference]) -> Card:
     converted = conversion.convert(model.graph, model.card, builder)
     if not builder.products:
         progress.warn("This model has no layer that is large enough for int8, so the copy is no faster for it.")
-    scores, peaks, _ = _results(converted, compared)
+    scores, peaks, _ = _results(converted, compared, model.card)
     rises = [
         shifting.Rise(score - reference.score, peak - reference.peak, reference.product)
         for score, peak, reference in zip(scores, peaks, compared, strict=True)
@@ -62,12 +64,12 @@ def _calibrated(model: Model, compared: Sequence[Reference]) -> Card:
     return model.card.model_copy(update={"id": uuid.uuid4().hex, "thresholds": thresholds})
 
 
-def _results(converted: bytes, compared: Sequence[Reference]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _results(converted: bytes, compared: Sequence[Reference], card: Card) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The copy's score, the peak of its map, and its verdict, for each image."""
     scores, peaks, flags = [], [], []
     try:
         session = onnx_scorer.open_session(converted)
-        for picture in agreement.pictures(compared):
+        for picture in agreement.pictures(compared, card):
             score, anomaly_map, flag = session.run(["score", "anomaly_map", "is_anomaly"], onnx_scorer.feed(picture))
             scores.append(score[0])
             peaks.append(anomaly_map.max())
