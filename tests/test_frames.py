@@ -120,6 +120,17 @@ def test_a_touch_a_rename_and_a_restart_are_no_new_frames(line):
     assert line.after(60) == [("a.png", 12)]
 
 
+def test_a_frame_that_is_renamed_to_make_way_for_the_next_is_scored_once(line):
+    image = line.camera / "live.png"
+    for number in range(3):
+        if number:
+            image.rename(line.camera / "previous.png")
+        image.write_bytes(bad(number))
+        os.utime(image, (0, 10 - number))  # so that the new one is read first
+        line.after(1)
+    assert line.after(60) == [("live.png", 12), ("live.png", 13), ("live.png", 14)]
+
+
 @pytest.mark.parametrize("has_coarse_times", [False, True])
 def test_a_bmp_of_the_same_size_and_time_is_a_new_frame(has_coarse_times, line, monkeypatch):
     if has_coarse_times:
@@ -250,11 +261,13 @@ def test_events_account_for_frames_that_came_and_went_while_the_process_stood_st
                 (watch.camera / "live.png").write_bytes(bad(number))
                 (watch.camera / "next.tmp").write_bytes(bad(number + 4))
                 (watch.camera / "next.tmp").rename(watch.camera / "placed.png")
+            for data in (bytes(len(bad(8, "BMP"))), bad(8, "BMP")):
+                (watch.camera / "0001.bmp").write_bytes(data)
             (watch.camera / "gone.png").write_bytes(bad(9))
             (watch.camera / "gone.png").unlink()
-        watch.rows(9)
+        watch.rows(10)
         lost = [(name, frames.OVERWRITTEN) for name in ("live.png", "placed.png") for _ in range(3)]
-        expected = [*lost, ("live.png", 15), ("placed.png", 19), ("gone.png", frames.VANISHED)]
+        expected = [*lost, ("live.png", 15), ("placed.png", 19), ("0001.bmp", 20), ("gone.png", frames.VANISHED)]
         assert sorted(watch.all_rows(), key=str) == sorted(expected, key=str)
 
 

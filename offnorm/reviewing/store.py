@@ -73,7 +73,7 @@ class Verdict(pydantic.BaseModel):
         kind = (self.kind or "bad") if is_bad else ""
         named = {self.path: self.path} if is_unchanged else copies
         mask = files.join(files.absolute(folder), self.details.mask) if self.details.mask else ""
-        facts = {"kind": kind, "mask": mask, "image_class": self.details.product}
+        facts: dict[str, Any] = {"kind": kind, "mask": mask, "image_class": self.details.product}
         return [Entry(path, name, "train", is_bad, confirmed=not is_bad, **facts) for path, name in named.items()]
 
 

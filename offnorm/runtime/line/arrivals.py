@@ -59,6 +59,8 @@ class Inbox:
                 change.writes += earlier.writes
                 change.is_open, change.is_written = earlier.is_open, earlier.is_written
                 change.former_name = earlier.former_name or source
+            if source:  # or a listing that is under way would take it for a new file that has vanished
+                self.seen.setdefault(source, Seen(None))
             if self._taking and self._taking.name == source:
                 self._taking.name = target  # in case it is put back
             elif not earlier and not self.seen.get(source, Seen(None)).digest:
@@ -141,6 +143,8 @@ class Inbox:
     def _put_back(self, change: Change, delay: float) -> None:
         with self._lock:
             if later := self._changes.by_name.get(change.name):
+                if change.is_open and not (later.writes or later.is_open):  # the later events are of the same write
+                    later.writes, later.is_open = int(later.is_closed), not later.is_closed
                 later.writes, later.since = later.writes + change.writes, change.since
                 later.is_written |= change.is_written
             else:
@@ -175,7 +179,10 @@ class Inbox:
         digest, before = frames.digest_of(data), self.seen.get(name, Seen(None))
         is_finished = bool(change.writes and data) and not change.is_open
         missed, is_written, is_restamped = change.writes - is_finished, False, before.is_restamped
+        is_single = before.is_single
         if (stamp, digest) != (before.stamp, before.digest):
+            # Some writers close a new file once it has its size, or after each piece.
+            is_single = not before.digest and frames.is_numbered(name) and frames.was_made_at_once(found)
             # Where no event tells a write from a touch, one new time is a touch, and more are a frozen camera.
             has_new_time = before.stamp is not None and before.stamp.changed != stamp.changed
             is_restamped = digest == before.digest and has_new_time and not frames.was_touched(found)
@@ -185,16 +192,16 @@ class Inbox:
             is_finished = True  # which is news to the scoring
         else:
             # These bytes were read for an earlier event, whose own frame they had overwritten.
-            if change.writes:
+            if change.writes and not is_single:
                 self._spool.add(Frame(name, missed=change.writes))
             return
-        self.seen[name] = Seen(stamp, digest, found.st_ino, change.is_open, is_finished, is_restamped)
+        self.seen[name] = Seen(stamp, digest, found.st_ino, change.is_open, is_finished, is_restamped, is_single)
         frame = Frame(
             name,
             stamp,
             digest,
             has_bytes=True,
-            missed=missed,
+            missed=0 if is_single else missed,
             is_written=is_written,
             is_finished=is_finished,
             former_name=change.former_name,

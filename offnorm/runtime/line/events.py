@@ -26,7 +26,7 @@ if sys.platform == "linux":
     from watchdog.observers import inotify, inotify_buffer, inotify_c
 
     # Every event waits this long behind a file that has left the folder. The usual half second would cost frames.
-    inotify_buffer.InotifyBuffer.delay = 0.01
+    inotify_buffer.InotifyBuffer.delay = 0.05
 
     def _with_overflows(buffer: bytes) -> Iterator[tuple[int, int, int, bytes]]:
         """watchdog passes over the kernel's word that its queue was full, and has no hook for it."""
@@ -40,9 +40,12 @@ if sys.platform == "linux":
     inotify_c.Inotify._parse_event_buffer = staticmethod(_with_overflows)  # type: ignore[assignment]
 
     class _Emitter(inotify.InotifyFullEmitter):
-        """Leaves out changes of times and permissions, which watchdog would report as writes."""
+        def is_alive(self) -> bool:
+            """The thread that reads for it can end alone, as when a new subfolder vanishes at once."""
+            return super().is_alive() and self._inotify is not None and self._inotify.is_alive()
 
         def get_event_mask_from_filter(self) -> int:
+            """Without changes of times and permissions, which watchdog would report as writes."""
             return (super().get_event_mask_from_filter() or 0) & ~inotify.InotifyConstants.IN_ATTRIB
 
 

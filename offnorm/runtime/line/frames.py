@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import posixpath
 import re
 import sys
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from ...base import access, digests
 VANISHED = "it vanished before it was read"
 OVERWRITTEN = "it was overwritten before it was read"
 EVENTS_LOST = "the system dropped file events, so frames may have come and gone unseen"
+AT_ONCE_S = 0.25
 # A serial number or a time in a name, but not the 2 of `cam2`.
 SERIAL = re.compile(r"\d{3,}|(?<![A-Za-z\d])\d+")
 
@@ -58,6 +60,17 @@ class Seen:
     is_open: bool = False  # as far as events have told
     is_finished: bool = False  # likewise
     is_restamped: bool = False  # whether only its time was new
+    is_single: bool = False  # whether it was one frame, however often it was closed
+
+
+def is_numbered(name: str) -> bool:
+    """A camera that numbers its files is unlikely to write this name again soon."""
+    return SERIAL.search(posixpath.basename(name)) is not None
+
+
+def was_made_at_once(found: os.stat_result) -> bool:
+    """Until a new file is read, its time of access is that of its making."""
+    return 0 <= found.st_mtime - found.st_atime < AT_ONCE_S
 
 
 def was_touched(found: os.stat_result) -> bool:

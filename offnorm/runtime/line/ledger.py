@@ -25,7 +25,7 @@ CREATE TABLE IF NOT EXISTS unwritten (name TEXT PRIMARY KEY, start INTEGER, line
 CREATE TABLE IF NOT EXISTS total AS SELECT 0 AS images;
 CREATE TABLE IF NOT EXISTS touched (name BLOB PRIMARY KEY, touched INTEGER) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS cameras (name BLOB PRIMARY KEY, pixels TEXT) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS done (key TEXT);
+CREATE TABLE IF NOT EXISTS done (key TEXT, name BLOB, changed INTEGER, digest TEXT);
 CREATE INDEX IF NOT EXISTS by_digest ON files (digest, changed);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
@@ -101,7 +101,10 @@ class Ledger:
 
     def names_of(self, digest: str, changed: int) -> list[str]:
         """A few under which these bytes, with this time, have been dealt with."""
-        found = self._db.execute("SELECT name FROM files WHERE digest = ? AND changed = ? LIMIT 8", [digest, changed])
+        query = "SELECT name FROM {} WHERE digest = ? AND changed = ?"
+        found = self._db.execute(
+            f"{query.format('done')} UNION ALL {query.format('files')} LIMIT 8", [digest, changed] * 2
+        )
         return [os.fsdecode(name) for (name,) in found]
 
     def repeats(self, name: str, pixels: str) -> bool:
@@ -129,7 +132,8 @@ class Ledger:
             self._mark([*self._unsaved.values(), frame])
             cameras = frozen.cameras_of(frame.name) if pixels else []
             self._db.executemany("REPLACE INTO cameras VALUES (?, ?)", [(os.fsencode(one), pixels) for one in cameras])
-            number = self._db.execute("INSERT INTO done VALUES (?)", [key]).lastrowid
+            done = key, os.fsencode(frame.name), frame.stamp and frame.stamp.changed, frame.digest
+            number = self._db.execute("INSERT INTO done VALUES (?, ?, ?, ?)", done).lastrowid
             self._db.execute("DELETE FROM done WHERE rowid <= ? - ?", [number, KEYS_REMEMBERED])
             self._db.execute("UPDATE total SET images = images + ?", [len(added)])
             for table in rows.HEADERS:

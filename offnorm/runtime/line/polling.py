@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import os
-import posixpath
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -97,8 +96,7 @@ class LiveNames:
         inbox.on_unheard = self._add
 
     def _add(self, name: str, is_reused: bool) -> None:
-        is_numbered = frames.SERIAL.search(posixpath.basename(name))
-        names = self._reused if is_reused else self._newest if is_numbered else self._unnumbered
+        names = self._reused if is_reused else self._newest if frames.is_numbered(name) else self._unnumbered
         if name not in names.copy():
             names.append(name)
 

@@ -97,7 +97,8 @@ class Watcher:
         changed, digest = self.ledger.last(frame.name) or (None, None)
         if digest == frame.digest:
             return changed == frame.stamp.changed or not frame.is_finished
-        stamps = (Stamp.of(self.folder.path(name)) for name in self.ledger.names_of(frame.digest, frame.stamp.changed))
+        other_names = set(self.ledger.names_of(frame.digest, frame.stamp.changed)) - {frame.name}
+        stamps = (Stamp.of(self.folder.path(name)) for name in other_names)
         return any(stamp is None or stamp.changed != frame.stamp.changed for stamp in stamps)
 
     def _attempt(self, entry: Entry, is_old: bool = False) -> _Attempt:
@@ -110,9 +111,8 @@ class Watcher:
             return _Attempt(entry, model, data)
         prepared = prepare(data, model.card)
         found = dataclasses.replace(model.score(prepared), path=path)
-        return _Attempt(
-            entry, model, data, found, prepared.picture, prepared.picture.digest() if prepared.picture else ""
-        )
+        pixels = prepared.picture.digest() if prepared.picture else ""
+        return _Attempt(entry, model, data, found, prepared.picture, pixels)
 
     def _bytes(self, entry: Entry) -> bytes | None:
         """From the spool or, if that was deleted or hit by a power cut, from the camera's file."""
@@ -192,9 +192,8 @@ class Watcher:
         scored = [Scored.for_result(path, one) for one in missed]
         if found := self._verdict(attempt):
             # Done twice after a kill, these two write the same files again.
-            scored.append(
-                self.pictures.write(model, self.ledger.count + len(missed), found, attempt.picture, frame.mode)
-            )
+            index = self.ledger.count + len(missed)
+            scored.append(self.pictures.write(model, index, found, attempt.picture, frame.mode))
             self.station.record(model, found, attempt.data, frame.name, frame.mode)
         pixels = "" if unfinished.was_never_filled(attempt.data) else attempt.pixels
         self.ledger.add(entry.key, frame, pixels, [rows.lines(one, model.card.id) for one in scored])
@@ -217,8 +216,6 @@ class Watcher:
             reason = "it is incomplete, since it ends in zeros that were never filled"
         elif attempt.pixels and self.ledger.repeats(frame.name, attempt.pixels):
             reason = frozen.REASON
-        return (
-            attempt.model.judge.rejected(Prediction(self.folder.path(frame.name), error=reason))
-            if reason
-            else attempt.found
-        )
+        if not reason:
+            return attempt.found
+        return attempt.model.judge.rejected(Prediction(self.folder.path(frame.name), error=reason))
