@@ -166,6 +166,14 @@ def test_a_bmp_that_is_never_filled_is_rejected_and_black_pictures_are_not_held_
     assert line.after(1)[3:] == [("bar 2.bmp", 20)]
 
 
+def test_a_frame_of_another_kind_is_rejected_at_once_and_a_note_is_in_its_row(line):
+    (line.camera / "a.png").write_bytes(support.encoded(part()[..., 1]))
+    (line.camera / "b.png").write_bytes(file(side=64))
+    assert "grey" in line.after(1)[0][1]
+    grey, large = support.rows(line.out / "predictions.csv")
+    assert (line.out / grey["map"]).exists() and "64" in large["note"] and not large["error"]
+
+
 def test_a_frame_that_is_overwritten_before_it_is_whole_is_rejected(line):
     (line.camera / "live.png").write_bytes(bad(0)[:-200])
     line.after(1)

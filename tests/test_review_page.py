@@ -276,6 +276,7 @@ def test_learning_is_shown_accepted_and_taken_back(given, tmp_path, new_tab):
         expect(page.locator("#lesson progress")).to_be_visible()
         review.worker.wait()
         expect(page.locator("#lesson")).to_contain_text(re.compile("rejected1 of 1.*missed0 of 1"))
+        expect(page.locator("#lesson")).to_contain_text(review.proposal.outcome.effect.describe())
         assert review.findings.card.id == first and not (out / "model").exists()
         page.get_by_role("button", name="Accept").click()
         expect(page.locator("#models tr").nth(1)).to_contain_text(re.compile("Learned from 2 verdicts.*in use"))

@@ -125,6 +125,14 @@ def test_a_named_cameras_repeated_pixels_are_rejected(models, tmp_path):
     assert (tmp_path / "kept" / row["path"]).stat().st_mode & 0o077 == 0
 
 
+def test_an_image_of_another_kind_is_rejected_with_the_reason_and_another_size_gets_a_note(models):
+    client, grey = client_of(models), support.encoded(part()[..., 1])
+    (row,) = client.post(ROUTE, json={"instances": [b64(grey)]}).json()["predictions"]
+    for reply in (row, client.post("/predict", content=grey).json()):
+        assert reply["score"] < 11 and reply["is_anomaly"] and "grey" in reply["error"]
+    assert "64" in client.post("/predict", content=file(side=64)).json()["note"]
+
+
 def test_a_full_queue_is_refused_at_once(models, monkeypatch):
     entered, go_on, score = threading.Event(), threading.Event(), models.model.score
     monkeypatch.setattr(models.model, "score", lambda image: entered.set() or (go_on.wait(30) and score(image)))

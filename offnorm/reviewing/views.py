@@ -77,7 +77,7 @@ def _image(review: Review, image: ScoredImage) -> Json:
     sentences += [f"Note: {image.note}."] if image.note else []
     answer = "Flagged" if image.is_anomaly else "Passed"
     if reason := review.findings.sources.rejected.get(image.path):
-        answer, sentences = "Rejected", [f"It got no score when it came in: {reason}.", *sentences]
+        answer, sentences = "Rejected", [f"It could not be inspected when it came in: {reason}.", *sentences]
     return {
         "type": "image",
         "path": image.path,
@@ -175,4 +175,5 @@ def _proposal(proposal: Proposal, folder: str) -> Json:
         }
         for change in outcome.changes
     ]
-    return {"id": outcome.card.id, "declined": outcome.declined, "counts": counts, "changes": changes}
+    effect = outcome.effect.describe()
+    return {"id": outcome.card.id, "declined": outcome.declined, "counts": counts, "changes": changes, "effect": effect}

@@ -51,7 +51,7 @@ export class LearnScreen {
     ];
   }
 
-  #proposal({ id, declined, counts, changes }) {
+  #proposal({ id, declined, counts, changes, effect }) {
     const row = (title, label) => [title, ...["before", "after"].map((when) => `${number(counts[`${label}_wrong_${when}`])} of ${number(counts[label])}`)];
     const describe = ({ label, flagged }) => {
       const isRight = flagged === (label === "bad");
@@ -65,6 +65,7 @@ export class LearnScreen {
           "The very images that you judged good always pass in the new model.",
         ".small",
       ),
+      paragraph(effect),
       element(
         "div.buttons",
         {},

@@ -55,7 +55,7 @@ function drawBanners({ activity, failures, problems, has_proposal }) {
   const isShownElsewhere = activity?.job === "learning" && !$("#learn").hidden;
   $("#activity").hidden = !activity || isShownElsewhere;
   if (activity) showActivity($("#activity progress"), $("#activity span"), activity);
-  tell($("#show-problems"), problems ? `${count(problems, "file")} rejected without a score` : "");
+  tell($("#show-problems"), problems ? `${count(problems, "file")} could not be inspected: rejected` : "");
   $("#proposal").hidden = !has_proposal || !$("#learn").hidden;
   $("#background").hidden = [...$("#background").children].every((child) => child.hidden);
   tell($("#failure"), failures.scoring && `Scoring stopped. ${failures.scoring} Then run offnorm review again.`);

@@ -38,7 +38,7 @@ class Pictures:
     def write(self, model: OnnxModel, index: int, found: Prediction, picture: Picture | None, mode: int) -> Scored:
         """Returns the image's rows. A full disk must not stop the verdicts."""
         path = str(found.path)
-        if found.error or not self._request.pictures(index, path):
+        if found.anomaly_map is None or not self._request.pictures(index, path):
             return Scored.for_result(path, found)
         # They are drawn where nobody else can look, and get their mode before they move.
         drafting = dataclasses.replace(self._request, out=self._spool.folder)

@@ -25,6 +25,7 @@ class Result(pydantic.BaseModel):
     model_id: str
     answer: Literal["good", "check", "bad"] | None = Field(None, description="With --check-rate.")
     product: str | None = Field(None, description="For a model of several products. Empty if it knows none like this.")
+    error: str | None = Field(None, description="Why it is rejected whatever its score, such as that it is grey.")
     note: str | None = Field(None, description="A remark on this image, such as that it has another size.")
     drift: str | None = Field(None, description="How recent images differ from the training images.")
     map: list[list[float]] | None = Field(None, description="The anomaly map's rows. It covers the whole image.")
@@ -54,7 +55,8 @@ class Failure(pydantic.BaseModel):
 def result(model: OnnxModel, found: Prediction, drift: str, with_map: bool, overlay_on: Picture | None) -> Result:
     """For an image that has a score."""
     verdict = {
-        name: getattr(found, name) for name in ("score", "p_value", "is_anomaly", "regions", "answer", "product")
+        name: getattr(found, name)
+        for name in ("score", "p_value", "is_anomaly", "regions", "answer", "product", "error")
     }
     reply = Result(**verdict, model_id=model.card.id, note=found.note or None, drift=drift or None)
     if with_map and found.anomaly_map is not None:

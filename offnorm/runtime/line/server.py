@@ -145,7 +145,7 @@ def create_app(station: Station, limits: Limits, token: str | None = None) -> fa
                 raise OffnormError("Send the image's file as the whole body, as `curl --data-binary @FILE` does.")
             model = station.models.model
             found, picture = score(model, body, camera, name)
-            if found.error:
+            if found.anomaly_map is None:
                 raise OffnormError(f"Cannot score the image: {found.error}.")
             reply = replies.result(model, found, station.drift, with_map, picture if overlay else None)
             return reply.model_dump_json(exclude_none=True)

@@ -68,7 +68,7 @@ def _pixels(value: Any) -> np.ndarray:
 
 
 def reply(call: Call, model: OnnxModel, results: Sequence[Prediction]) -> str:
-    """As from the SavedModel, a bad image is flagged with a score of NaN, or fails a `strict` call. `error` is ours."""
+    """As from the SavedModel, an image that is not inspected is flagged, or fails a `strict` call. `error` is ours."""
     for index, found in enumerate(results):
         if found.error and call.signature == "strict":
             raise OffnormError(f"Cannot score image {index}: {found.error}.")
@@ -80,7 +80,7 @@ def reply(call: Call, model: OnnxModel, results: Sequence[Prediction]) -> str:
 
 
 def _row(model: OnnxModel, found: Prediction, with_map: bool) -> dict[str, Any]:
-    if found.error:
+    if found.anomaly_map is None:
         found = model.judge.unscored(found)
     row: dict[str, Any] = {"score": found.score, "p_value": found.p_value, "is_anomaly": found.is_anomaly}
     if products := list(model.thresholds.products):
