@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 from pycocotools import mask as coco_mask
 
+from offnorm.base import files
 from offnorm.base.errors import UnreadableError
 from offnorm.data import listing, records, sources
 from offnorm.data.labelling import drawing
@@ -244,6 +245,15 @@ def test_splits_keep_their_own_annotations_although_names_repeat(make, data):
     assert len(found.entries) == 21 and len(found.training()) == 6 and not found.warnings
     bad = {(entry.role, entry.name[-9:]) for entry in found.entries if entry.anomalous}
     assert bad == {(role, f"part{number}.jpg") for number, role in enumerate(SPLITS.values())}
+
+
+@pytest.mark.parametrize("name", ["COCO runs", "YOLO boxes", "CVAT palette"])
+def test_an_export_in_a_bucket(name, data):
+    EXPORTS[name](data)
+    remote = f"ram://{data.parent.name}/train/data"
+    files.copy(str(data), remote)
+    assert learned(remote) == learned(data)
+    files.remove(remote)
 
 
 def test_vocs_lists_give_the_splits(data):

@@ -33,7 +33,7 @@ def ask(root: str, others: Sequence[str], normal: Sequence[Entry], answers: Answ
         name = text.printable(path)
         if discovery.suffix(path) in TABLES and (listed := _as_manifest(path)) is not None:
             bad = {posixpath.normpath(entry.path) for entry in listed if entry.anomalous}
-            if names := [entry.name for entry in normal if entry.path in bad]:
+            if names := [entry.name for entry in normal if posixpath.normpath(entry.path) in bad]:
                 problem = f"{name} calls {text.some(names)} bad, which would count as good here."
                 answers.ask(problem, remedy="To use its labels, name that file as the data. Otherwise move it away.")
             if all(files.exists(entry.path) for entry in listed if entry.anomalous):

@@ -20,7 +20,7 @@ class Images:
     """The images below `root`, by their stems and then by their folders."""
 
     def __init__(self, root: str, paths: Iterable[str]) -> None:
-        self._root = root
+        self._root = posixpath.normpath(root)
         self.by_stem: dict[str, dict[Folders, list[str]]] = {}
         for path in paths:
             self.by_stem.setdefault(key(sheets.stem(path)), {}).setdefault(self._folders(path), []).append(path)
