@@ -159,7 +159,7 @@ def test_repeated_holes_and_an_empty_frame_are_left_out_by_name(command, lamp, c
 @pytest.mark.parametrize(
     ("command", "corner", "reason"),
     [
-        ("recalibrate", None, "would blind the model"),
+        ("recalibrate", None, "with a spot"),
         ("adapt", None, "with a spot"),
         pytest.param("adapt", (18, 18), "with a new mark at one place", marks=pytest.mark.thorough),
     ],

@@ -8,16 +8,16 @@ import numpy as np
 
 from offnorm.base import progress
 from offnorm.base.errors import OffnormError
-from offnorm.calibration import fitting, novelty, observed, passes, suspects, training
+from offnorm.calibration import fitting, observed, passes, suspects, training
 from offnorm.calibration.cases import Case
 from offnorm.calibration.descriptors import SUMMARY
 from offnorm.config.scoring import ThresholdSettings
 from offnorm.images import geometry, light
-from offnorm.jobs.new_books import LEARNED_IMAGES, NewBooks, errors_of_each
-from offnorm.runtime import card, intake, properties
+from offnorm.jobs.new_books import LEARNED_IMAGES, NewBooks
+from offnorm.runtime import card, intake
 from offnorm.runtime.card import Card
 from offnorm.runtime.entries import Entry
-from offnorm.serving import blinding, export, inspecting, normals
+from offnorm.serving import blinding, export, inspecting, normals, screening
 from offnorm.serving.inspecting import Inspector
 from offnorm.serving.normals import NewImage, Sieve
 from offnorm.serving.parts import Parts
@@ -42,7 +42,7 @@ def adapt(model: str, entries: Sequence[Entry], settings: ThresholdSettings, out
     _follow_the_lamp(new, sieve.kept[:LEARNED_IMAGES])
     reconstructing, judge = passes.Reconstructing(new.trained), passes.Judge(old.distribution, new.trained.frame)
     candidates = sieve.kept[:LEARNED_IMAGES]
-    _screen(candidates, errors_of_each(candidates, reconstructing), old, judge, sieve)
+    _screen(candidates, normals.errors_of_each(candidates, reconstructing), old, judge, sieve)
 
     books = NewBooks(new.trained, reconstructing, [image for image in candidates if sieve.keeps(image)])
     found = _cross_fitted(books, old, judge, sieve)
@@ -89,25 +89,14 @@ def _screen(
     images: Sequence[NewImage], found: Sequence[passes.Arrays], old: Parts, judge: passes.Judge, sieve: Sieve
 ) -> None:
     """By their errors under the old books. Once learned, images with like defects would vouch for each other."""
-    frame, products = judge.frame, _products(found, old)
-    errors = np.concatenate([training.as_a_batch(one, frame)[0] for one in found])
-    new = novelty.find(errors, products, old.distribution, frame, old.thresholds, _is_refocused(images, old))
+    products = _products(found, old)
+    screening.leave_out_novel(images, found, products, old, sieve)
     scores = np.array([judge(one)[0] for one in found])
     stands_out = suspects.among_peers(scores, products, old.thresholds)
     is_rejected = scores > [old.thresholds.of(product).image for product in products]
     # A change that lifts all images may lift some kinds of them far more than others.
     is_uneven = is_rejected[~stands_out].mean() > 0.5 and stands_out.mean() > normals.MOST_LEFT_OUT
-    parts = old.trained.description.diffuse_parts
-    sieve.leave_out(images, [novelty.is_foreign(one, old.distribution, parts) for one in found], normals.FOREIGN)
-    sieve.leave_out(images, new.has_own_spot, normals.SPOTTED)
     sieve.leave_out(images, stands_out & ~is_uneven, normals.STANDS_OUT)
-    sieve.leave_out(images, new.has_common_spot, normals.MARKED)
-
-
-def _is_refocused(images: Sequence[NewImage], old: Parts) -> bool:
-    usual = float(np.median(old.properties["sharpness"]))
-    change = np.median([image.properties["sharpness"] for image in images]) - usual
-    return bool(abs(change) > properties.least_change("sharpness", usual))
 
 
 def _cross_fitted(books: NewBooks, old: Parts, judge: passes.Judge, sieve: Sieve) -> list[passes.Arrays]:

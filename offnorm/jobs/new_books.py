@@ -13,7 +13,7 @@ from offnorm.images import changes, geometry
 from offnorm.reconstructors import extending
 from offnorm.reconstructors.sampling import TILES_SAMPLED
 from offnorm.reconstructors.stored import Trained
-from offnorm.serving.normals import NewImage
+from offnorm.serving.normals import NewImage, errors_of_each
 
 LEARNED_IMAGES = 40  # any further images only calibrate
 FOLDS = 10
@@ -68,17 +68,6 @@ class NewBooks:
     def _block_of(self, image: NewImage) -> str:
         """Groups stay whole, unless there is only one."""
         return (self._has_groups and image.entry.group) or image.digest
-
-
-def errors_of_each(
-    images: Sequence[NewImage], reconstructing: passes.Reconstructing, done: int = 0, total: int = 0
-) -> list[passes.Arrays]:
-    """By the books as they are. `done` and `total` are for the progress bar."""
-    found = []
-    for one in side_by_side(lambda one: reconstructing.errors_of(reconstructing.decode(one.encoded()), None), images):
-        found.append(one)
-        progress.advance("scoring", done + len(found), total or len(images))
-    return found
 
 
 def _features(trained: Trained, images: Sequence[NewImage]) -> dict[str, list[extending.Features]]:

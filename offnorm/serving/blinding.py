@@ -15,6 +15,7 @@ from offnorm.runtime.thresholds import Sensitivity, Thresholds
 from offnorm.serving.inspecting import Inspector
 
 WIDER = 2  # times the width from which the old model found defects: those are the ones that must still be found
+STRONGEST = 2.0  # times the usual contrast, which makes up for a width that the image has no room for
 LEAST_KEPT = 0.5  # of the ones that the old model finds
 CANVASES = 8  # of each product
 EMPTY_FRAMES = {"black": 0.0, "white": 1.0}
@@ -52,25 +53,27 @@ class Canvas(NamedTuple):
 class _Trial:
     """One model before painted defects."""
 
-    def __init__(self, model: Inspector) -> None:
-        self.model = model
+    def __init__(self, model: Inspector, lamp: float) -> None:
+        self.model, self._lamp = model, lamp
         self.decode = functools.lru_cache(CANVASES)(lambda canvas: model.decode(canvas.encoded()))
         self.passes = functools.cache(lambda canvas: not model(self.decode(canvas), canvas.fold).rejected)
 
-    def finds(self, painted: np.ndarray, canvas: Canvas) -> bool:
+    def finds(self, painted: np.ndarray, canvas: Canvas, strength: float = 1.0) -> bool:
         """On an image that is rejected anyway, the defect itself must be outlined."""
-        verdict = self.model(painted, canvas.fold)
+        plain = self.decode(canvas)
+        verdict = self.model(np.clip(plain + strength * self._lamp * (painted - plain), 0, 1), canvas.fold)
         if not verdict.rejected or self.passes(canvas):
             return verdict.rejected
-        defect = (np.abs(painted - self.decode(canvas)) > 0).any(-1)
+        defect = (np.abs(painted - plain) > 0).any(-1)
         return bool((masks.resize(verdict.outlined, defect.shape) & defect).any())
 
     def smallest(self, canvases: Sequence[Canvas]) -> Sensitivity:
         return sensitivity.measure(canvases, self.decode, self.finds, self.model.frame.typical, self.model.region)
 
-    def count(self, canvases: Sequence[Canvas], width: int) -> int:
+    def count(self, canvases: Sequence[Canvas], width: int, strength: float) -> int:
         """How many it finds of `PAINTED` defects of that width."""
-        return sum(sensitivity.tried(canvases, self.decode, self.finds, width, self.model.region))
+        finds = functools.partial(self.finds, strength=strength)
+        return sum(sensitivity.tried(canvases, self.decode, finds, width, self.model.region))
 
 
 def check(old: Inspector, new: Inspector, images: Sequence[Canvas], remedy: str, picked: bool = False) -> Effect:
@@ -78,7 +81,9 @@ def check(old: Inspector, new: Inspector, images: Sequence[Canvas], remedy: str,
 
     Images that were `picked` for their scores do not compare with those of the old model's record.
     """
-    then, now = _Trial(old), _Trial(new)
+    # A defect is as much dimmer as its lamp, and would otherwise gain contrast when the model undoes that.
+    lamp = min(1.0, float(np.exp(-np.mean(new.frame.light.centre)))) if new.frame.light else 1.0
+    then, now = _Trial(old, lamp), _Trial(new, lamp)
     by_product = _canvases(images, now)
     canvases = [own[turn] for turn in range(CANVASES) for own in by_product.values() if turn < len(own)]
     before = None if picked else old.thresholds.sensitivity
@@ -94,11 +99,12 @@ def check(old: Inspector, new: Inspector, images: Sequence[Canvas], remedy: str,
         )
 
     widest = sensitivity.widths(new.frame.typical)[-1]
-    width = min(WIDER * before.width, widest) if before else widest
+    wanted = WIDER * (before.width if before else widest)
+    width, strength = min(wanted, widest), float(np.clip(wanted / widest, 1, STRONGEST))
     if len(by_product) > 1 or not effect.after.found or effect.after.width > width:
         for product, own in by_product.items():
-            kept = now.count(own, width)
-            if kept < LEAST_KEPT * PAINTED and kept < LEAST_KEPT * then.count(own, width):
+            kept = now.count(own, width, strength)
+            if kept < LEAST_KEPT * PAINTED and kept < LEAST_KEPT * then.count(own, width, strength):
                 raise refusal(product, f"only {kept} of {PAINTED} painted defects {width} px wide would be found")
     for colour, level in EMPTY_FRAMES.items():
         frame = np.full((*new.frame.typical, 3), level, np.float32)

@@ -9,7 +9,7 @@ import numpy as np
 from offnorm.base import progress, text
 from offnorm.base.errors import OffnormError
 from offnorm.base.machine import side_by_side
-from offnorm.calibration import thresholds
+from offnorm.calibration import passes, thresholds
 from offnorm.calibration.observed import Observed
 from offnorm.config.scoring import ThresholdSettings
 from offnorm.data.splitting import MIN_IMAGES, stable_order
@@ -127,6 +127,17 @@ def read(entries: Sequence[Entry], card: Card, seen: Collection[str], work: str)
             f"too low: {text.some(repeated)}."
         )
     return sorted(fresh.values(), key=lambda image: stable_order(image.digest, 0))
+
+
+def errors_of_each(
+    images: Sequence[NewImage], reconstructing: passes.Reconstructing, done: int = 0, total: int = 0
+) -> list[passes.Arrays]:
+    """By the books as they are. `done` and `total` are for the progress bar."""
+    found = []
+    for one in side_by_side(lambda one: reconstructing.errors_of(reconstructing.decode(one.encoded()), None), images):
+        found.append(one)
+        progress.advance("scoring", done + len(found), total or len(images))
+    return found
 
 
 def thresholds_from(normal: Observed, settings: ThresholdSettings, before: Thresholds) -> Thresholds:

@@ -1,6 +1,5 @@
 """New thresholds for a trained model, from new normal images."""
 
-import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,12 +11,13 @@ from offnorm.reconstructors.stored import Description
 from offnorm.runtime import card
 from offnorm.runtime.entries import Entry
 from offnorm.runtime.thresholds import Thresholds
-from offnorm.serving import blinding, export, inspecting, normals
+from offnorm.serving import blinding, export, inspecting, normals, screening
 from offnorm.serving.inspecting import Inspector
 from offnorm.serving.model import Model
 from offnorm.serving.parts import Parts
 
 SUSPICIOUSLY_LOW = 0.05  # new images whose median lies below this share of the old ones are hardly new
+SCREENED_IMAGES = 40
 FOR_A_NEW_CONDITION = "For a new light, focus or camera position, run `offnorm adapt` or train again."
 
 
@@ -27,7 +27,16 @@ def recalibrate(model: Model, paths: Sequence[str | Entry], settings: ThresholdS
     before = model.card.thresholds
     images = normals.read(entries, model.card, card.Seen.by(model.folder), "Recalibration")
     sieve = normals.Sieve(images, model.card.properties, FOR_A_NEW_CONDITION)
-    normal = _observe(model, sieve)
+    results = _results(model, sieve)
+    if Description.is_in(files.join(model.folder, card.PARTS)):
+        parts = Parts.open(model.folder, "recalibrate", model.graph)
+        reconstructing = passes.Reconstructing(parts.trained)
+        _screen(parts, reconstructing, results, sieve)
+        old = Inspector.of_parts(parts, inspecting.remembering(reconstructing))
+    else:
+        old = Inspector.of_graph(model)
+    kept = [results[image.digest] for image in sieve.kept]
+    normal = observed.Observed(kept, grouped=any(image.entry.group for image in images), left_out=sieve.left_out)
     if np.median(normal.normal) < np.quantile(before.scores, SUSPICIOUSLY_LOW):
         progress.warn(
             "These images score far lower than normal ones did in training. If they are the training images, or "
@@ -35,7 +44,6 @@ def recalibrate(model: Model, paths: Sequence[str | Entry], settings: ThresholdS
         )
     chosen = normals.thresholds_from(normal, settings, before)
 
-    old = _inspector(model)
     canvases = [
         blinding.Canvas(image.encoded, one.product) for image, one in zip(sieve.kept, normal.images, strict=True)
     ]
@@ -55,10 +63,9 @@ def recalibrate(model: Model, paths: Sequence[str | Entry], settings: ThresholdS
     return chosen
 
 
-def _observe(model: Model, sieve: normals.Sieve) -> observed.Observed:
-    """The results of the images that `sieve` keeps in the end, in their order."""
-    images, normal = sieve.kept, observed.Observed()
-    problems = []
+def _results(model: Model, sieve: normals.Sieve) -> dict[str, observed.NormalImage]:
+    """By digest, for the images that `sieve` keeps once it has seen their scores."""
+    images, normal, problems = sieve.kept, observed.Observed(), []
     for done, (image, found) in enumerate(zip(images, model.stream(one.entry.path for one in images), strict=True), 1):
         progress.advance("scoring", done, len(images))
         problems.append(found.error or (normals.UNKNOWN_PRODUCT if found.product == "" else ""))
@@ -70,13 +77,19 @@ def _observe(model: Model, sieve: normals.Sieve) -> observed.Observed:
 
     scored, products = sieve.kept, [image.product for image in normal.images]
     sieve.leave_out(scored, suspects.among_peers(normal.normal, products, model.card.thresholds), normals.STANDS_OUT)
-    kept = [one for image, one in zip(scored, normal.images, strict=True) if sieve.keeps(image)]
-    grouped = any(image.entry.group for image in images)
-    return dataclasses.replace(normal, images=kept, grouped=grouped, left_out=sieve.left_out)
+    return {image.digest: one for image, one in zip(scored, normal.images, strict=True) if sieve.keeps(image)}
 
 
-def _inspector(model: Model) -> Inspector:
-    if not Description.is_in(files.join(model.folder, card.PARTS)):
-        return Inspector.of_graph(model)
-    parts = Parts.open(model.folder, "recalibrate", model.graph)
-    return Inspector.of_parts(parts, inspecting.remembering(passes.Reconstructing(parts.trained)))
+def _screen(
+    parts: Parts, reconstructing: passes.Reconstructing, results: dict[str, observed.NormalImage], sieve: normals.Sieve
+) -> None:
+    """Where a codebook rejects most images of a product, they show a new condition or are all bad."""
+
+    def is_rejected(one: observed.NormalImage) -> bool:
+        return one.score > parts.thresholds.of(one.product).image
+
+    by_product = observed.Observed(list(results.values())).by_product().values()
+    if parts.trained.adaptable and any(np.mean(list(map(is_rejected, own.images))) > 0.5 for own in by_product):
+        sample = sieve.kept[:SCREENED_IMAGES]
+        found = normals.errors_of_each(sample, reconstructing)
+        screening.leave_out_novel(sample, found, [results[image.digest].product for image in sample], parts, sieve)

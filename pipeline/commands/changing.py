@@ -41,8 +41,8 @@ def new_model(out: str, terminal: Terminal) -> Iterator[str]:
         raise OffnormError(f"--out {out} is a run folder, whose model must match its history. Name a new folder.")
     target = os.path.join(out, "model")
     with outputs.claim(out, ("model", run_folder.LOG)), tempfile.TemporaryDirectory(prefix="offnorm-") as scratch:
-        terminal.log_to(files.join(out, run_folder.LOG))
         yield scratch
+        terminal.log_to(files.join(out, run_folder.LOG))  # only now, so that a refusal leaves an earlier result whole
         outputs.install_model(scratch, target)
     progress.say(card.Card.load(target).thresholds.describe())
     progress.say(f"Model: {target}")
