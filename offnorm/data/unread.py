@@ -17,6 +17,7 @@ from offnorm.runtime.entries import Entry
 
 TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".txt")
 WORKBOOKS = (".xlsx", ".ods")
+NEARLY_ALL = 0.9  # a camera writes a file beside every image, and a person only beside some
 _IMAGE_FOLDERS = ("images", "jpegimages")
 _LABEL_FOLDERS = ("labels", "annotations", "segmentationclass", "masks")
 
@@ -94,7 +95,7 @@ def _odd_ones(sidecars: Sequence[str], normal: Sequence[Entry]) -> list[str]:
             by_words[
                 frozenset(word.lower() for word in words if word in ("true", "True") or alarms.alarm(word))
             ].append(path)
-    is_partial = 0 < sum(map(len, by_words.values())) < len(normal) / 2
+    is_partial = 0 < sum(map(len, by_words.values())) < NEARLY_ALL * len(normal)
     odd = min(by_words.values(), key=len) if len(by_words) > 1 or is_partial else []
     return [text.printable(posixpath.basename(path)) for path in odd]
 
