@@ -11,6 +11,7 @@ from PIL import Image, ImageFilter
 import offnorm
 from offnorm.base.errors import OffnormError
 from offnorm.images import decoding
+from offnorm.outlining.results import SlideResult
 from offnorm.runtime import cli, intake, onnx_scorer, properties, reading
 from offnorm.runtime.card import Card
 from offnorm.runtime.frame import Frame, Tolerance
@@ -256,3 +257,21 @@ def test_min_area_does_not_pass_a_flagged_image_that_has_no_outline(tmp_path):
     card.save(str(folder))
     (found,) = load(folder, min_area=4).predict(red_model.part(spot=20))
     assert found.is_anomaly and not found.regions
+
+
+@pytest.mark.parametrize(
+    ("counts", "is_flagged"),
+    [
+        ({"tiles": 95, "blurred_tiles": 5}, False),
+        ({"tiles": 60, "blurred_tiles": 40}, True),
+        ({"tiles": 99, "unreadable_tiles": 1}, True),
+        ({"tiles": 99, "nan_tiles": 1}, True),
+        ({"tiles": 100, "stain_shift": 99}, True),
+        ({"tiles": 0, "score": None}, True),
+    ],
+)
+def test_a_slide_with_a_low_score_passes_only_if_it_was_inspected(counts, is_flagged):
+    known = {"key": "k", "slide": "a.svs", "model_id": "m", "settings": {}, "mpp": None, "tile_pixels": 32, "score": 0}
+    result = SlideResult(**known | counts)
+    result.calibrate(list(range(30)), 0.05)
+    assert result.is_anomaly is is_flagged

@@ -78,6 +78,9 @@ class SlideResult(Stored):
         if self.uninspected and not self.is_anomaly:  # any of those tiles might have stood out
             self.p_value, self.is_anomaly = None, True
             self.verdict = f"The slide is flagged, since it was not wholly inspected: {self.uninspected}."
+        elif self.caution and not self.is_anomaly:  # the correction of its stain may have hidden a lesion all over it
+            self.p_value, self.is_anomaly = None, True
+            self.verdict = "The slide is flagged, since most of it scores higher than another stain explains."
 
     @property
     def problem(self) -> str:

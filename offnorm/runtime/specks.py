@@ -55,7 +55,8 @@ def _likest(values: np.ndarray, window: Window, is_speck: np.ndarray) -> Window:
     rows, columns = window
     size = height, width = rows.stop - rows.start, columns.stop - columns.start
     step = max(1, max(size) // COMPARED_SIDE)
-    places, specks = (sliding_window_view(one, size, (0, 1))[..., ::step, ::step] for one in (values, is_speck))
+    places = sliding_window_view(values, (*size, values.shape[2]))[:, :, 0, ::step, ::step]
+    specks = sliding_window_view(is_speck, size)[..., ::step, ::step]
     top, left = rows.start, columns.start
     own = places[top, left].astype(np.float32)
     # Coarsely within three windows, and then pixel by pixel.

@@ -61,7 +61,11 @@ def _translated(graph: Any, card: Card, builder: Builder) -> list[tuple[onnx.Val
         for name, tensor in signature.structured_outputs.items()
         if found[name] is not None
     }
-    is_foreign = _traced(lambda *images: _foreign(*images, card), tf.TensorSpec(_ONE_IMAGE), *specs[1:])
+    is_foreign = _traced(
+        lambda as_bytes, sixteen, floats: _foreign(as_bytes, sixteen, floats, card),
+        tf.TensorSpec(_ONE_IMAGE),
+        *specs[1:],
+    )
     found[verdicts.FOREIGN] = translator.call(is_foreign, Symbol(pixels.name, _ONE_IMAGE), *given[1:])
     judged[verdicts.FOREIGN] = tf.TensorSpec([1])
     return _with_verdicts(translator, {name: found[name] for name in judged}, judged, card)
