@@ -38,7 +38,7 @@ def test_an_entry_counts_as_no_closer_than_its_floor():
     random = np.random.default_rng(0)
     entries, floors = np.float32(random.normal(size=(64, 12))), np.float32(5 * random.random(64))
     queries = entries[:20] + np.float32(random.normal(0, 0.1, (20, 12)))
-    book = books.WholeImageBook(64, 12, 1, 5, 1e-6)
+    book = books.WholeImageBook(64, 12, 5, 1e-6)
     chosen = [np.arange(64), np.arange(64)[::-1]]
     book.fill(entries, chosen)
     book.set_floors(floors, chosen)
@@ -137,7 +137,7 @@ def test_a_relative_error_is_divided_by_those_of_the_entries_nearby():
     entries = np.float32(np.concatenate([random.normal(0, 1, (32, 12)), random.normal(50, 3, (32, 12))]))
     queries, images = np.float32(random.normal([[0], [50]], [[1], [3]], (2, 12))), np.arange(64) // 2
     chosen = relative.select(images % 2, np.ones(64, bool), 64, 2, random)
-    book = relative.RelativeBook(64, 12, 2, 4, 1e-6)
+    book = relative.RelativeBook(64, 12, 4, 1e-6)
     book.fill(entries, chosen)
     book.measure_usual(entries, images, chosen)
 

@@ -27,28 +27,34 @@ class Case:
 
     @property
     def key(self) -> str:
-        return self.name if self.copy is None else f"{self.name}-copy"
+        """The same for two cases just if their errors are."""
+        return f"{self.name}-{self.fold}-{self.copy}"
 
 
 def held_out(examples: records.Examples, split: str) -> Iterator[Case]:
     """The images of a split that the reconstructor never saw."""
     for position, record in enumerate(examples.dataset(split)):
-        yield _case(record, split, position)
+        yield _case(record, split, position, int(record["block"]))
 
 
 class CrossFitted:
     """The training images that can calibrate, in an order in which any first few come evenly from all groups."""
 
-    def __init__(self, trained: Trained, examples: records.Examples) -> None:
+    def __init__(self, trained: Trained, examples: records.Examples, by_group: bool = True) -> None:
+        """Each is scored without its group or, unless `by_group`, without its near twins alone."""
         self._examples, self._folds = examples, trained.description.folds
+        grouping = trained.description.grouping
+        self._division = len(grouping.divisions) - 1 if grouping and by_group else 0
+        self._blocks = grouping.divisions[self._division] if grouping else None
         self._with_copies = trained.frame.tolerance.needs_copies
         suspects, met = set(trained.description.suspects), collections.Counter[int]()
         picked = set(() if examples.summary.confirmed_calibrate else examples.confirmed(splitting.RECONSTRUCTION))
         turns = {}  # by position: how many of its group come before it
         for position, record in enumerate(examples.dataset(splitting.RECONSTRUCTION) if self._folds else ()):
             if record["path"].numpy().decode() not in suspects and position not in picked:
-                turns[position] = met[int(record["block"])]
-                met[int(record["block"])] += 1
+                block = self._block_of(record, position)
+                turns[position] = met[block]
+                met[block] += 1
         self._order = sorted(turns, key=turns.__getitem__)
 
     def __len__(self) -> int:
@@ -66,19 +72,24 @@ class CrossFitted:
         dataset = self._examples.dataset(splitting.RECONSTRUCTION).take(max(wanted, default=-1) + 1)
         for position, record in enumerate(dataset):
             if position in positions:
-                fold = int(record["block"]) % self._folds
-                case = dataclasses.replace(_case(record, splitting.RECONSTRUCTION, position), fold=fold)
+                block = self._block_of(record, position)
+                fold = self._division * self._folds + block % self._folds
+                case = _case(record, splitting.RECONSTRUCTION, position, block, fold)
                 yield case
                 if position in copy_numbers:
                     yield dataclasses.replace(case, copy=copy_numbers[position])
 
+    def _block_of(self, record: dict[str, tf.Tensor], position: int) -> int:
+        return self._blocks[position] if self._blocks else int(record["block"])
 
-def _case(record: dict[str, tf.Tensor], split: str, position: int) -> Case:
+
+def _case(record: dict[str, tf.Tensor], split: str, position: int, block: int, fold: int | None = None) -> Case:
     return Case(
         record[records.IMAGE],
+        fold,
         anomalous=bool(record["label"]),
         mask=record[records.MASK].numpy(),
         name=f"{split}-{position}",
-        block=f"{split}-{int(record['block'])}",
+        block=f"{split}-{block}",
         product=record["class"].numpy().decode(),
     )

@@ -47,10 +47,13 @@ def fit_distribution(examples: records.Examples, reconstructor: str, settings: E
         chosen = chosen.model_copy(update={"diffuse_weight": choices.diffuse_weight or UPRIGHT_WEIGHT})
     roi = masks.resize(trained.frame.roi.mask, trained.frame.map_size) if trained.frame.roi else None
 
-    training = CrossFitted(trained, examples)
+    # The scale decides how images rank. One odd group would set it, and the error that tells most would count least.
+    training = CrossFitted(trained, examples, by_group=False)
     borrowed = _borrowed(training, examples, chosen.combine)
-    cases = itertools.chain(held_out(examples, splitting.ERROR_DISTRIBUTION), training.cases(0, borrowed))
-    count = examples.count(splitting.ERROR_DISTRIBUTION) + borrowed + training.copies(borrowed)
+    in_split = _independent(trained, examples, splitting.ERROR_DISTRIBUTION)
+    unseen = itertools.islice(held_out(examples, splitting.ERROR_DISTRIBUTION), in_split)
+    cases = itertools.chain(unseen, training.cases(0, borrowed))
+    count = in_split + borrowed + training.copies(borrowed)
     kept: dict[str, passes.Arrays] = {}
 
     def on_one_grid() -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
@@ -88,18 +91,19 @@ def fit_thresholds(
     known = _observe_labelled(labelled, reconstructing, judge) if settings.threshold.method == "supervised" else None
 
     # Statistics for each position flatter the training images that they were fitted on, so those are passed over.
-    training, in_split = CrossFitted(trained, examples), examples.count(splitting.THRESHOLD)
+    training, in_split = CrossFitted(trained, examples), _independent(trained, examples, splitting.THRESHOLD)
     start = _borrowed(training, examples, fitted.fit.rule.combine) if fitted.fit.per_position else 0
     if not in_split:
         start = min(start, len(training) // 2)
     stop = max(start, min(len(training), start + settings.most_images - in_split))
 
     def cases() -> Iterator[Case]:
-        return itertools.chain(held_out(examples, splitting.THRESHOLD), training.cases(start, stop))
+        unseen = itertools.islice(held_out(examples, splitting.THRESHOLD), in_split)
+        return itertools.chain(unseen, training.cases(start, stop))
 
     count = in_split + stop - start + training.copies(stop - start)
     normal = observe(reconstructing.over(cases(), count, passes.load_errors(error_distribution)), judge)
-    normal = _in_groups(normal, examples.summary)
+    normal = _in_groups(normal, examples.summary, trained)
     if trained.description.folds:
         normal.left_out = round(len(trained.description.suspects) * (stop - start) / max(1, len(training)))
     if settings.screened and not normal.grouped:  # a whole group may stand out, and be good
@@ -141,6 +145,16 @@ def observe(scored: Iterable[tuple[Case, passes.Arrays]], judge: passes.Judge) -
     return seen
 
 
+def _found_groups(trained: Trained) -> bool:
+    grouping = trained.description.grouping
+    return bool(grouping and grouping.found)
+
+
+def _independent(trained: Trained, examples: records.Examples, split: str) -> int:
+    """How many of a split's images calibrate. It was made before any groups were found, so it holds their members."""
+    return 0 if _found_groups(trained) else examples.count(split)
+
+
 def _borrowed(training: CrossFitted, examples: records.Examples, combine: str) -> int:
     """How many training images help to fit the distribution."""
     return max(0, min(len(training), DISTRIBUTION_IMAGES[combine] - examples.count(splitting.ERROR_DISTRIBUTION)))
@@ -160,8 +174,10 @@ def _observe_labelled(
     return known
 
 
-def _in_groups(normal: Observed, summary: records.Summary) -> Observed:
+def _in_groups(normal: Observed, summary: records.Summary, trained: Trained) -> Observed:
     """Groups that were too few to be kept whole say no more about a new group than one would."""
+    if _found_groups(trained):
+        return dataclasses.replace(normal, grouped=True)
     images = normal.images
     if summary.grouped and not summary.split_by_group:
         images = [dataclasses.replace(image, block="all") for image in images]

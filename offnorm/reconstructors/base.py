@@ -6,6 +6,7 @@ from typing import ClassVar, Literal, NamedTuple
 import tensorflow as tf
 
 from offnorm.config.reconstructors import ReconstructorSettings
+from offnorm.data.grouping import Grouping
 from offnorm.engine import Network, Stage
 from offnorm.reconstructors.training_data import TrainingData
 from offnorm.runtime.frame import Frame
@@ -58,6 +59,7 @@ class Reconstructor(tf.Module):
     def __init__(self, context: Context) -> None:
         super().__init__()
         self.folds = 0  # above 0, `reconstruct_held_out` works
+        self.grouping: Grouping | None = None  # set if it has made its folds of other blocks than DataPrep's
         self.latent_size = 0  # above 0, `generate` works
         self.diffuse_parts: tuple[str, ...] = ()  # each part of `diffuse`; if empty, all are WHOLE
 

@@ -20,13 +20,11 @@ class Book(tf.Module):
     The folds' books have variables of their own, so that an exported model leaves them behind.
     """
 
-    def __init__(self, size: int, width: int, axes: int, folds: int, neighbours: int, ridge: float) -> None:
+    def __init__(self, size: int, width: int, axes: int, neighbours: int, ridge: float) -> None:
         axes = min(axes, width)
         self.size, self._neighbours, self._ridge = size, neighbours, ridge
         self.axes = _zeros(width, axes)
         self.entries, self.keys, self.closeness = _zeros(size, width), _zeros(size, axes), _zeros(size)
-        self.fold_entries = _zeros(folds * size, width, dtype=tf.float16)
-        self.fold_keys, self.fold_closeness = _zeros(folds, size, axes), _zeros(folds, size)
 
     def adaptable(self) -> dict[str, tf.Variable]:
         """The full book's variables. Its entries are in the order in which they were chosen."""
@@ -42,10 +40,13 @@ class Book(tf.Module):
         self.entries.assign(entries)
         self.keys.assign(index.keys)
         self.closeness.assign(index.closeness)
+        folds, size = len(fold_rows), self.size
+        self.fold_entries = _zeros(folds * size, features.shape[1], dtype=tf.float16)
+        self.fold_keys, self.fold_closeness = _zeros(folds, size, axes.shape[1]), _zeros(folds, size)
         for fold, rows in enumerate(fold_rows):
             entries = self._padded(features, rows)
             index = _index(entries, axes, len(rows))
-            self.fold_entries[fold * self.size : (fold + 1) * self.size].assign(entries.astype(np.float16))
+            self.fold_entries[fold * size : (fold + 1) * size].assign(entries.astype(np.float16))
             self.fold_keys[fold].assign(index.keys)
             self.fold_closeness[fold].assign(index.closeness)
 
@@ -76,17 +77,19 @@ class Book(tf.Module):
 class WholeImageBook(Book):
     """A codebook with one entry for each image. An entry may have a floor: the least distance at which it counts."""
 
-    def __init__(self, size: int, width: int, folds: int, neighbours: int, ridge: float) -> None:
-        super().__init__(size, width, width, folds, neighbours, ridge)
-        self.floors = _zeros(1 + folds, size)
+    def __init__(self, size: int, width: int, neighbours: int, ridge: float) -> None:
+        super().__init__(size, width, width, neighbours, ridge)
 
     def adaptable(self) -> dict[str, tf.Variable]:
         return super().adaptable() | {"floors": self.floors}
 
+    def fill(self, features: np.ndarray, chosen: Sequence[np.ndarray]) -> None:
+        super().fill(features, chosen)
+        self.set_floors(np.zeros(len(features)), chosen)
+
     def set_floors(self, floors: np.ndarray, chosen: Sequence[np.ndarray]) -> None:
         """`floors` has one value for each row of the features, and `chosen` is as for `fill`."""
-        for number, rows in enumerate(chosen):
-            self.floors[number].assign(self._padded(floors, rows))
+        self.floors = tf.Variable(np.stack([self._padded(floors, rows) for rows in chosen]), trainable=False)
 
     def _floors_of(self, found: tf.Tensor, fold: tf.Tensor | None) -> tf.Tensor:
         return tf.gather(tf.gather(self.floors, 0 if fold is None else fold + 1), found)

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from offnorm.config.reconstructors import ReconstructorSettings
+from offnorm.data import grouping
 from offnorm.engine import Stage, Turn
 from offnorm.reconstructors import coreset, relative, sampling, screening
 from offnorm.reconstructors.base import LAYOUT, LOCAL, WHOLE, Context, Reconstruction, Reconstructor
@@ -14,6 +15,7 @@ from offnorm.reconstructors.books import Book, WholeImageBook
 from offnorm.reconstructors.features import Features, patch_of
 from offnorm.reconstructors.layout import Layout, LayoutFeatures
 from offnorm.reconstructors.nuisance import Nuisance
+from offnorm.reconstructors.overview import Overview
 from offnorm.reconstructors.training_data import TrainingData
 
 BATCH = 16
@@ -50,32 +52,31 @@ class Codebook(Reconstructor):
         super().__init__(context)
         self._settings = settings = context.settings.codebook
         self._stride, self._seed, self._confirmed = context.frame.stride, context.seed, context.confirmed
-        self.folds = folds = settings.folds if settings.folds > 1 else 0
+        self.folds = settings.folds if settings.folds > 1 else 0
         self.features = Features(context.settings.backbone, settings.views + settings.diffuse)
         local_widths = self.features.widths[: len(settings.views)]
         whole_widths = [sampling.whole_width(width, settings) for width in self.features.widths[len(settings.views) :]]
 
         self.local_books = [
-            Book(settings.size, width, settings.axes, folds, settings.neighbours, settings.ridge)
-            for width in local_widths
+            Book(settings.size, width, settings.axes, settings.neighbours, settings.ridge) for width in local_widths
         ]
         whole_size = sampling.WHOLE_ENTRIES * settings.orientations
         whole_book = relative.RelativeBook if settings.diffuse_relative else WholeImageBook
         self.whole_books = [
-            whole_book(whole_size, width, folds, settings.diffuse_neighbours, settings.diffuse_ridge)
-            for width in whole_widths
+            whole_book(whole_size, width, settings.diffuse_neighbours, settings.diffuse_ridge) for width in whole_widths
         ]
         self.nuisances = [Nuisance(width) for width in whole_widths] if context.frame.tolerance.needs_copies else []
         layout_backbone = context.settings.layout_backbone
         self.layout_features = LayoutFeatures(layout_backbone) if layout_backbone else None
         layout_width = self.layout_features.width if self.layout_features else 0
-        self.layout = Layout(layout_width, folds) if layout_backbone else None
+        self.layout = Layout(layout_width) if layout_backbone else None
         self.diffuse_parts = (WHOLE,) * len(whole_widths) + ((LAYOUT,) if layout_backbone else ())
 
         def sampler(images: int, plan: sampling.Plan, changed: bool = False) -> sampling.Sampler:
             sample = sampling.Sample(images, plan, local_widths, whole_widths, layout_width)
             return sampling.Sampler(context, plan, self.features, self.layout_features, sample, changed)
 
+        self._overview = Overview(context, self.features)
         plan = sampling.Plan.of(context)
         self._samplers = {"features": sampler(context.images, plan)}
         if context.frame.tolerance.needs_copies:
@@ -100,6 +101,7 @@ class Codebook(Reconstructor):
             size, turns = sampler.sample.blocks.shape[0], [Turn((), sampler.gather)]
             return Stage(name, data.records.take(size).enumerate, size, min(BATCH, size), turns, shuffle=False)
 
+        self._data = data
         return [stage(name, sampler) for name, sampler in self._samplers.items()]
 
     def finish(self) -> list[int]:
@@ -107,12 +109,13 @@ class Codebook(Reconstructor):
         random = np.random.default_rng(self._seed)
         local = [table.numpy() for table in self.sample.local]
         whole = [table.numpy() for table in self.sample.whole]
-        blocks = self.sample.blocks.numpy()
+        self.grouping = grouping.settle(self._overview.of(self._data, self.sample, self.copies))
+        blocks = np.array(self.grouping.twins)
         upright = [table[:, 0] for table in local]
         screened = screening.screen(upright, whole, blocks, self._settings, random, self._confirmed)
-        if len(set(blocks)) < 2:
+        if len(set(self.grouping.groups)) < 2:
             self.folds = 0
-        fold_of = blocks % max(1, self.folds)
+        fold_of = np.array(self.grouping.divisions) % max(1, self.folds)
         trusted = ~np.isin(np.arange(len(blocks)), screened.suspects)
 
         undoubted = trusted & ~screened.doubtful
@@ -141,7 +144,7 @@ class Codebook(Reconstructor):
         if self.layout:
             tables = [sample.layout.numpy() for sample in (self.sample, self.copies) if sample]
             images = np.concatenate([np.arange(len(table)) for table in tables])
-            self.layout.fit(np.concatenate(tables)[trusted[images]], fold_of[images][trusted[images]], self.folds)
+            self.layout.fit(np.concatenate(tables)[trusted[images]], fold_of[:, images[trusted[images]]], self.folds)
         return screened.suspects.tolist()
 
     def reconstruct(self, tiles: tf.Tensor) -> Reconstruction:
@@ -183,12 +186,12 @@ class Codebook(Reconstructor):
         random: np.random.Generator,
         is_copy: np.ndarray | None = None,
     ) -> list[np.ndarray]:
-        """`fold_of` has each image's fold. A copy is in its image's, or it would vouch for it."""
+        """`fold_of` is [divisions, images]. A copy is in its image's fold, or it would vouch for it."""
         features, images, usable = candidates
         if isinstance(book, relative.RelativeBook):
-            chosen = relative.select(fold_of[images], usable, book.size, self.folds, random)
+            chosen = relative.select(fold_of[:, images], usable, book.size, self.folds, random)
             book.measure_usual(features, images, chosen)
         else:
-            chosen = coreset.select(features, fold_of[images], usable, book.size, self.folds, random, is_copy)
+            chosen = coreset.select(features, fold_of[:, images], usable, book.size, self.folds, random, is_copy)
         book.fill(features, chosen)
         return chosen

@@ -35,20 +35,16 @@ class LayoutFeatures(tf.Module):
 class Layout(tf.Module):
     """The Gaussians of all images, and one more set without each fold."""
 
-    def __init__(self, width: int, folds: int) -> None:
-        def zeros(*shape: int) -> tf.Variable:
-            return tf.Variable(tf.zeros(shape), trainable=False)
-
+    def __init__(self, width: int) -> None:
         axes, positions = min(AXES, width), GRID**2
-        self.axes = zeros(width, axes)
-        self.means, self.whiteners = zeros(positions, axes), zeros(positions, axes, axes)
-        self.fold_means, self.fold_whiteners = zeros(folds, positions, axes), zeros(folds, positions, axes, axes)
+        self.axes = _zeros(width, axes)
+        self.means, self.whiteners = _zeros(positions, axes), _zeros(positions, axes, axes)
 
     def adaptable(self) -> dict[str, tf.Variable]:
         return {"axes": self.axes, "means": self.means, "whiteners": self.whiteners}
 
     def fit(self, features: np.ndarray, fold_of: np.ndarray, folds: int) -> None:
-        """`features` is [images, positions, width], and `fold_of` has each image's fold."""
+        """`features` is [images, positions, width], and `fold_of` has each image's fold, as for `coreset.select`."""
         features = features.astype(np.float32)
         axes = mixing.main_axes(features.reshape(-1, features.shape[-1]), self.axes.shape[1])
         projected = features @ axes
@@ -56,8 +52,11 @@ class Layout(tf.Module):
         means, whiteners = gaussians(projected)
         self.means.assign(means)
         self.whiteners.assign(whiteners)
-        for fold in range(folds):
-            others = projected[fold_of != fold]
+        left_out = [division == fold for division in np.atleast_2d(fold_of) for fold in range(folds)]
+        self.fold_means = _zeros(len(left_out), *means.shape)
+        self.fold_whiteners = _zeros(len(left_out), *whiteners.shape)
+        for fold, is_left_out in enumerate(left_out):
+            others = projected[~is_left_out]
             means, whiteners = gaussians(others if len(others) else projected)
             self.fold_means[fold].assign(means)
             self.fold_whiteners[fold].assign(whiteners)
@@ -69,6 +68,10 @@ class Layout(tf.Module):
         offsets = tf.transpose(features @ self.axes - means, [1, 0, 2])  # [positions, batch, axes]
         distances = tf.sqrt(tf.reduce_sum(tf.square(offsets @ whiteners), -1))
         return tf.reduce_mean(tf.math.top_k(tf.transpose(distances), TOP).values, 1)
+
+
+def _zeros(*shape: int) -> tf.Variable:
+    return tf.Variable(tf.zeros(shape), trainable=False)
 
 
 def gaussians(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -4,6 +4,7 @@ Some kinds of normal tissue vary much more than others. Dividing by the neighbou
 outlier factor does (Breunig et al. 2000), lets one threshold suit them all.
 """
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,18 +25,14 @@ def select(
     """As `coreset.select`, but at random: spreading the entries evenly would hide how closely each kind lies."""
     order = random.permutation(len(allowed))
     wanted = [allowed]
-    for fold in range(folds):
-        available = allowed & (fold_of != fold)
-        wanted.append(available if available.any() else fold_of != fold)
+    for division, fold in itertools.product(np.atleast_2d(fold_of), range(folds)):
+        available = allowed & (division != fold)
+        wanted.append(available if available.any() else division != fold)
     return [order[among[order]][:size] for among in wanted]
 
 
 class RelativeBook(WholeImageBook):
     """Each entry also has its usual error: the one that it gets from the entries of other images."""
-
-    def __init__(self, size: int, width: int, folds: int, neighbours: int, ridge: float) -> None:
-        super().__init__(size, width, folds, neighbours, ridge)
-        self.usual = tf.Variable(tf.ones([1 + folds, size]), trainable=False)
 
     def adaptable(self) -> dict[str, tf.Variable]:
         return super().adaptable() | {"usual": self.usual}
@@ -46,6 +43,7 @@ class RelativeBook(WholeImageBook):
         residuals = tf.function(
             lambda entries, nearest: mixing.residual_length(entries, nearest, self._ridge), specs, autograph=False
         )
+        self.usual = tf.Variable(tf.ones([len(chosen), self.size]), trainable=False)
         for number, rows in enumerate(chosen):
             entries, errors = features[rows].astype(np.float32), []
             found = _nearest_of_others(entries, images[rows], self._neighbours)

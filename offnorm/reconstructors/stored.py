@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from offnorm.base import files
 from offnorm.base.stored import Stored
+from offnorm.data.grouping import Grouping
 from offnorm.engine import graphs
 from offnorm.reconstructors.base import ChannelRule, Reconstruction, Reconstructor
 from offnorm.runtime.frame import Frame
@@ -20,6 +21,7 @@ class Description(Stored):
     frame: Frame
     distance: ChannelRule
     folds: int = 0
+    grouping: Grouping | None = None
     latent_size: int = 0
     diffuse_parts: list[str] = []
     suspects: list[str] = []

@@ -116,6 +116,7 @@ def train(examples: records.Examples, settings: TrainerSettings, checkpoints: st
             frame=frame,
             distance=kind.distance,
             folds=reconstructor.folds,
+            grouping=reconstructor.grouping,
             latent_size=reconstructor.latent_size,
             diffuse_parts=list(reconstructor.diffuse_parts),
             suspects=list(suspects),
@@ -136,6 +137,7 @@ def train(examples: records.Examples, settings: TrainerSettings, checkpoints: st
             strategy,
         ).train()
         suspects = reconstructor.finish()
+    _tell_of_groups(reconstructor, examples)
     export(out, _name_suspects(examples, suspects, out))
     if not networks:
         files.remove(folder)
@@ -144,6 +146,24 @@ def train(examples: records.Examples, settings: TrainerSettings, checkpoints: st
             if files.exists(files.join(folder, name)):
                 files.copy(files.join(folder, name), files.join(out, name))
         progress.say(f"Checkpoints and training logs are in {files.absolute(folder)}.")
+
+
+def _tell_of_groups(reconstructor: Reconstructor, examples: records.Examples) -> None:
+    grouping = reconstructor.grouping
+    if not grouping or not grouping.found:
+        return
+    groups = f"{len(grouping.groups):,} training images fall into {len(set(grouping.groups)):,} groups"
+    if not reconstructor.folds:
+        raise OffnormError(
+            f"The {groups} of {grouping.found}, so the false-alarm rate would not hold for new ones. Name the groups "
+            "with data.group_pattern or in a manifest, or set reconstructor.codebook.folds=10."
+        )
+    progress.say(
+        f"The {groups} of {grouping.found}. The threshold is set for new groups. If these are products, name them "
+        "with data.product_pattern or in a manifest, or it will be too high."
+    )
+    if examples.count(splitting.HOLDOUT):
+        progress.say("The good images that were kept for testing are of the same groups, so they flatter the model.")
 
 
 def _name_suspects(examples: records.Examples, positions: list[int], out: str) -> tuple[str, ...]:

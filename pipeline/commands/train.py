@@ -39,7 +39,8 @@ def train(config: Config, out: str, runner: str, terminal: Terminal) -> int:
             progress.say(f"The preset is {config.preset}.")
         for warning in found.warnings:
             progress.warn(warning)
-        if found.source == "images" and (hint := grouping.hint(found.training())):
+        finds_groups = config.reconstructor.kind == "codebook"
+        if found.source == "images" and not finds_groups and (hint := grouping.hint(found.training())):
             progress.say(hint)
         # The run changes directory, and TFX parses the command line for flags of its own.
         sys.path[:], sys.argv[1:] = [os.path.abspath(entry) for entry in sys.path], []

@@ -1,0 +1,120 @@
+"""Finding near twins, such as frames of one part, from a description of each image."""
+
+import dataclasses
+import math
+
+import numpy as np
+from sklearn import cluster, metrics
+
+LEAST_IMAGES = 10
+# By what share a cluster's gap to the rest must exceed its width. Small clusters show wide gaps by chance.
+LEAST_GAP, CHANCE_GAP = 0.15, 0.8
+STRAGGLERS = 0.15  # the share of a cluster that may lie loosely about it
+FEWEST_PARTS = 6  # a cluster with a larger share of the images is more likely a product than a part
+# How far an image may lie from its nearest twin, in distances between an image and its changed copy.
+AS_A_COPY, LOOSELY = 0.95, 1.6
+SOME, NEARLY_ALL = 0.4, 0.8
+
+
+@dataclasses.dataclass
+class _Cluster:
+    """A node of the single-linkage tree."""
+
+    size: int = 1
+    width: float = 0.0  # its longest link, but for those of stragglers
+    core: int = 1  # its size without them
+    gap: float = 0.0  # to the nearest image outside it
+    children: tuple[int, ...] = ()
+
+    @property
+    def stands_apart(self) -> bool:
+        return self.size > 1 and self.gap > self.width * (1 + max(LEAST_GAP, CHANCE_GAP / math.sqrt(self.size)))
+
+
+def find(features: np.ndarray, copy_distance: float | None = None) -> np.ndarray:
+    """[images, width] -> a number for each image, which twins share.
+
+    A few clusters among many single images change no rate, and are as likely rare kinds of part, so they do not count.
+    """
+    alone = np.arange(len(features))
+    if len(features) < LEAST_IMAGES:
+        return alone
+    tree, labels = _tree(features), alone.copy()
+    nearest = metrics.pairwise_distances_chunked(features, reduce_func=_nearest_other)
+    nearest_distances = np.concatenate(list(nearest))
+    # From the leaves up, so that a cluster takes the place of those within it.
+    for number, node in enumerate(tree):
+        if node.stands_apart and node.size <= NEARLY_ALL * len(features):
+            members = _members(tree, number)
+            is_divided = _share_with_twins(labels[members]) >= NEARLY_ALL and len(set(labels[members])) > 1
+            is_large = node.size * FEWEST_PARTS > len(features)
+            if not (is_large and is_divided) and are_twins(nearest_distances[members], len(features), copy_distance):
+                labels[members] = members.min()
+    share = _share_with_twins(labels)
+    if share < SOME:
+        return alone
+    is_filmed = share >= NEARLY_ALL and np.median(np.bincount(labels)[labels]) * STRAGGLERS >= 1
+    return _with_stragglers(features, labels) if is_filmed else labels
+
+
+def are_twins(nearest: np.ndarray, among: int, copy_distance: float | None) -> bool:
+    """Whether a cluster that stands apart shows one part, and not many parts of one product.
+
+    `nearest` has each member's distance to the nearest other, and `among` counts all the images.
+    """
+    is_small = len(nearest) * FEWEST_PARTS <= among
+    if copy_distance is None:
+        return is_small
+    return bool(np.median(nearest) <= copy_distance * (LOOSELY if is_small else AS_A_COPY))
+
+
+def nearest_within_and_beyond(features: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's distance to the nearest other with its label, and to the nearest with another label."""
+
+    def of_rows(distances: np.ndarray, start: int) -> tuple[np.ndarray, np.ndarray]:
+        is_own = labels[start : start + len(distances), None] == labels
+        return _nearest_other(np.where(is_own, distances, np.inf), start), np.where(is_own, np.inf, distances).min(1)
+
+    within, beyond = zip(*metrics.pairwise_distances_chunked(features, reduce_func=of_rows), strict=True)
+    return np.concatenate(within), np.concatenate(beyond)
+
+
+def _nearest_other(distances: np.ndarray, start: int) -> np.ndarray:
+    np.fill_diagonal(distances[:, start:], np.inf)
+    return distances.min(1)
+
+
+def _tree(features: np.ndarray) -> list[_Cluster]:
+    """The images, and then each cluster after its children."""
+    linkage = cluster.AgglomerativeClustering(1, linkage="single", compute_distances=True).fit(features)
+    tree = [_Cluster() for _ in features]
+    for children, link in zip(linkage.children_.tolist(), linkage.distances_.tolist(), strict=True):
+        small, large = sorted((tree[child] for child in children), key=lambda node: node.size)
+        small.gap = large.gap = link
+        size = small.size + large.size
+        straggles = small.size <= 2 and size - large.core <= STRAGGLERS * size
+        width, core = (large.width, large.core) if straggles else (link, size)
+        tree.append(_Cluster(size, width, core, children=tuple(children)))
+    return tree
+
+
+def _members(tree: list[_Cluster], number: int) -> np.ndarray:
+    nodes = [number]
+    for node in nodes:
+        nodes += tree[node].children
+    return np.array([node for node in nodes if not tree[node].children])
+
+
+def _has_twins(labels: np.ndarray) -> np.ndarray:
+    return np.bincount(labels)[labels] > 1
+
+
+def _share_with_twins(labels: np.ndarray) -> float:
+    return float(_has_twins(labels).mean())
+
+
+def _with_stragglers(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Where nearly all images have many twins, the rest are odd frames, which must not count as whole parts."""
+    has_twins = _has_twins(labels)
+    nearest = metrics.pairwise_distances_argmin(features, features[has_twins])
+    return labels[has_twins][nearest]
