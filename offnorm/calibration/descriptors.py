@@ -7,6 +7,7 @@ from offnorm.reconstructors.base import LAYOUT, LOCAL, WHOLE
 SUMMARY, SPOT, PROFILE = DESCRIPTORS = "summary", "spot", "profile"
 SPOT_ERROR = "spot_error"
 SPOT_CELLS = 3
+TIE_SHARE, LEAST_TIE = 0.005, 1e-3  # errors this close count as nearly tied: far more than rounding moves them
 Named = dict[str, tf.Tensor]
 
 
@@ -29,19 +30,30 @@ def of_tiles(outputs: Named) -> Named:
         return plain
     errors = tf.reduce_sum(outputs["errors"], -1)
     tiles, cells = tf.shape(errors)[0], tf.shape(errors)[1:]
-    worst = tf.math.top_k(tf.reshape(errors, [tiles, -1]), SPOT_CELLS)
-    rows = worst.indices + tf.range(tiles)[:, None] * tf.reduce_prod(cells)
+    by_cell = tf.reshape(errors, [tiles, -1])
+    shares = _shares_of_highest(by_cell, SPOT_CELLS)
 
     def at_worst(view: tf.Tensor) -> tf.Tensor:
-        on_grid = tf.reshape(tf.image.resize(view, cells), [-1, view.shape[-1]])
-        return tf.reduce_mean(tf.gather(on_grid, rows), 1)
+        on_grid = tf.reshape(tf.image.resize(view, cells), [tiles, -1, view.shape[-1]])
+        return (shares[:, None] @ on_grid)[:, 0]
 
     return plain | {
         SUMMARY: tf.concat(whole or [tf.reduce_mean(view, [1, 2]) for view in local], 1),
         SPOT: tf.concat([at_worst(view) for view in local], 1),
-        SPOT_ERROR: tf.reduce_mean(worst.values, 1, keepdims=True),
+        SPOT_ERROR: tf.reduce_sum(shares * by_cell, 1, keepdims=True),
         PROFILE: _profile(outputs),
     }
+
+
+def _shares_of_highest(errors: tf.Tensor, count: int) -> tf.Tensor:
+    """[rows, errors] -> weights of that shape: even over each row's `count` highest, and partly over near ties.
+
+    A plain choice would jump where two errors tie, and another runtime's rounding would then change the score.
+    """
+    lowest_chosen = tf.reduce_min(tf.math.top_k(errors, count).values, 1, keepdims=True)
+    tie = TIE_SHARE * tf.abs(lowest_chosen) + LEAST_TIE
+    weights = tf.clip_by_value(1 + (errors - lowest_chosen) / tie, 0.0, 1.0)
+    return weights / tf.reduce_sum(weights, 1, keepdims=True)
 
 
 def _profile(outputs: Named) -> tf.Tensor:
@@ -56,9 +68,9 @@ def of_image(by_tile: Named) -> Named:
     """From `of_tiles` of all its tiles to the image's descriptors [width], if the reconstructor has features."""
     if SUMMARY not in by_tile:
         return {}
-    worst_tile = tf.argmax(by_tile[SPOT_ERROR][:, 0])
+    shares = _shares_of_highest(tf.transpose(by_tile[SPOT_ERROR]), 1)
     return {
         SUMMARY: tf.reduce_mean(by_tile[SUMMARY], 0),
-        SPOT: tf.gather(by_tile[SPOT], worst_tile),
+        SPOT: (shares @ by_tile[SPOT])[0],
         PROFILE: tf.reduce_max(by_tile[PROFILE], 0),
     }
