@@ -1,5 +1,6 @@
 """Thresholds as a model stores them, and what they promise."""
 
+import math
 from typing import ClassVar
 
 import numpy as np
@@ -7,7 +8,11 @@ import pydantic
 
 from ..base import text
 from ..base.stored import Stored
-from .conformal import block_weights, conformal, conformal_rank, images_needed, p_value, rate_quantile
+from . import estimates
+from .conformal import ROUNDING, block_weights, conformal, conformal_rank, images_needed, p_value, rate_quantile
+
+FEW = 60  # blocks; with fewer, a threshold for the usual rates is one of the two or three highest scores
+LEAST_FOR_A_BULK = 10  # scores
 
 
 class ThresholdRule(pydantic.BaseModel):
@@ -25,11 +30,14 @@ class Sensitivity(pydantic.BaseModel):
 
     width: int  # in the image's pixels
     found: bool
+    wanted: float | None = None  # the width that the user asked for
+    depth: float | None = None  # for measured images: how far a defect's values differ from what it covers
 
     def describe(self) -> str:
+        defects = "defects" if self.depth is None else f"defects that differ by {self.depth:.2g} in the images' unit"
         if self.found:
-            return f"Painted defects are found nine times in ten from a width of {self.width} px."
-        return f"Even painted defects {self.width} px wide are found less than nine times in ten."
+            return f"Painted {defects} are found nine times in ten from a width of {self.width} px."
+        return f"Even at a width of {self.width} px, painted {defects} are found less than nine times in ten."
 
 
 class Thresholds(Stored):
@@ -84,7 +92,7 @@ class Thresholds(Stored):
         new = self.model_copy(update={"settings": rule, "products": products, "sensitivity": None})
 
         def cut(values: list[float]) -> float:
-            return float(np.float32(conformal(np.array(values), rate, confidence, new.weights)))
+            return float(np.float32(new._cut(np.array(values), np.ones(len(values), bool))))
 
         new.image = cut(self.scores)
         if self.peaks:
@@ -92,8 +100,23 @@ class Thresholds(Stored):
         elif self.pixel == self.image:
             new.pixel = new.image
         rank = conformal_rank(self.independent, rate, confidence)
-        new.rank = rank if rank <= self.independent else None
+        below = math.ceil(new.weights[np.float32(self.scores) <= new.image].sum() - ROUNDING)
+        new.rank = max(1, min(rank, below)) if rank <= self.independent else None
         return new
+
+    def _cut(self, values: np.ndarray, among: np.ndarray) -> float:
+        """The threshold that the chosen ones of `values` set. Where it carries no guarantee, no odd part may set it."""
+        rule, values, weights = self.settings, values[among], self.weights[among]
+        by_rank = conformal(values, rule.false_alarm_rate, rule.confidence, weights)
+        is_few = self.has_too_few_groups or (self.cross_fitted and self.independent < FEW)
+        if rule.confidence or not is_few or len(values) < LEAST_FOR_A_BULK:
+            return by_rank
+        blocks = np.array(self.blocks or range(len(self.scores)))[among]
+        worth = estimates.independent_scores(values, blocks)
+        if self.has_too_few_groups and worth < images_needed(rule.false_alarm_rate):
+            return estimates.from_the_bulk(values, weights, worth, rule.false_alarm_rate)
+        # Half the rate leaves room for a longer tail than the curve's.
+        return min(by_rank, estimates.from_the_bulk(values, weights, worth, rule.false_alarm_rate / 2))
 
     @property
     def expected_range(self) -> tuple[float, float] | None:
@@ -104,13 +127,9 @@ class Thresholds(Stored):
 
     def group_rates(self) -> list[float]:
         """Each group's false-alarm rate at the threshold that the other groups would set."""
-        scores, blocks, weights = np.array(self.scores), np.array(self.blocks), self.weights
-        rates = []
-        for block in np.unique(blocks) if self.independent > 1 else ():
-            own = blocks == block
-            threshold = conformal(scores[~own], self.settings.false_alarm_rate, self.settings.confidence, weights[~own])
-            rates.append(float(np.mean(scores[own] > threshold)))
-        return rates
+        scores, blocks = np.array(self.scores), np.array(self.blocks)
+        each = [blocks == block for block in np.unique(blocks)] if self.independent > 1 else []
+        return [float(np.mean(scores[own] > self._cut(scores, ~own))) for own in each]
 
     def describe(self) -> str:
         """What the user may expect, in a sentence or two. It says `at most` only where that is a theorem."""
@@ -161,5 +180,10 @@ class Thresholds(Stored):
         if not self.grouped:
             return estimate
         if rates := self.group_rates():
-            return f"{estimate} Taken in turn as new, the groups had {min(rates):.0%} to {max(rates):.0%}."
+            worth = round(estimates.independent_scores(np.array(self.scores), np.array(self.blocks)))
+            rank = min(worth, conformal_rank(worth, rule.false_alarm_rate))
+            return (
+                f"{estimate} Expect up to {rate_quantile(worth, rank, 0.95):.0%} over many new groups. "
+                f"Taken in turn as new, the groups had {min(rates):.0%} to {max(rates):.0%}."
+            )
         return f"{estimate} One group cannot show how far others differ, so a new one may have far more."
