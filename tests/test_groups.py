@@ -1,6 +1,7 @@
 """The false-alarm rate where images come in groups, and where some of them are defective."""
 
 import dataclasses
+import re
 from fractions import Fraction
 
 import numpy as np
@@ -16,7 +17,8 @@ from offnorm.config.scoring import ThresholdSettings
 from offnorm.data import grouping, planning, splitting
 from offnorm.data.staging import Row
 from offnorm.pipeline import load_config
-from offnorm.runtime import conformal
+from offnorm.reconstructors import screening
+from offnorm.runtime import conformal, estimates
 from offnorm.runtime.entries import Entry
 
 GROUP_SPREAD = 1.5  # of the groups' means, where images spread by 1 about their group's
@@ -122,3 +124,74 @@ def test_a_long_tail_of_good_images_is_not_taken_for_defects():
 def test_enough_images_calibrate_for_the_confidence():
     config = load_config(None, None, ["threshold={false_alarm_rate: 0.1%, confidence: 0.99}"])
     assert stats.binom(parts.calibration_images(config), 0.001).pmf(0) < 0.01
+
+
+def of_parts(effects, random, frames=10):
+    """Thresholds from frames that hardly differ from their parts."""
+    normal = Observed(grouped=frames > 1)
+    for part, effect in enumerate(effects):
+        for _ in range(frames):
+            normal.add(effect + random.normal(0, 0.05), MAP, block=f"{part}", cross_fitted=True)
+    return thresholds.choose(ThresholdSettings(), normal)
+
+
+@pytest.mark.parametrize(("parts", "frames"), [(8, 10), (38, 1)])
+def test_one_odd_part_among_few_does_not_set_the_threshold(parts, frames):
+    random, usual = np.random.default_rng(0), stats.gumbel_r.ppf((np.arange(parts - 1) + 0.5) / (parts - 1))
+    chosen = of_parts([*usual, 40], random, frames)
+    assert 0.005 < stats.gumbel_r.sf(chosen.image) < 0.06 and "at most" not in chosen.describe()
+
+
+@pytest.mark.parametrize("law", [stats.norm(), stats.gumbel_r(), stats.expon()])
+@pytest.mark.parametrize(("parts", "frames"), [(8, 10), (38, 1)])
+def test_few_parts_give_about_the_chosen_rate_on_new_ones(law, parts, frames):
+    random = np.random.default_rng(0)
+    rates = law.sf([of_parts(law.rvs(parts, random_state=random), random, frames).image for _ in range(150)])
+    assert 0.015 < rates.mean() < 0.12
+
+
+def test_the_range_that_few_groups_print_holds_their_rate():
+    random = np.random.default_rng(0)
+    chosen = [of_parts(random.gumbel(size=8), random) for _ in range(60)]
+    printed = [float(re.search(r"Expect up to (\d+)%", one.describe())[1]) / 100 for one in chosen]
+    assert np.mean(stats.gumbel_r.sf([one.image for one in chosen]) <= printed) >= 0.93 and max(printed) < 0.35
+
+
+@pytest.mark.parametrize("rate", [0.01, 0.05, 0.2])
+def test_the_bulk_of_many_scores_gives_their_quantile(rate):
+    scores = stats.gumbel_r(3, 2).rvs(50_000, random_state=0)
+    found = estimates.from_the_bulk(scores, np.ones(len(scores)), len(scores), rate)
+    assert found == pytest.approx(stats.gumbel_r(3, 2).isf(rate), rel=0.02)
+
+
+@pytest.mark.parametrize("spread", [0.2, 1, 30])
+def test_scores_are_worth_as_many_as_give_their_mean_rank_the_same_variance(spread):
+    random, blocks = np.random.default_rng(0), np.repeat(np.arange(40), 10)
+    sets = random.normal(0, spread, (300, 40))[:, blocks] + random.normal(size=(300, 400))
+    ranks = stats.norm(0, np.hypot(1, spread)).cdf(sets)
+    worth = np.median([estimates.independent_scores(scores, blocks) for scores in sets])
+    assert worth == pytest.approx(ranks.var() / ranks.mean(1).var(), rel=0.2)
+
+
+def test_a_rare_product_does_not_get_the_high_threshold_of_a_restless_one():
+    random, normal = np.random.default_rng(0), Observed()
+    for product, scores in {"restless": random.normal(10, 3, 100), "rare": random.normal(0, 1, 6)}.items():
+        for score in scores:
+            normal.add(score, MAP, product=product)
+    chosen = thresholds.choose(ThresholdSettings(), normal, products=["rare", "restless"])
+    assert chosen.of("rare").image < 5 < chosen.of("restless").image
+
+
+def test_a_blank_image_is_not_learned():
+    rows = [Row("unit", at, Entry(f"{at}", f"{at}"), digest=f"{at}", size=(8, 8)) for at in range(9)]
+    rows[4] = dataclasses.replace(rows[4], flat_colour=(0,))
+    (route,), summary = planning.decide(rows, plan_of())
+    assert sorted(route.places) == [0, 1, 2, 3, 5, 6, 7, 8] and "blank image" in summary.warnings[0]
+
+
+def test_a_blatant_defect_among_a_dozen_images_is_not_learned():
+    random = np.random.default_rng(0)
+    sample = np.float32(random.normal(size=(12, 50, 16)))
+    sample[5, :5] += 10
+    found = screening.screen([sample], [], np.arange(12), load_config().reconstructor.codebook, random)
+    assert found.suspects.tolist() == [5] and not found.doubtful.any()

@@ -6,6 +6,7 @@ import skimage.data
 import tensorflow as tf
 import tifffile
 
+from offnorm.base.errors import OffnormError
 from offnorm.config.parts import TrainerSettings
 from offnorm.data import painting
 from offnorm.images import decoding
@@ -185,3 +186,9 @@ def test_both_runtimes_find_what_is_wrong_with_measurements(name, tmp_path):
         assert sum(one.is_anomaly for one in good) <= 1 and not any(one.error for one in good + wrong)
         assert all(one.is_anomaly for one in wrong)
         assert results[-1].is_anomaly and results[-1].error == intake.NOT_MEASURED
+
+
+def test_a_picture_among_measurements_stops_the_training(tmp_path):
+    support.write_images(write(tmp_path / "data", dome, 8), ["preview.png"])
+    with pytest.raises(OffnormError, match=r"preview\.png cannot be.*data\.measured=false"):
+        support.prepare(tmp_path / "data", tmp_path)

@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 from offnorm.config.scoring import EvaluationSettings
 from offnorm.evaluation import mistakes, usefulness
-from offnorm.runtime.thresholds import ThresholdRule, Thresholds
+from offnorm.runtime.thresholds import Sensitivity, ThresholdRule, Thresholds
 from tests import support
 
 CALIBRATED = Thresholds(
@@ -84,3 +84,11 @@ def test_train_serves_nothing_if_the_test_images_show_chance(tmp_path):
     support.one_message(result, "rejected 15 of 15 good parts", "no better than chance")
     assert not (tmp_path / "run/model").exists() and not list((tmp_path / "run").glob("serving/*"))
     assert "no better than chance" in (tmp_path / "run/report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("width", "found", "refused"), [(8, True, False), (11, True, False), (23, True, True), (8, False, True)]
+)
+def test_a_model_that_misses_the_smallest_defect_asked_for_is_refused(width, found, refused):
+    measured = CALIBRATED.model_copy(update={"sensitivity": Sensitivity(width=width, found=found, wanted=8)})
+    assert ("choose.smallest_defect" in objections([], [], measured)) == refused

@@ -9,7 +9,7 @@ from offnorm.config.scoring import ThresholdSettings
 from offnorm.runtime.conformal import conformal, conformal_rank  # noqa: F401  (public here in release 0.1)
 from offnorm.runtime.thresholds import ThresholdRule, Thresholds
 
-LEAST_OF_A_PRODUCT = 10  # images; with fewer, the threshold of all products together is the better estimate
+LEAST_OF_A_PRODUCT = 10  # images; with fewer, the threshold of all products together serves if it is lower
 
 
 def best_f_beta(normal: np.ndarray, anomalous: np.ndarray, beta: float, normal_weight: float = 1.0) -> float:
@@ -30,8 +30,12 @@ def choose(
 
     def of_product(name: str) -> Thresholds:
         own = by_product.get(name, Observed())
-        is_enough = sum(not image.is_copy for image in own.images) >= LEAST_OF_A_PRODUCT
-        return _of_all(settings, own, labelled) if is_enough else pooled
+        count = sum(not image.is_copy for image in own.images)
+        if not count:
+            return pooled
+        of_own = _of_all(settings, own, labelled)
+        # Another product's high scores must not let this one's defects pass.
+        return of_own if count >= LEAST_OF_A_PRODUCT or of_own.image < pooled.image else pooled
 
     chosen.products = {name: of_product(name) for name in products}
     return chosen

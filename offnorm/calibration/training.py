@@ -18,7 +18,7 @@ from offnorm.calibration.distribution import Distribution
 from offnorm.calibration.observed import Observed
 from offnorm.calibration.products import Recogniser
 from offnorm.config.parts import CalibrationSettings, ErrorSettings
-from offnorm.data import records, splitting
+from offnorm.data import painting, records, splitting
 from offnorm.reconstructors.choices import UPRIGHT_WEIGHT, Choices
 from offnorm.reconstructors.stored import Trained
 from offnorm.runtime import masks, properties, reading
@@ -119,6 +119,7 @@ def fit_thresholds(
     sample = list(itertools.islice(originals, POSITION_IMAGES))
     if settings.threshold.paint_defects:
         chosen.sensitivity = _sensitivity(sample, reconstructing, judge, chosen)
+        chosen.sensitivity.wanted = settings.smallest_defect
     positions = [properties.position(reading.decode(case.data.numpy())) for case in sample]
     Positions(values={name: [one[name] for one in positions] for name in properties.POSITION_WORDS}).save(out)
     observed.save_record(observed.record_of(normal.images, list(by_product)), out)
@@ -193,7 +194,7 @@ def _products(normal: Observed) -> dict[str, Observed]:
         if (count := sum(not image.is_copy for image in own.images)) < thresholds.LEAST_OF_A_PRODUCT:
             progress.warn(
                 f"The product {name} has only {count} of the {thresholds.LEAST_OF_A_PRODUCT} images that a threshold "
-                "of its own needs, so it gets that of all products together. Add more."
+                "of its own needs, so it may raise more false alarms than chosen. Add more."
             )
     return by_product
 
@@ -208,4 +209,7 @@ def _sensitivity(
         score, _ = judge(reconstructing.errors_of(image, case.fold))
         return score > chosen.of(case.product).image
 
-    return sensitivity.measure(canvases, decode, is_flagged, judge.frame.typical, judge.fitted.roi)
+    found = sensitivity.measure(canvases, decode, is_flagged, judge.frame.typical, judge.fitted.roi)
+    if scale := judge.frame.levels.scale:
+        found.depth = scale.difference(painting.CONTRAST)
+    return found

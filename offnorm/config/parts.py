@@ -99,11 +99,17 @@ class CalibrationSettings(Section):
     threshold: ThresholdSettings = ThresholdSettings()
     most_images: int = 1000
     screened: bool = False  # whether images that look defective are left out
+    smallest_defect: float | None = None
 
     @classmethod
     def of(cls, config: Config) -> "CalibrationSettings":
         screened = config.reconstructor.cross_fits and config.reconstructor.codebook.screen > 0
-        return cls(threshold=config.threshold, most_images=calibration_images(config), screened=screened)
+        return cls(
+            threshold=config.threshold,
+            most_images=calibration_images(config),
+            screened=screened,
+            smallest_defect=config.choose.smallest_defect,
+        )
 
 
 class AdaptSettings(Section):

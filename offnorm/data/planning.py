@@ -35,6 +35,8 @@ def decide(all_rows: Iterable[Row], plan: Plan) -> tuple[list[Route], Summary]:
     kept = _distinct([row for row in rows if not row.problem], plan.taken, summary)
     _remark(kept, summary)
     summary.failure = _failure(len(rows), kept, summary, plan)
+    if plan.rest == splitting.RECONSTRUCTION:  # a model that has learned a blank image passes a dead camera's
+        kept = [row for row in kept if not row.flat_colour]
     if summary.failure or not kept:
         return [], summary
     places: dict[str, dict[int, tuple[str, int]]] = collections.defaultdict(dict)
@@ -76,11 +78,14 @@ def _remark(kept: list[Row], summary: Summary) -> None:
         summary.warnings.append(f"{text.some(notes, 5)}.")
     if blank := [_name(row) for row in kept if row.flat_colour]:
         summary.warnings.append(
-            f"Found {text.count(len(blank), 'blank image')}, of one flat colour: {text.some(blank)}."
+            f"Found {text.count(len(blank), 'blank image')}, of one flat colour: {text.some(blank)}. "
+            "No such image is learned."
         )
 
 
 def _failure(listed: int, kept: list[Row], summary: Summary, plan: Plan) -> str:
+    if plan.least and (conflict := levels.conflict(kept)):
+        return conflict
     if len(summary.skipped) > plan.max_unreadable * listed:
         reasons = text.some([f"{name} ({reason})" for name, reason in summary.skipped])
         return (
@@ -93,8 +98,7 @@ def _failure(listed: int, kept: list[Row], summary: Summary, plan: Plan) -> str:
             f"The data has {text.count(len(kept), 'usable normal image')}{copies}, and training needs at least "
             f"{plan.least} different ones. Add more."
         )
-    # Blank images of one colour become the same image when they are resized.
-    if len({row.flat_colour or row.digest for row in kept}) < plan.least:
+    if sum(not row.flat_colour for row in kept) < plan.least:
         blank = [_name(row) for row in kept if row.flat_colour]
         return (
             f"{len(blank):,} of the {len(kept):,} normal images are blank ({text.some(blank)}), and training needs at "

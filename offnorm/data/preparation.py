@@ -63,6 +63,8 @@ def prepare_training(found: Listing, settings: PrepSettings, out: Outputs, beam_
     most = round(SPARE * (split.max_reconstruction + sum(quota.most for quota in quotas)))
     units = sources.units_of(found.source, _sample(found.training(), most))
     _run([(unit, data) for unit in units], lambda entry: not entry.anomalous, most, plan, out, beam_args)
+    if scale := out.examples.summary.levels.scale:
+        progress.say(scale.describe())
 
 
 def prepare_eval(

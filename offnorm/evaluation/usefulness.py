@@ -17,6 +17,7 @@ UNLIKELY, VERY_UNLIKELY = 0.05, 0.01
 # A model is refused if the images cannot tell it from chance, and can tell it from one that is this good.
 MODEST_AUROC, MODEST_RECALL = 0.75, 0.2
 MOST_WITHOUT_A_RATE = 0.5
+NEAR = 2  # times the wanted width: the widths that are tried lie √2 apart, and the result can be off by a step
 
 
 def objections(
@@ -41,6 +42,11 @@ def objections(
         found.append(
             f"It rejected {counts.rejected:,} of {counts.good:,} good parts{chosen}. Train on images like those, "
             "or check that they are good. To accept it, set evaluation.max_false_alarm_rate=1."
+        )
+    if (reach := thresholds.sensitivity) and reach.wanted and (not reach.found or reach.width > NEAR * reach.wanted):
+        found.append(
+            f"It would miss defects of {reach.wanted:g} px (choose.smallest_defect). {reach.describe()} Add good "
+            "images, photograph the part closer, allow more false alarms, or ask for less."
         )
     return found
 

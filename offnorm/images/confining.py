@@ -15,7 +15,7 @@ FINENESS = 2  # the mask's pixels along one pixel of the resized image
 def fit(mask: np.ndarray, images: Iterable[np.ndarray], frame: Frame) -> Roi:
     """From a mask of the typical image's size. The outside gets the inside's usual colour, for a faint edge."""
     scale = min(1.0, FINENESS * math.sqrt(frame.area / mask.size))
-    colours = [image[_at_least_a_pixel(mask, image.shape[:2])].mean(0, np.float64) for image in images]
+    colours = [image[_at_least_a_pixel(mask, (image.shape[0], image.shape[1]))].mean(0, np.float64) for image in images]
     size = max(1, round(mask.shape[0] * scale)), max(1, round(mask.shape[1] * scale))
     return Roi.of(_at_least_a_pixel(mask, size), np.median(colours, 0).tolist())
 

@@ -13,7 +13,7 @@ from offnorm.reconstructors.robust import robust_scale
 
 RANDOM_BOOK, WIDE_BOOK = 2048, 4096
 AT_ONCE = 512
-LEAST_IMAGES = 20
+LEAST_IMAGES, LEAST_FOR_DOUBT = 10, 20  # among fewer, good images stand out by chance
 RARE = 0.04  # the share of all features that counts as rare
 FLOOR = 2.25  # in median errors: about as close as unrelated images come
 
@@ -50,7 +50,7 @@ def screen(
     scores = _standard(_peak(rarity) + _peak(novelty) + sum(_standard(errors) / len(means) for errors in diffuse))
     scores[list(confirmed)] = -np.inf
     worst = np.argsort(-scores)[: int(settings.screen * len(blocks))]
-    doubtful = scores > (settings.doubt_deviations or np.inf)
+    doubtful = (scores > (settings.doubt_deviations or np.inf)) & (len(blocks) >= LEAST_FOR_DOUBT)
     return Screened(
         suspects=worst[scores[worst] > settings.screen_deviations],
         doubtful=doubtful,
