@@ -42,9 +42,10 @@ def test_frames_of_one_part_are_found(sizes):
     assert same_division(found.groups, truth) and found.divisions == [found.groups] and "twins" in found.found
 
 
-def test_odd_frames_stay_with_their_parts():
-    features, truth = clustered([25] * 8, 2)
-    features[::25] += np.random.default_rng(1).normal(0, 1.6, (8, WIDTH))
+@pytest.mark.parametrize("frames", [6, 25])
+def test_odd_frames_stay_with_their_parts(frames):
+    features, truth = clustered([frames] * 8, 2)
+    features[::frames] += np.random.default_rng(1).normal(0, 1.6, (8, WIDTH))
     assert same_division(twins.find(features, NOISE), truth)
 
 

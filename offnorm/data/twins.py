@@ -13,7 +13,8 @@ STRAGGLERS = 0.15  # the share of a cluster that may lie loosely about it
 FEWEST_PARTS = 6  # a cluster with a larger share of the images is more likely a product than a part
 # How far an image may lie from its nearest twin, in distances between an image and its changed copy.
 AS_A_COPY, LOOSELY = 0.95, 1.6
-SOME, NEARLY_ALL = 0.4, 0.8
+SOME, NEARLY_ALL = 0.4, 0.8  # shares of the images
+MANY_FRAMES = 4
 
 
 @dataclasses.dataclass
@@ -53,7 +54,7 @@ def find(features: np.ndarray, copy_distance: float | None = None) -> np.ndarray
     share = _share_with_twins(labels)
     if share < SOME:
         return alone
-    is_filmed = share >= NEARLY_ALL and np.median(np.bincount(labels)[labels]) * STRAGGLERS >= 1
+    is_filmed = share >= NEARLY_ALL and np.median(np.bincount(labels)[labels]) >= MANY_FRAMES
     return _with_stragglers(features, labels) if is_filmed else labels
 
 
