@@ -4,6 +4,8 @@ import contextlib
 import os
 import signal
 
+import pytest
+
 from offnorm.runtime import batch
 from offnorm.runtime.line import arrivals
 from offnorm.runtime.line.latest import Latest
@@ -53,6 +55,16 @@ class Line:
         self.now += seconds
         self.step()
         return results(self.out)
+
+
+@pytest.fixture(scope="module")
+def red(tmp_path_factory):
+    return red_model.write(tmp_path_factory.mktemp("red"))
+
+
+@pytest.fixture
+def line(red, tmp_path):
+    return Line(red, tmp_path)
 
 
 class Command:

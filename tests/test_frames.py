@@ -1,5 +1,7 @@
 """`watch` accounts for every frame: those that are overwritten, deleted, frozen or written in stages."""
 
+# ruff: noqa: F811
+
 import contextlib
 import os
 import shutil
@@ -15,22 +17,12 @@ from PIL import Image, PngImagePlugin
 
 from offnorm.base import access, digests
 from offnorm.runtime.line import frames, frozen, kept, ledger, spool
-from tests import lines, red_model, support
-from tests.lines import Line
+from tests import lines, support
+from tests.lines import Line, line, red  # noqa: F401
 from tests.red_model import file, part
 
 with_inotify = pytest.mark.skipif(sys.platform != "linux", reason="needs events for closed files")
 BMP_HEADER = 54
-
-
-@pytest.fixture(scope="module")
-def red(tmp_path_factory):
-    return red_model.write(tmp_path_factory.mktemp("red"))
-
-
-@pytest.fixture
-def line(red, tmp_path):
-    return Line(red, tmp_path)
 
 
 def bad(number, kind="PNG"):

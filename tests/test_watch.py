@@ -1,5 +1,7 @@
 """`watch`, and the folder of kept images."""
 
+# ruff: noqa: F811
+
 import contextlib
 import os
 import signal
@@ -12,18 +14,8 @@ from offnorm.runtime import manifest
 from offnorm.runtime.line import kept
 from offnorm.runtime.onnx_model import load
 from tests import red_model, support
-from tests.lines import Line
+from tests.lines import line, red  # noqa: F401
 from tests.red_model import file
-
-
-@pytest.fixture(scope="module")
-def red(tmp_path_factory):
-    return red_model.write(tmp_path_factory.mktemp("red"))
-
-
-@pytest.fixture
-def line(red, tmp_path):
-    return Line(red, tmp_path)
 
 
 @pytest.mark.parametrize("kind", ["PNG", "JPEG", "BMP", "TIFF", "WEBP"])

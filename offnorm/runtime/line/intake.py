@@ -15,7 +15,7 @@ TICK_S = 0.02
 RENAME_S = 0.005  # for a writer to give the file that it has closed its last name
 LIVE_EVERY_S = 0.05
 LEAST_REST_S, MOST_REST_S = 0.1, 10
-REST_FOR_LISTING = 5  # times as long as a listing took, so that a large folder leaves the cores to scoring
+REST_FOR_LISTING = 10  # times the processor time of a listing, so that a large folder leaves the cores to scoring
 
 
 @contextlib.contextmanager
@@ -36,13 +36,13 @@ def running(inbox: Inbox, events: Events, lister: Lister, live: LiveNames) -> It
     def list_folder() -> None:
         rest = 0.0
         while not stop.wait(rest):
-            began, known = time.monotonic(), len(inbox.seen)
+            began, used, known = time.monotonic(), time.thread_time(), len(inbox.seen)
             with trouble.waited_out():
                 events.follow()
                 lister.look()
+            earned = max(time.monotonic() - began, REST_FOR_LISTING * (time.thread_time() - used))
             # The first listing is the slowest, and no measure of the next.
-            took = time.monotonic() - began if known else 0
-            rest = min(max(LEAST_REST_S, REST_FOR_LISTING * took), MOST_REST_S)
+            rest = min(max(LEAST_REST_S, earned if known else 0), MOST_REST_S)
 
     def check() -> None:
         for job in jobs:
