@@ -33,7 +33,9 @@ def density(mosaic: Mosaic, found: Evidence, cell_flags: np.ndarray) -> np.ndarr
         strength = float(np.median(found.scores[window][region]))
         sigma = max(SHARPEST, found.width * HIGHEST / max(strength, HIGHEST))
         values = np.clip(found.scores[window], LOWEST, max(strength, HIGHEST))
-        inside = max(LEAST_INSIDE, float(values[region].mean()))
+        # A very clear lesion draws ordinary neighbours into its patch, which would lower the edge and so widen it.
+        lesion = region & (values >= strength / 2 - HIGHEST)
+        inside = max(LEAST_INSIDE, float(values[lesion].mean()))
         add(_in_cells(values / inside, mosaic), region, window, sigma)
     for region, window in _regions(found.blatant, 2):
         whole, mapped = _in_cells(region, mosaic), mosaic.stitch(cell_flags, window)
