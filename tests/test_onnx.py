@@ -45,7 +45,7 @@ def old_gan(old):
 
 @pytest.fixture(scope="module")
 def photo(data):
-    return np.asarray(Image.open(data / "test/painted_hole/000.png"))
+    return np.asarray(Image.open(data / "test/painted_stain/000.png"))
 
 
 def outputs_of(converted, pixels):

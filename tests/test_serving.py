@@ -143,7 +143,7 @@ def test_the_litert_export_agrees(quantise, tolerance, model, data, tmp_path):
 def test_evaluate_writes_names_as_text(run, data, tmp_path):
     shutil.copytree(data / "test/good", tmp_path / "data/OK")
     (tmp_path / "data/<i>NG").mkdir()
-    shutil.copy(data / "test/painted_hole/000.png", tmp_path / "data/<i>NG/<b>x.png")
+    shutil.copy(data / "test/painted_stain/000.png", tmp_path / "data/<i>NG/<b>x.png")
     result = support.offnorm(
         "evaluate",
         run / "model",
