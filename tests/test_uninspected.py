@@ -233,6 +233,13 @@ def test_real_good_images_are_of_their_own_kind(name, shared):
     assert not any(expected.problem(reading.read(str(path))) for path in test[::2])
 
 
+def test_rust_on_a_bluish_plate_is_a_defect_and_no_swap(shared):
+    train, rusty = (sorted((shared / "metal_plate" / split).iterdir()) for split in ("train/good", "test/defective"))
+    expected = intake_of([reading.read(str(path)) for path in train[:20]], Levels())
+    assert not any(expected.problem(reading.read(str(path))) for path in rusty)
+    assert expected.problem(reading.read(str(train[-1])).swapped()) == intake.SWAPPED
+
+
 @pytest.fixture(params=["saved", "onnx"])
 def opened(request, run, onnx_folder):
     return lambda **options: offnorm.load(run, **options) if request.param == "saved" else load(onnx_folder, **options)

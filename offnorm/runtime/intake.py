@@ -26,6 +26,7 @@ QUARTER = 0.2501  # of white: what two bits fewer can hold
 NEARLY_GREY = 0.01  # in saturation
 COLOURED = 4 / 255  # between the channels of one pixel
 LEAST_WARMTH = 0.005  # about one level in 255
+SURE = 16  # how many times better a swap must fit. Rust on a bluish plate comes to 9
 SIZE_SPREAD = 1.25  # beyond the training images' sizes, where those differ
 
 Values = Any  # of NumPy or of TensorFlow: the graph holds these same rules
@@ -98,7 +99,7 @@ class Intake:
         # Few images show little of their range. A lamp may move red and blue apart, each as far as is tolerated.
         unseen = (reddest - bluest) * max(0.2, 8 / len(saturations))
         explained = max(LEAST_WARMTH, unseen, 2 * colour_tolerance)
-        return found | {SWAPPED: (as_given > explained) & (4 * if_swapped < as_given)}
+        return found | {SWAPPED: (as_given > explained) & (SURE * if_swapped < as_given)}
 
     def _range(self, name: str) -> tuple[float, float]:
         return min(self.properties[name]), max(self.properties[name])
