@@ -116,6 +116,9 @@ def _share_with_twins(labels: np.ndarray) -> float:
 
 def _with_stragglers(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Where nearly all images have many twins, the rest are odd frames, which must not count as whole parts."""
-    has_twins = _has_twins(labels)
-    nearest = metrics.pairwise_distances_argmin(features, features[has_twins])
-    return labels[has_twins][nearest]
+    labels = labels.copy()
+    for straggler in np.flatnonzero(~_has_twins(labels)):
+        distances = np.linalg.norm(features - features[straggler], axis=1)
+        distances[straggler] = np.inf
+        labels[labels == labels[straggler]] = labels[distances.argmin()]
+    return labels
