@@ -100,7 +100,7 @@ class Thresholds(Stored):
         elif self.pixel == self.image:
             new.pixel = new.image
         rank = conformal_rank(self.independent, rate, confidence)
-        below = math.ceil(new.weights[np.float32(self.scores) <= new.image].sum() - ROUNDING)
+        below = math.ceil(new.weights[np.array(self.scores, np.float32) <= new.image].sum() - ROUNDING)
         new.rank = max(1, min(rank, below)) if rank <= self.independent else None
         return new
 
