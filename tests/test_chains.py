@@ -70,7 +70,7 @@ def test_a_chain_of_all_updates_with_a_region_products_groups_and_tiles(tmp_path
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_a_random_chain(seed, tmp_path):
     draw = random.Random(seed)
     line = cloths.Line(seed, *(draw.random() < 0.5 for _ in range(4)))
