@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 from PIL import Image
 
+import offnorm
 from offnorm.runtime.entries import Entry
 from tests import support
 
@@ -85,3 +86,12 @@ class Line:
         }
         further = [setting for setting, is_wanted in wanted.items() if is_wanted]
         return support.fit(folder / "data", folder, [*settings, "tolerance.light=15%", "split.holdout=0", *further])
+
+
+def full_line(seed, lamp=1.0):
+    """With a region, products, groups and tiles."""
+    return Line(seed, True, True, True, True, lamp)
+
+
+def full_model(once):
+    return offnorm.load(once("cloth-model", full_line(0).train))

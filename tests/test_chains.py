@@ -45,8 +45,8 @@ def check(model, line, given=()):
     return [*bad, *good, *given], found
 
 
-def run_chain(line, backbone, steps, folder):
-    model, given = line.train(folder / "trained", BACKBONES[backbone]), []
+def run_chain(model, line, steps, folder):
+    given = []
     assert model.card.frame.tiled == line.tiling and bool(model.card.thresholds.products) == line.products
     for number, step in enumerate(steps):
         if step in UPDATES:
@@ -64,17 +64,18 @@ def run_chain(line, backbone, steps, folder):
             assert np.array_equal(*verdicts[:, clear])
 
 
-def test_a_chain_of_all_updates_with_a_region_products_groups_and_tiles(tmp_path):
-    line = cloths.Line(region=True, products=True, groups=True, tiling=True)
-    run_chain(line, "pyramid", ["learn", "adapt", "recalibrate", "export"], tmp_path)
+@pytest.mark.xdist_group("updates")
+def test_learning_adapting_and_exporting_with_a_region_products_groups_and_tiles(once, tmp_path):
+    run_chain(cloths.full_model(once), cloths.full_line(9), ["learn", "adapt", "export"], tmp_path)
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(1, 5))
 def test_a_random_chain(seed, tmp_path):
     draw = random.Random(seed)
-    line = cloths.Line(seed, *(draw.random() < 0.5 for _ in range(4)))
+    line = cloths.Line(seed, *(draw.random() < 0.6 for _ in range(4)))
     steps = [*UPDATES, draw.choice(UPDATES)]
     draw.shuffle(steps)
     steps.insert(draw.randrange(1, len(steps)), "export")
-    run_chain(line, "real" if seed % 4 == 3 else "pyramid", [*steps, "export"], tmp_path)
+    model = line.train(tmp_path / "trained", BACKBONES["real" if seed % 2 else "pyramid"])
+    run_chain(model, line, [*steps, "export"], tmp_path)

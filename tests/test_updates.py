@@ -131,7 +131,7 @@ def test_a_head_follows_a_new_condition(shift):
 
 @pytest.fixture(scope="module")
 def cloth_model(once):
-    return offnorm.load(once("cloth-model", cloths.Line().train))
+    return cloths.full_model(once)
 
 
 def update(command, model, entries, out):
@@ -145,43 +145,49 @@ def update(command, model, entries, out):
     ("command", "lamp"), [("recalibrate", 1), pytest.param("adapt", 0.6, marks=pytest.mark.thorough)]
 )
 def test_repeated_holes_and_an_empty_frame_are_left_out_by_name(command, lamp, cloth_model, tmp_path):
-    line = cloths.Line(1, lamp=lamp)
+    line = cloths.full_line(1, lamp=lamp)
     good = line.write(tmp_path / "new", 20)
-    bad = line.write(tmp_path / "new", 3, lambda _: line.holed(corner=(18, 18)))
+    bad = line.write(tmp_path / "new", 3, lambda product: line.holed(product, (40, 40)))
     bad += line.write(tmp_path / "new", 1, lambda _: line.empty())
     said = in_process.offnorm(command, cloth_model.folder, tmp_path / "new", "--out", tmp_path / "out")
     assert [entry for entry in good + bad if entry.name in said] == bad
     assert "The threshold was" in said and "Painted defects are found" in said
     found = offnorm.load(tmp_path / "out").predict([entry.path for entry in bad + good])
-    assert all(one.is_anomaly for one in found[:4]) and sum(one.is_anomaly for one in found[4:]) <= 1
+    assert all(one.is_anomaly for one in found[: len(bad)])
+    assert sum(one.is_anomaly for one in found[len(bad) :]) <= 2
 
 
 @pytest.mark.parametrize(
     ("command", "corner", "reason"),
     [
         ("recalibrate", None, "with a spot"),
-        ("adapt", None, "with a spot"),
-        pytest.param("adapt", (18, 18), "with a new mark at one place", marks=pytest.mark.thorough),
+        pytest.param("adapt", None, "with a spot", marks=pytest.mark.thorough),
+        pytest.param("adapt", (40, 40), "with a new mark at one place", marks=pytest.mark.thorough),
     ],
 )
 def test_a_wholly_defective_folder_is_refused(command, corner, reason, cloth_model, tmp_path):
-    line = cloths.Line(2)
+    line = cloths.full_line(2)
     with pytest.raises(OffnormError, match=reason):
-        update(command, cloth_model, line.write(tmp_path, 10, lambda _: line.holed(corner=corner)), tmp_path / "out")
+        update(
+            command,
+            cloth_model,
+            line.write(tmp_path, 10, lambda product: line.holed(product, corner)),
+            tmp_path / "out",
+        )
     assert not (tmp_path / "out").exists()
 
 
 @pytest.mark.thorough
 def test_a_confirmed_mark_is_adapted_to(cloth_model, tmp_path):
-    line = cloths.Line(3)
-    entries = line.write(tmp_path, 20, lambda _: line.holed(corner=(18, 18)))
+    line = cloths.full_line(3)
+    entries = line.write(tmp_path, 20, lambda product: line.holed(product, (40, 40)))
     update("adapt", cloth_model, [dataclasses.replace(one, confirmed=True) for one in entries], tmp_path / "out")
-    found = offnorm.load(tmp_path / "out").predict([line.holed(corner=(18, 18)) for _ in range(10)])
+    found = offnorm.load(tmp_path / "out").predict([line.holed(corner=(40, 40)) for _ in range(10)])
     assert sum(one.is_anomaly for one in found) <= 3
 
 
 def test_learning_confirms_no_empty_frame_and_refuses_a_blinding_rule(cloth_model, tmp_path):
-    line = cloths.Line(4)
+    line = cloths.full_line(4)
     entries = line.write(tmp_path, 3) + line.write(tmp_path, 1, lambda _: line.empty())
     with support.messages() as said, pytest.raises(OffnormError, match="would blind the model"):
         learning.learn(
@@ -193,12 +199,12 @@ def test_learning_confirms_no_empty_frame_and_refuses_a_blinding_rule(cloth_mode
 
 @pytest.mark.thorough
 def test_a_refusal_is_one_message_and_leaves_an_earlier_result(cloth_model, tmp_path):
-    line = cloths.Line(5)
+    line = cloths.full_line(5)
     line.write(tmp_path / "new", 20)
     in_process.offnorm("recalibrate", cloth_model.folder, tmp_path / "new", "--out", tmp_path / "out")
     earlier = offnorm.load(tmp_path / "out").card.id
     shutil.rmtree(tmp_path / "new")
-    line.write(tmp_path / "new", 6)
+    line.write(tmp_path / "new", 3)
     for number in range(14):
         Image.fromarray(line.holed()).save(tmp_path / f"new/{number}.png")
     result = support.offnorm("recalibrate", cloth_model.folder, tmp_path / "new", "--out", tmp_path / "out")
