@@ -46,7 +46,7 @@ def peers(products: Sequence[str]) -> dict[str, np.ndarray]:
     return {name: among if among.sum() >= LEAST_PEERS else np.ones_like(among) for name, among in own.items()}
 
 
-def among_peers(scores: Sequence[float], products: Sequence[str], usual: Thresholds) -> np.ndarray:
+def among_peers(scores: Sequence[float] | np.ndarray, products: Sequence[str], usual: Thresholds) -> np.ndarray:
     """`standing_out`, product by product. Scores count from where their product's usually lie."""
     centres = {name: np.median(usual.of(name).scores) for name in set(products)}
     above = np.array(scores) - [centres[name] for name in products]

@@ -24,7 +24,7 @@ def remembering(reconstructing: passes.Reconstructing) -> ErrorsOf:
     known: dict[str, passes.Arrays] = {}
 
     def errors_of(image: np.ndarray, _: int | None) -> passes.Arrays:
-        key = hashlib.sha256(np.ascontiguousarray(image)).hexdigest()
+        key = hashlib.sha256(image.tobytes()).hexdigest()
         if key not in known:
             known[key] = reconstructing.errors_of(image, None)
         return known[key]

@@ -71,8 +71,8 @@ def _results(model: Model, sieve: normals.Sieve) -> dict[str, observed.NormalIma
         problems.append(found.error or (normals.UNKNOWN_PRODUCT if found.product == "" else ""))
         if not problems[-1]:
             assert found.score is not None and found.anomaly_map is not None
-            facts = {"block": image.entry.group, "product": found.product or "", "descriptors": found.descriptors}
-            normal.add(found.score, found.anomaly_map, **facts)
+            block, product = image.entry.group, found.product or ""
+            normal.add(found.score, found.anomaly_map, block=block, product=product, descriptors=found.descriptors)
     sieve.leave_out_each(images, problems)
 
     scored, products = sieve.kept, [image.product for image in normal.images]
