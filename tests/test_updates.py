@@ -13,7 +13,9 @@ from offnorm.calibration import novelty, suspects
 from offnorm.calibration.distribution import Distribution, Fit, ScoreRule
 from offnorm.calibration.lesson import Head
 from offnorm.config.scoring import ThresholdSettings
+from offnorm.data import synthetic
 from offnorm.jobs import adapting, learning
+from offnorm.runtime.card import Card
 from offnorm.runtime.entries import Entry
 from offnorm.runtime.frame import Frame
 from offnorm.runtime.thresholds import Sensitivity, ThresholdRule, Thresholds
@@ -184,6 +186,19 @@ def test_a_confirmed_mark_is_adapted_to(cloth_model, tmp_path):
     update("adapt", cloth_model, [dataclasses.replace(one, confirmed=True) for one in entries], tmp_path / "out")
     found = offnorm.load(tmp_path / "out").predict([line.holed(corner=(40, 40)) for _ in range(10)])
     assert sum(one.is_anomaly for one in found) <= 3
+
+
+@pytest.mark.parametrize("command", ["recalibrate", pytest.param("adapt", marks=pytest.mark.thorough)])
+def test_frames_of_a_few_parts_count_as_those_parts(command, model, tmp_path):
+    synthetic.write_set(str(tmp_path), train=4, test=0, side=96, seed=3)
+    parts, random = sorted(tmp_path.glob("train/good/*")), np.random.default_rng(0)
+    entries = [Entry(str(tmp_path / f"{number}.png"), f"{number}.png") for number in range(20)]
+    for entry, part in zip(entries, parts * 5, strict=True):
+        frame = np.asarray(Image.open(part)) + random.normal(0, 1, (96, 96, 1))
+        Image.fromarray(np.uint8(frame.clip(0, 255))).save(entry.path)
+    update(command, model, entries, tmp_path / "out")
+    calibration = Card.load(str(tmp_path / "out")).thresholds
+    assert calibration.grouped and calibration.independent == 4
 
 
 def test_learning_confirms_no_empty_frame_and_refuses_a_blinding_rule(cloth_model, tmp_path):

@@ -17,7 +17,7 @@ from offnorm.jobs.new_books import LEARNED_IMAGES, NewBooks
 from offnorm.runtime import card, intake
 from offnorm.runtime.card import Card
 from offnorm.runtime.entries import Entry
-from offnorm.serving import blinding, export, inspecting, normals, screening
+from offnorm.serving import blinding, export, inspecting, normals, screening, twinning
 from offnorm.serving.inspecting import Inspector
 from offnorm.serving.normals import NewImage, Sieve
 from offnorm.serving.parts import Parts
@@ -41,10 +41,14 @@ def adapt(model: str, entries: Sequence[Entry], settings: ThresholdSettings, out
     new = Parts.open(model, "adapt")  # whose variables change
     _follow_the_lamp(new, sieve.kept[:LEARNED_IMAGES])
     reconstructing, judge = passes.Reconstructing(new.trained), passes.Judge(old.distribution, new.trained.frame)
-    candidates = sieve.kept[:LEARNED_IMAGES]
-    _screen(candidates, normals.errors_of_each(candidates, reconstructing), old, judge, sieve)
+    images = sieve.kept
+    found = normals.errors_of_each(images, reconstructing)
+    _screen(images, found, old, judge, sieve)
+    found = [one for image, one in zip(images, found, strict=True) if sieve.keeps(image)]
+    summaries = np.stack([one[SUMMARY] for one in found])
+    sieve.update(twinning.grouped(sieve.kept, summaries, _products(found, old), reconstructing, new.trained.frame))
 
-    books = NewBooks(new.trained, reconstructing, [image for image in candidates if sieve.keeps(image)])
+    books = NewBooks(new.trained, reconstructing, sieve.kept[:LEARNED_IMAGES])
     found = _cross_fitted(books, old, judge, sieve)
     images, products = sieve.kept, _products(found, old)
     _calibrate(new, images, found, products, books, settings, sieve.left_out)

@@ -78,6 +78,10 @@ class Sieve:
         for problem in set(problems) - {""}:
             self.leave_out(images, [own == problem for own in problems], problem)
 
+    def update(self, images: Sequence[NewImage]) -> None:
+        """These take the places of those with the same pixels."""
+        self._images = list({image.digest: image for image in [*self._images, *images]}.values())
+
     def tell(self) -> None:
         if self._reasons:
             progress.warn(f"Left out {text.count(self.left_out, 'image')} as not good: {self._named(self.left_out)}.")

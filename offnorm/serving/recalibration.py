@@ -1,17 +1,19 @@
 """New thresholds for a trained model, from new normal images."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 
 from offnorm.base import files, progress
 from offnorm.calibration import observed, passes, suspects
+from offnorm.calibration.descriptors import SUMMARY
 from offnorm.config.scoring import ThresholdSettings
 from offnorm.reconstructors.stored import Description
 from offnorm.runtime import card
 from offnorm.runtime.entries import Entry
 from offnorm.runtime.thresholds import Thresholds
-from offnorm.serving import blinding, export, inspecting, normals, screening
+from offnorm.serving import blinding, export, inspecting, normals, screening, twinning
 from offnorm.serving.inspecting import Inspector
 from offnorm.serving.model import Model
 from offnorm.serving.parts import Parts
@@ -32,11 +34,12 @@ def recalibrate(model: Model, paths: Sequence[str | Entry], settings: ThresholdS
         parts = Parts.open(model.folder, "recalibrate", model.graph)
         reconstructing = passes.Reconstructing(parts.trained)
         _screen(parts, reconstructing, results, sieve)
+        _group(parts, reconstructing, results, sieve)
         old = Inspector.of_parts(parts, inspecting.remembering(reconstructing))
     else:
         old = Inspector.of_graph(model)
-    kept = [results[image.digest] for image in sieve.kept]
-    normal = observed.Observed(kept, grouped=any(image.entry.group for image in images), left_out=sieve.left_out)
+    kept = [dataclasses.replace(results[one.digest], block=one.entry.group or one.digest) for one in sieve.kept]
+    normal = observed.Observed(kept, grouped=any(image.entry.group for image in sieve.kept), left_out=sieve.left_out)
     if np.median(normal.normal) < np.quantile(before.scores, SUSPICIOUSLY_LOW):
         progress.warn(
             "These images score far lower than normal ones did in training. If they are the training images, or "
@@ -66,13 +69,12 @@ def recalibrate(model: Model, paths: Sequence[str | Entry], settings: ThresholdS
 def _results(model: Model, sieve: normals.Sieve) -> dict[str, observed.NormalImage]:
     """By digest, for the images that `sieve` keeps once it has seen their scores."""
     images, normal, problems = sieve.kept, observed.Observed(), []
-    for done, (image, found) in enumerate(zip(images, model.stream(one.entry.path for one in images), strict=True), 1):
+    for done, found in enumerate(model.stream(image.entry.path for image in images), 1):
         progress.advance("scoring", done, len(images))
         problems.append(found.error or (normals.UNKNOWN_PRODUCT if found.product == "" else ""))
         if not problems[-1]:
             assert found.score is not None and found.anomaly_map is not None
-            block, product = image.entry.group, found.product or ""
-            normal.add(found.score, found.anomaly_map, block=block, product=product, descriptors=found.descriptors)
+            normal.add(found.score, found.anomaly_map, product=found.product or "", descriptors=found.descriptors)
     sieve.leave_out_each(images, problems)
 
     scored, products = sieve.kept, [image.product for image in normal.images]
@@ -93,3 +95,13 @@ def _screen(
         sample = sieve.kept[:SCREENED_IMAGES]
         found = normals.errors_of_each(sample, reconstructing)
         screening.leave_out_novel(sample, found, [results[image.digest].product for image in sample], parts, sieve)
+
+
+def _group(
+    parts: Parts, reconstructing: passes.Reconstructing, results: dict[str, observed.NormalImage], sieve: normals.Sieve
+) -> None:
+    """Only a codebook describes images, and so can find their twins."""
+    kept = [results[image.digest] for image in sieve.kept]
+    if kept[0].descriptors:
+        summaries, products = np.stack([one.descriptors[SUMMARY] for one in kept]), [one.product for one in kept]
+        sieve.update(twinning.grouped(sieve.kept, summaries, products, reconstructing, parts.trained.frame))
