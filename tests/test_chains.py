@@ -77,5 +77,5 @@ def test_a_random_chain(seed, tmp_path):
     steps = [*UPDATES, draw.choice(UPDATES)]
     draw.shuffle(steps)
     steps.insert(draw.randrange(1, len(steps)), "export")
-    model = line.train(tmp_path / "trained", BACKBONES["real" if seed % 2 else "pyramid"])
+    model = line.train(tmp_path / "trained", BACKBONES["pyramid" if line.tiling else "real"])
     run_chain(model, line, [*steps, "export"], tmp_path)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from offnorm.base.errors import OffnormError
-from offnorm.calibration import sensitivity
+from offnorm.calibration import sensitivity, suspects
 from offnorm.calibration.sensitivity import PAINTED
 from offnorm.runtime import masks
 from offnorm.runtime.thresholds import Sensitivity, Thresholds
@@ -100,9 +100,13 @@ def check(old: Inspector, new: Inspector, images: Sequence[Canvas], remedy: str,
 
     widest = sensitivity.widths(new.frame.typical)[-1]
     wanted = WIDER * (before.width if before else widest)
-    width, strength = min(wanted, widest), float(np.clip(wanted / widest, 1, STRONGEST))
+    width = min(wanted, widest)
     if len(by_product) > 1 or not effect.after.found or effect.after.width > width:
         for product, own in by_product.items():
+            # A threshold that good images can reach may cost faint defects, as any calibration on few images does.
+            usual = old.thresholds.of(product).scores
+            is_modest = new.thresholds.of(product).image <= np.median(usual) + suspects.reach(usual)
+            strength = STRONGEST if is_modest else min(wanted / width, STRONGEST)
             kept = now.count(own, width, strength)
             if kept < LEAST_KEPT * PAINTED and kept < LEAST_KEPT * then.count(own, width, strength):
                 raise refusal(product, f"only {kept} of {PAINTED} painted defects {width} px wide would be found")
