@@ -16,6 +16,7 @@ from offnorm.serving.inspecting import Inspector
 
 WIDER = 2  # times the width from which the old model found defects: those are the ones that must still be found
 STRONGEST = 2.0  # times the usual contrast, which makes up for a width that the image has no room for
+MODEST = 1.5  # times the reach of good images' scores: a threshold that is estimated from a few lies beyond them
 LEAST_KEPT = 0.5  # of the ones that the old model finds
 CANVASES = 8  # of each product
 EMPTY_FRAMES = {"black": 0.0, "white": 1.0}
@@ -103,9 +104,9 @@ def check(old: Inspector, new: Inspector, images: Sequence[Canvas], remedy: str,
     width = min(wanted, widest)
     if len(by_product) > 1 or not effect.after.found or effect.after.width > width:
         for product, own in by_product.items():
-            # A threshold that good images can reach may cost faint defects, as any calibration on few images does.
+            # A modest threshold may cost faint defects, as any calibration on few images does.
             usual = old.thresholds.of(product).scores
-            is_modest = new.thresholds.of(product).image <= np.median(usual) + suspects.reach(usual)
+            is_modest = new.thresholds.of(product).image <= np.median(usual) + MODEST * suspects.reach(usual)
             strength = STRONGEST if is_modest else min(wanted / width, STRONGEST)
             kept = now.count(own, width, strength)
             if kept < LEAST_KEPT * PAINTED and kept < LEAST_KEPT * then.count(own, width, strength):
