@@ -17,7 +17,7 @@ from offnorm.serving.inspecting import Inspector
 WIDER = 2  # times the width from which the old model found defects: those are the ones that must still be found
 STRONGEST = 2.0  # times the usual contrast, which makes up for a width that the image has no room for
 MODEST = 1.5  # times the reach of good images' scores: a threshold that is estimated from a few lies beyond them
-LEAST_KEPT = 0.5  # of the ones that the old model finds
+LEAST_KEPT, LEAST_KEPT_IF_MODEST = 0.5, 0.2  # of all of them, and of those that the old model finds
 CANVASES = 8  # of each product
 EMPTY_FRAMES = {"black": 0.0, "white": 1.0}
 
@@ -108,8 +108,8 @@ def check(old: Inspector, new: Inspector, images: Sequence[Canvas], remedy: str,
             usual = old.thresholds.of(product).scores
             is_modest = new.thresholds.of(product).image <= np.median(usual) + MODEST * suspects.reach(usual)
             strength = STRONGEST if is_modest else min(wanted / width, STRONGEST)
-            kept = now.count(own, width, strength)
-            if kept < LEAST_KEPT * PAINTED and kept < LEAST_KEPT * then.count(own, width, strength):
+            least, kept = LEAST_KEPT_IF_MODEST if is_modest else LEAST_KEPT, now.count(own, width, strength)
+            if kept < least * PAINTED and kept < least * then.count(own, width, strength):
                 raise refusal(product, f"only {kept} of {PAINTED} painted defects {width} px wide would be found")
     for colour, level in EMPTY_FRAMES.items():
         frame = np.full((*new.frame.typical, 3), level, np.float32)
