@@ -48,6 +48,16 @@ def test_frames_that_are_overwritten_during_a_backlog_are_scored_even_after_a_ki
     assert not spooled(line.out)
 
 
+def test_on_a_share_a_new_name_without_a_number_is_read_ahead_of_a_backlog(line):
+    line.take()
+    for name in ("001.png", "002.png", "live.png"):
+        (line.camera / name).write_bytes(bad(len(name)))
+    line.watch.lister.look()
+    line.now += 1
+    line.watch.inbox.take_due()
+    assert list(line.watch.inbox.seen) == ["live.png"]
+
+
 def test_a_full_spool_leaves_the_backlog_in_the_folder_and_takes_the_live_frames(line, monkeypatch):
     monkeypatch.setattr(spool, "DISK_BYTES", 12 * spool.ENTRY_BYTES)
     (line.camera / "live.png").write_bytes(bad(0))

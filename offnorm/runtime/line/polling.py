@@ -67,7 +67,9 @@ class Lister:
             if name in self._inbox.seen:  # an event was quicker
                 continue
             if then is None:
-                self._inbox.listed(name, stamp, Urgency.LISTED)
+                # No event would tell of this frame if the next overwrote it while it waited behind a backlog.
+                can_wait = self._is_first or frames.is_numbered(name)
+                self._inbox.listed(name, stamp, Urgency.LISTED if can_wait else Urgency.REUSED)
                 continue
             is_same = stamp is None or then in (stamp, stamp._replace(touched=None))
             self._inbox.seen.setdefault(name, Seen(stamp if is_same else then, digest))
