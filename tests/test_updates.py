@@ -153,7 +153,7 @@ def test_repeated_holes_and_an_empty_frame_are_left_out_by_name(command, lamp, c
     bad += line.write(tmp_path / "new", 1, lambda _: line.empty())
     said = in_process.offnorm(command, cloth_model.folder, tmp_path / "new", "--out", tmp_path / "out")
     assert [entry for entry in good + bad if entry.name in said] == bad
-    assert "The threshold was" in said and "Painted defects are found" in said
+    assert "The threshold of fine was" in said and "Painted defects are found" in said
     found = offnorm.load(tmp_path / "out").predict([entry.path for entry in bad + good])
     assert all(one.is_anomaly for one in found[: len(bad)])
     assert sum(one.is_anomaly for one in found[len(bad) :]) <= 2
@@ -162,7 +162,7 @@ def test_repeated_holes_and_an_empty_frame_are_left_out_by_name(command, lamp, c
 @pytest.mark.parametrize(
     ("command", "corner", "reason"),
     [
-        ("recalibrate", None, "with a spot"),
+        ("recalibrate", None, "20 of 20 images do not look good"),
         pytest.param("adapt", None, "with a spot", marks=pytest.mark.thorough),
         pytest.param("adapt", (40, 40), "with a new mark at one place", marks=pytest.mark.thorough),
     ],

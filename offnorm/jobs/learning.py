@@ -15,8 +15,9 @@ from offnorm.calibration.lesson import Lesson
 from offnorm.calibration.products import UNKNOWN
 from offnorm.config.scoring import ThresholdSettings
 from offnorm.reconstructors.stored import Description
-from offnorm.runtime import card, prediction
+from offnorm.runtime import card, masks, prediction
 from offnorm.runtime.entries import Entry
+from offnorm.runtime.picture import Picture
 from offnorm.serving import blinding, export, inspecting, normals
 from offnorm.serving.inspecting import Inspector
 from offnorm.serving.parts import Parts
@@ -185,7 +186,7 @@ def _judge(
         found, picture, _ = prediction.prepare(entry.path, model_card)
         if picture is None or found.error:  # which the model rejects, whatever it learns
             return f"{text.printable(entry.path)} ({found.error})"
-        if not entry.anomalous and normals.is_empty(found.properties, parts.properties):
+        if not entry.anomalous and _is_empty(picture, found.properties, model_card):
             return f"{text.printable(entry.path)} (judged good, but empty: every empty frame would then pass)"
         score, described = confirming.describe(picture.encoded(), reconstructing, plain)
         return Judged.of(picture.digest(), entry.anomalous, score, described, entry.group)
@@ -211,6 +212,16 @@ def _judge(
     if skipped:
         progress.warn(f"Skipped {text.some(skipped, 10)}.")
     return usable, by_digest.keys() - {image.digest for _, image in usable}
+
+
+def _is_empty(picture: Picture, measured: dict[str, float], model_card: card.Card) -> bool:
+    """As a whole, or within the model's region, whatever lies around that."""
+    looks = [measured]
+    if region := model_card.frame.roi:
+        inside = picture.opaque()[masks.resize(region.mask, picture.size)].mean(-1) / picture.white
+        if inside.size and inside.mean() > 0:
+            looks.append({"brightness": float(inside.mean()), "contrast": float(inside.std() / inside.mean())})
+    return any(normals.is_empty(look, model_card.properties) for look in looks)
 
 
 def _compare(fresh: Sequence[tuple[Entry, Judged]], held_out: dict[str, float], old: Parts, new: Parts) -> list[Change]:
