@@ -22,6 +22,8 @@ from tests import support
 
 pytestmark = pytest.mark.xdist_group("interruptions")
 IMAGES = 200
+# The set is noise, on which no model is of use.
+ANY_MODEL = ["--set", "evaluation={min_image_auroc: 0, max_false_alarm_rate: 1}"]
 STATUS = {"SIGINT": 130, "SIGTERM": 143, "SIGKILL": -9, "full": 1}
 Outcome = collections.namedtuple("Outcome", "status scored said")
 
@@ -140,7 +142,7 @@ def test_a_batch_goes_on_in_a_bucket(things, tmp_path, scored_here, monkeypatch)
 
 def test_evaluate_goes_on_where_it_stopped(things, command, tmp_path):
     def evaluate(model, out, **fault):
-        return command("evaluate", things / model, things / "set", "--out", tmp_path / out, **fault)
+        return command("evaluate", things / model, things / "set", "--out", tmp_path / out, *ANY_MODEL, **fault)
 
     assert evaluate("first", "whole").scored == IMAGES + evaluator.TIMED
     evaluate("second", "out", fault="full", after=100)

@@ -13,7 +13,7 @@ from tfx import types
 from tfx.dsl.components.base import base_executor
 
 import offnorm
-from offnorm.config import parts
+from offnorm.config import carried, parts
 from offnorm.config.data import CheckSettings
 from offnorm.config.scoring import EvaluationSettings, ExportSettings
 from offnorm.engine import checkpoints
@@ -194,4 +194,7 @@ def test_a_compiled_spec_finds_its_executors_and_artifact_types_and_their_settin
     for task, section in SETTINGS_OF.items():
         value = given[task]["settings"]["runtimeValue"]
         stored = value["constantValue"]["stringValue"] if specs.is_legacy(spec) else value["constant"]
-        assert_kept(json.loads(stored), section.model_validate_json(stored).model_dump(mode="json"))
+        written = json.loads(stored)
+        if section is parts.ErrorSettings:  # ReconstructionTrainer takes the region now
+            assert written.pop("roi") is None
+        assert_kept(written, carried.load(section, stored).model_dump(mode="json"))

@@ -42,6 +42,13 @@ def test_a_useless_model_is_refused(good, bad, good_at, bad_at):
     assert share_refused(good, bad, good_at, bad_at) >= 0.9
 
 
+@pytest.mark.parametrize(("good", "bad"), [(2, 2), (3, 3), (5, 2), (10, 10)])
+def test_a_modest_model_is_seldom_taken_for_chance(good, bad):
+    random = np.random.default_rng(0)
+    said = [objections(random.exponential(1, good) - 9, random.exponential(3, bad) - 9) for _ in range(400)]
+    assert np.mean(["AUROC" in one for one in said]) <= 0.06
+
+
 def test_one_unlucky_pair_refuses_nothing():
     assert not objections([2.0], [0.0]) and not objections([], [])
 

@@ -59,12 +59,14 @@ def auroc_deviation(auroc: float, good: int, bad: int) -> float:
 
 
 def _ranks_by_chance(auroc: float, counts: Mistakes) -> bool:
-    by_chance, if_modest = (
-        stats.norm(true, auroc_deviation(true, counts.good, counts.bad)) for true in (0.5, MODEST_AUROC)
-    )
-    # One pair of images in the wrong order must not refuse a model, though the curve would have it so.
-    half_a_pair = 0.5 / (counts.good * counts.bad)
-    return bool(by_chance.sf(auroc) >= UNLIKELY and if_modest.cdf(auroc + half_a_pair) < UNLIKELY)
+    def chance_of_at_most(measured: float, true: float) -> float:
+        """By a beta curve, since with few images a high AUROC has a long tail downward."""
+        weight = max(true * (1 - true) / auroc_deviation(true, counts.good, counts.bad) ** 2 - 1, 1e-6)
+        half_a_pair = 0.5 / (counts.good * counts.bad)
+        return float(stats.beta.cdf(measured + half_a_pair, true * weight, (1 - true) * weight))
+
+    beats_chance = chance_of_at_most(1 - auroc, 0.5) < UNLIKELY
+    return not beats_chance and chance_of_at_most(auroc, MODEST_AUROC) < UNLIKELY
 
 
 def _flags_by_chance(counts: Mistakes, thresholds: Thresholds) -> bool:
