@@ -47,7 +47,7 @@ def test_the_life_of_a_run(data, tmp_path):
     assert support.ran(result.stdout) == ["EvalDataPrep", "Evaluator", "Pusher"] and "leak.png" in result.stderr
     assert served() == first
 
-    Image.new("RGB", (96, 96)).save(data / "train/good/001.png")
+    Image.fromarray(support.noise(0, 96, 96) // 32).save(data / "train/good/001.png")
     result = train("checks.on_anomaly=stop", code=1)
     assert support.ran(result.stdout)[0] == "DataPrep"
     support.one_message(result, "data checks failed", "train/good/001.png", "darker")

@@ -55,7 +55,7 @@ def list_data(location: str, settings: DataSettings) -> Listing:
 
 
 def is_manifest(path: str) -> bool:
-    return not files.is_folder(path) and discovery.suffix(path) in discovery.MANIFEST_SUFFIXES
+    return discovery.suffix(path) in discovery.MANIFEST_SUFFIXES and not files.is_folder(path)
 
 
 def holds_slides(location: str, settings: DataSettings) -> bool:
@@ -111,7 +111,8 @@ def _list_manifest(path: str, settings: DataSettings, answers: Answers) -> Listi
 
 
 def _list_folder(root: str, location: str, settings: DataSettings, answers: Answers) -> Listing:
-    visible = discovery.visible_files(root) if files.is_folder(root) else [root]
+    is_folder = files.is_folder(root)
+    visible = discovery.visible_files(root) if is_folder else [root]
     source, paths = _classify(visible, settings)
     others = sorted(set(visible) - set(paths))
     export = exports.Export(paths)
@@ -129,7 +130,7 @@ def _list_folder(root: str, location: str, settings: DataSettings, answers: Answ
         tables = [path for path in others if source == "images" or discovery.suffix(path) in unread.TABLES[:2]]
         unread.ask(root, tables, [entry for entry in entries if not entry.anomalous], answers)
     found = Listing(source, entries, warnings + export.warnings + _passed_over(root, others, source))
-    return _with_own_name(found, posixpath.basename(root), answers) if files.is_folder(root) else found
+    return _with_own_name(found, posixpath.basename(root), answers) if is_folder else found
 
 
 def _own_files(source: SourceKind, settings: DataSettings) -> Callable[[str], bool]:
