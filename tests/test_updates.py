@@ -199,6 +199,7 @@ def test_frames_of_a_few_parts_count_as_those_parts(command, model, tmp_path):
     update(command, model, entries, tmp_path / "out")
     calibration = Card.load(str(tmp_path / "out")).thresholds
     assert calibration.grouped and calibration.independent == 4
+    assert model.graph.model_id.numpy().decode() == model.card.id  # the model in hand is as it was
 
 
 def test_learning_confirms_no_empty_frame_and_refuses_a_blinding_rule(cloth_model, tmp_path):

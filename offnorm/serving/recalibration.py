@@ -9,6 +9,7 @@ from offnorm.base import files, progress
 from offnorm.calibration import observed, passes, suspects
 from offnorm.calibration.descriptors import SUMMARY
 from offnorm.config.scoring import ThresholdSettings
+from offnorm.engine import graphs
 from offnorm.reconstructors.stored import Description
 from offnorm.runtime import card
 from offnorm.runtime.entries import Entry
@@ -57,7 +58,7 @@ def recalibrate(model: Model, paths: Sequence[str | Entry], settings: ThresholdS
     progress.say(effect.describe())
 
     updated = model.card.model_copy(update={"thresholds": chosen, "properties": normals.drift_reference(sieve.kept)})
-    export.save_as_new_model(model.graph, updated, out)
+    export.save_as_new_model(graphs.load(model.folder), updated, out)  # a copy, since it changes the graph
     old_parts, new_parts = files.join(model.folder, card.PARTS), files.join(out, card.PARTS)
     if files.exists(old_parts):
         files.copy(old_parts, new_parts)
