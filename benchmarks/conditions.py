@@ -1,4 +1,4 @@
-"""False alarms and recall away from the training images: changed conditions, groups, dirty data and products."""
+"""False alarms and recall away from the training images: changed conditions, dirty data and products."""
 
 import argparse
 import collections
@@ -84,14 +84,6 @@ def adapt(args: argparse.Namespace) -> None:
             common.show("adapt", set=data.name, change=name, seconds=seconds, **figures)
 
 
-def groups(args: argparse.Namespace) -> None:
-    for data in args.sets:
-        run = trained(data, [f"data.group_pattern={args.pattern}"], args.work / f"{data.name}-grouped")
-        for name, model in (("no", model_of(args, data)), ("yes", run)):
-            said = offnorm.load(model).card.thresholds.describe()
-            common.show("groups", set=data.name, named=name, **judged(model, *split_of(args, data)), said=said)
-
-
 def dirty(args: argparse.Namespace) -> None:
     """Defective test images make up 5% of the training images. Both models are judged on the others."""
     for data in args.sets:
@@ -151,14 +143,14 @@ def stream(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (everyday, adapt, groups, dirty, products, stream)}
+    cases = {case.__name__: case for case in (everyday, adapt, dirty, products, stream)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=cases)
     parser.add_argument("sets", nargs="+", type=pathlib.Path, help="folders in the MVTec AD layout")
     parser.add_argument("--work", type=pathlib.Path, required=True, help="as for accuracy.py, whose models are reused")
     parser.add_argument("--images", type=int, help="the most good, and the most defective, test images of a set")
     parser.add_argument("--changes", nargs="+", choices=changed.LARGE, default=list(changed.LARGE), help="for adapt")
-    parser.add_argument("--pattern", default="^([^_]+)_", help="finds the group or the product in a file's name")
+    parser.add_argument("--pattern", default="^([^_]+)_", help="finds the product in a file's name")
     parser.add_argument("--stream", type=int, default=100_000, help="the length of the unchanged stream")
     args = parser.parse_args()
     cases[args.case](args)
