@@ -9,6 +9,9 @@ from offnorm.base.moved import MOVED
 from tests import released
 from tests.released import surface
 
+# On purpose, and in CHANGELOG.md: what was not inspected does not pass.
+CHANGED = ["offnorm.serving.model.Prediction defaults is_anomaly to None"]
+
 
 @pytest.mark.xdist_group("released")
 def test_the_released_surface_is_whole(once):
@@ -17,7 +20,7 @@ def test_the_released_surface_is_whole(once):
     recorded = json.loads((runs["gan"].parent / "surface.json").read_text())
     today = surface.facts(recorded["names"], recorded["presets"], {kind: run / "model" for kind, run in runs.items()})
     lost = sorted(set(recorded["facts"]) - set(today))
-    assert not lost, "No longer true:\n" + "\n".join(lost)
+    assert lost == CHANGED, "No longer true:\n" + "\n".join(lost)
 
 
 def test_every_old_module_path_gives_the_module_itself():

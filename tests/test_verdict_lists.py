@@ -72,7 +72,9 @@ def test_confirmed_images_are_learned_and_neither_calibrate_nor_test(tmp_path):
     assert sorted(learned[position] for position in positions) == names[:10]
 
     holder = types.SimpleNamespace
-    trained = holder(description=holder(folds=5, suspects=[]), frame=holder(tolerance=holder(needs_copies=False)))
+    trained = holder(
+        description=holder(grouping=None, folds=5, suspects=[]), frame=holder(tolerance=holder(needs_copies=False))
+    )
     assert len(CrossFitted(trained, examples)) == len(learned) - 10
 
 
