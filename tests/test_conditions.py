@@ -15,16 +15,9 @@ from offnorm.jobs import adapting
 from offnorm.runtime.entries import Entry
 from offnorm.serving import recalibration
 from tests import in_process, released, support
+from tests.cloths import PYRAMID
 
 PRODUCTS = {"plain": (0, 4), "ribbed": (40, 12)}  # the depth of each one's ribs, and its noise
-PYRAMID = [
-    "image.size=48",
-    "reconstructor.backbone.kind=user_code:ColourPyramid",
-    "reconstructor.codebook={views: [{blocks: [1]}], diffuse: [{blocks: [2]}], size: 512, layout: false, poses: []}",
-    "distribution={map_weights: [], diffuse_weight: 0.35}",
-    "threshold.paint_defects=false",
-    support.NO_TOLERANCE,
-]
 
 
 def flagged(predictions):

@@ -145,15 +145,13 @@ def errors_of_each(
 
 
 def thresholds_from(normal: Observed, settings: ThresholdSettings, before: Thresholds) -> Thresholds:
-    """A product with few images cannot just take the threshold of all together, which may be far too lax for it."""
-    chosen, by_product = thresholds.choose(settings, normal, products=list(before.products)), normal.by_product()
+    """A product with too few of these images for any threshold keeps its old calibration."""
+    chosen = thresholds.choose(settings, normal, products=list(before.products))
     scarce = scarce_products([image.product for image in normal.images], before)
     for name, own in before.products.items():
         if name in scarce:
             chosen.products[name] = own.at_rate(settings.false_alarm_rate, settings.confidence)
             progress.say(f"Too few images show the product {name}, so it keeps its old calibration images.")
-        elif (alone := thresholds.choose(settings, by_product[name])).image < chosen.products[name].image:
-            chosen.products[name] = alone
     return chosen
 
 
