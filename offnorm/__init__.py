@@ -2,10 +2,9 @@
 
 import importlib
 import os
-import sys
 from typing import TYPE_CHECKING, Any
 
-from offnorm.base import moved, quiet
+from offnorm.base import quiet
 from offnorm.base.errors import OffnormError
 from offnorm.base.version import VERSION
 
@@ -17,8 +16,6 @@ __all__ = ["OffnormError", "load"]
 
 # TensorFlow reads this when it is imported, and leaves oneDNN off on AMD processors otherwise.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-
-sys.meta_path.append(moved.OldPaths())
 
 _ARTIFACT_TYPES = (
     "Choices",
