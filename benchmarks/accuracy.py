@@ -16,7 +16,7 @@ COLUMNS = ("image_auroc", "pixel_auroc", "pixel_ap", "aupro", "recall", "false_a
 
 def fit_and_predict(data: str, preset: str, run: str, *settings: str) -> None:
     """In a process of its own, so that runs share no state."""
-    from offnorm.jobs import batch
+    from offnorm.export.saved_model import batch
     from offnorm.reconstructors.choices import Choices
     from offnorm.reconstructors.stored import Description
 

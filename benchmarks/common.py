@@ -42,40 +42,42 @@ def measure(*command: object) -> Measured:
 
 def fit(data: pathlib.Path, preset: str, settings: Sequence[str], run: pathlib.Path) -> None:
     """The components' library calls up to `run/model`, without TFX."""
-    from offnorm.calibration import training as calibration
+    from offnorm.calibration import calibrating as calibration
     from offnorm.choosing import chooser
-    from offnorm.config import parts
+    from offnorm.config import by_component
     from offnorm.data import preparation, records
+    from offnorm.export.saved_model import building
     from offnorm.pipeline import load_config
     from offnorm.reconstructors import training
-    from offnorm.serving import export
 
     config = load_config(preset, None, settings)
     prepared = preparation.Outputs(records.Examples(f"{run}/examples"), records.Examples(f"{run}/properties"))
-    preparation.prepare(str(data), parts.PrepSettings.for_training(config), None, prepared)
-    examples, trainer_settings = prepared.examples, parts.TrainerSettings.of(config)
+    preparation.prepare(str(data), by_component.PrepSettings.for_training(config), None, prepared)
+    examples, trainer_settings = prepared.examples, by_component.TrainerSettings.of(config)
     trained, distribution, thresholds = (f"{run}/{name}" for name in ("reconstructor", "distribution", "thresholds"))
     choices = chooser.choose(examples, trainer_settings)
     choices.save(trained)
     training.train(examples, choices.applied_to(trainer_settings), f"{run}/checkpoints", "", trained)
-    calibration.fit_distribution(examples, trained, parts.ErrorSettings.of(config), distribution)
-    calibration.fit_thresholds(examples, None, trained, distribution, parts.CalibrationSettings.of(config), thresholds)
-    export.export(trained, distribution, thresholds, prepared.properties, (), f"{run}/model")
+    calibration.fit_distribution(examples, trained, by_component.ErrorSettings.of(config), distribution)
+    calibration.fit_thresholds(
+        examples, None, trained, distribution, by_component.CalibrationSettings.of(config), thresholds
+    )
+    building.export(trained, distribution, thresholds, prepared.properties, (), f"{run}/model")
 
 
 def ranking_metrics(data: pathlib.Path, preset: str, settings: Sequence[str], run: pathlib.Path) -> dict[str, Any]:
     """Evaluator's figures for a model that `fit` makes."""
-    from offnorm.config import parts
+    from offnorm.config import by_component
     from offnorm.data import preparation, records
     from offnorm.evaluation import evaluator
-    from offnorm.serving import model
+    from offnorm.export.saved_model import model
 
     fit(data, preset, settings, run)
     train, test = (
         preparation.Outputs(records.Examples(f"{folder}/examples"), records.Examples(f"{folder}/properties"))
         for folder in (run, run / "test")
     )
-    preparation.prepare(str(data), parts.PrepSettings(), train, test)
+    preparation.prepare(str(data), by_component.PrepSettings(), train, test)
     return evaluator.measure(model.Model(str(run)), test.examples).metrics.model_dump()
 
 

@@ -122,8 +122,8 @@ def products(args: argparse.Namespace) -> None:
 
 def stream(args: argparse.Namespace) -> None:
     """Streams of good test images, drawn with replacement: false warnings, and how soon a change is named."""
-    from offnorm.runtime import properties, reading
-    from offnorm.runtime.drift import DriftWatch
+    from offnorm.runtime.images import properties, reading
+    from offnorm.runtime.model.drift import DriftWatch
 
     for data in args.sets:
         model, (good, _) = offnorm.load(model_of(args, data)), split_of(args, data)

@@ -13,12 +13,14 @@ from matplotlib.figure import Figure
 from sklearn.metrics import roc_auc_score
 
 from offnorm.base.machine import side_by_side
-from offnorm.calibration import confirming, observed, passes, teaching
+from offnorm.calibration import confirming, observed, passes
 from offnorm.calibration.judged import Judged
-from offnorm.calibration.lesson import Lesson
 from offnorm.config.scoring import ThresholdSettings
-from offnorm.runtime import card, reading
-from offnorm.serving.parts import Parts
+from offnorm.export.saved_model.parts import Parts
+from offnorm.runtime.images import reading
+from offnorm.runtime.model import card
+from offnorm.scoring.lesson import Lesson
+from offnorm.updating import teaching
 
 CASES = ("curve", "wrong", "kinds", "command")
 USUAL = 10  # bad verdicts, and as many good ones

@@ -12,13 +12,13 @@ import offnorm  # noqa: F401 - before TensorFlow, which it configures
 # isort: split
 import tensorflow as tf
 
-from offnorm.config.parts import PrepSettings, TrainerSettings
+from offnorm.config.by_component import PrepSettings, TrainerSettings
 from offnorm.data import preparation, records
 from offnorm.engine import feeding
 from offnorm.engine.loop import Job, Trainer
 from offnorm.pipeline import load_config
 from offnorm.reconstructors import Context, TrainingData, training
-from offnorm.reconstructors.gan.model import Gan
+from offnorm.reconstructors.gan.reconstructor import Gan
 
 # Milliseconds for one critic step and one generator step, on two cores with 110 to 160 GFLOP/s.
 P_CEAD_MS = {"4px": 118, "8px": 342, "16px": 582, "32px": 902, "64px": 1194}

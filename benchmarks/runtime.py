@@ -14,7 +14,8 @@ import numpy as np
 import timing
 
 import offnorm
-from offnorm.runtime import discovery, onnx_model
+from offnorm.runtime.images import discovery
+from offnorm.runtime.model import onnx_model
 
 PRECISIONS = ("float32", "int8")
 CHECK_IMAGES = 32  # training images, so that no test image has a say in the int8 thresholds

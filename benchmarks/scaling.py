@@ -31,7 +31,7 @@ def multiply(sources: list[pathlib.Path], count: int, folder: pathlib.Path, side
 
 
 def prepare(data: str, out: str, *beam_args: str) -> None:
-    from offnorm.config.parts import PrepSettings
+    from offnorm.config.by_component import PrepSettings
     from offnorm.data import preparation, records
 
     outputs = preparation.Outputs(records.Examples(f"{out}/examples"), records.Examples(f"{out}/properties"))

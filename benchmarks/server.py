@@ -25,7 +25,8 @@ import numpy as np
 import psutil
 from common import show
 
-from offnorm.runtime import batch, onnx_model
+from offnorm.runtime.batch import batch_job
+from offnorm.runtime.model import onnx_model
 
 HOST = "127.0.0.1"
 MOST_IMAGES = 64
@@ -132,7 +133,7 @@ def main() -> None:
     parser.add_argument("--batch-seconds", type=float, default=20)
     parser.add_argument("--clients", type=int, default=16)
     args = parser.parse_args()
-    images = [pathlib.Path(path).read_bytes() for path in batch.expand([args.images])[:MOST_IMAGES]]
+    images = [pathlib.Path(path).read_bytes() for path in batch_job.expand([args.images])[:MOST_IMAGES]]
     alone = in_a_batch(args.model, images, args.batch_seconds)
     with tempfile.TemporaryDirectory() as versions:
         shutil.copytree(onnx_model.folders(args.model)[0], f"{versions}/1")

@@ -14,7 +14,8 @@ import shapely.geometry
 import tifffile
 from PIL import Image
 
-from offnorm.slides import reading, synthetic
+from offnorm.slides import synthetic
+from offnorm.slides.reading import opening
 
 
 def outline(
@@ -30,7 +31,7 @@ def outline(
 
 def paste(model: pathlib.Path, data: pathlib.Path, work: pathlib.Path) -> None:
     """`model` was trained on cmu-1-small-region.svs, into which colon tumour is pasted."""
-    source = reading.Slide(str(data / "slides/cmu-1-small-region.svs"))
+    source = opening.Slide(str(data / "slides/cmu-1-small-region.svs"))
     pixels = source.overview(1, source.width, source.height)
     tiles = [np.asarray(Image.open(path)) for path in sorted((data / "colon/test/tumour").iterdir())[:4]]
     pixels[1500:1800, 1000:1300] = np.vstack([np.hstack(tiles[:2]), np.hstack(tiles[2:])])
@@ -75,7 +76,7 @@ def mosaic(model: pathlib.Path, data: pathlib.Path, work: pathlib.Path) -> None:
 
 def large(model: pathlib.Path, data: pathlib.Path, work: pathlib.Path) -> None:
     """`model` was trained on cmu-1-small-region.svs. Squares of its tissue cover the same share of both slides."""
-    texture = reading.Slide(str(data / "slides/cmu-1-small-region.svs")).read(900, 1400, 1, 512, 512)
+    texture = opening.Slide(str(data / "slides/cmu-1-small-region.svs")).read(900, 1400, 1, 512, 512)
     for side, islands in ((15_811, 1), (50_000, 10), (50_000, 0)):
         corners = [(4096 * (1 + at), 4096 * (1 + 3 * at % 10)) for at in range(islands)]
         island = np.pad(texture, [(0, 4096 - 512), (0, 4096 - 512), (0, 0)], "symmetric")
@@ -99,8 +100,8 @@ def large(model: pathlib.Path, data: pathlib.Path, work: pathlib.Path) -> None:
 def time_slide(run: str, slide: str, out: str) -> None:
     """The whole job after imports and loading the model, and then the bare model on one batch over and over."""
     from offnorm.config.slides import SlideSettings
-    from offnorm.jobs import batch
-    from offnorm.outlining import job
+    from offnorm.export.saved_model import batch
+    from offnorm.slides.outlining import job
 
     model = batch.shared_model(run)
     tiles = np.random.default_rng(0).integers(256, size=(16, *model.card.frame.typical, 3), dtype=np.uint8)

@@ -13,7 +13,7 @@ import common
 
 def time_scoring(run: str, images: str, out: str) -> None:
     """From files to maps on disk. Like the peers' times, it leaves out imports and loading the model."""
-    from offnorm.jobs import batch
+    from offnorm.export.saved_model import batch
 
     paths = batch.expand([images])
     batch.shared_model(run).predict(paths[0])  # TensorFlow finishes loading at the first call

@@ -90,8 +90,8 @@ def write_mosaic(args: argparse.Namespace, path: pathlib.Path, number: int, has_
 
 
 def mosaics(args: argparse.Namespace) -> None:
-    from offnorm.outlining.agreement import OutlineMetrics
-    from offnorm.outlining.results import SlideResult
+    from offnorm.slides.outlining.agreement import OutlineMetrics
+    from offnorm.slides.outlining.results import SlideResult
 
     def outlined(work: pathlib.Path, has_lesion: bool) -> Iterator[str]:
         work.mkdir()

@@ -10,9 +10,9 @@ from tfx.types.standard_artifacts import Model
 from offnorm.base import files
 from offnorm.components import base
 from offnorm.config import Config
-from offnorm.config.parts import AdaptSettings
+from offnorm.config.by_component import AdaptSettings
 from offnorm.data import listing
-from offnorm.jobs import adapting
+from offnorm.updating import adapting
 
 
 class Spec(types.ComponentSpec):

@@ -7,7 +7,7 @@ from tfx.types.standard_artifacts import Examples
 from offnorm.choosing import chooser
 from offnorm.components import artifacts, base
 from offnorm.config import Config
-from offnorm.config.parts import TrainerSettings
+from offnorm.config.by_component import TrainerSettings
 from offnorm.reconstructors import checkpoint_key
 
 

@@ -21,7 +21,7 @@ from offnorm.config import Config
 from offnorm.config.data import CheckSettings
 from offnorm.data import listing, parallel, splitting
 from offnorm.evaluation import checks
-from offnorm.runtime.properties import WORDS
+from offnorm.runtime.images.properties import WORDS
 
 SCHEMA_FILE = "schema.pbtxt"
 

@@ -12,7 +12,7 @@ from offnorm.base import files, text
 from offnorm.base.errors import OffnormError
 from offnorm.components import base
 from offnorm.config import Config
-from offnorm.config.parts import PrepSettings
+from offnorm.config.by_component import PrepSettings
 from offnorm.data import listing, preparation
 
 

@@ -4,10 +4,10 @@ from tfx import types
 from tfx.dsl.components.base import base_component, executor_spec
 from tfx.types.standard_artifacts import Examples
 
-from offnorm.calibration import training
+from offnorm.calibration import calibrating
 from offnorm.components import artifacts, base
 from offnorm.config import Config
-from offnorm.config.parts import ErrorSettings
+from offnorm.config.by_component import ErrorSettings
 
 
 class Spec(types.ComponentSpec):
@@ -19,7 +19,7 @@ class Spec(types.ComponentSpec):
 class Executor(base.Executor):
     def run(self, task: base.Task) -> None:
         settings = task.settings(ErrorSettings)
-        training.fit_distribution(
+        calibrating.fit_distribution(
             task.examples("examples"), task.path("reconstructor"), settings, task.path("distribution")
         )
 

@@ -9,8 +9,8 @@ from offnorm.components import artifacts, base, data_checks
 from offnorm.config import Config
 from offnorm.config.scoring import EvaluationSettings
 from offnorm.evaluation import evaluator, report
-from offnorm.runtime import card
-from offnorm.serving import model
+from offnorm.export.saved_model import model
+from offnorm.runtime.model import card
 
 
 class Spec(types.ComponentSpec):

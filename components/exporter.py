@@ -12,7 +12,7 @@ from offnorm.base import files
 from offnorm.components import artifacts, base
 from offnorm.config import Config
 from offnorm.config.scoring import ExportSettings
-from offnorm.serving import export
+from offnorm.export.saved_model import building
 
 
 class Spec(types.ComponentSpec):
@@ -31,7 +31,7 @@ class Executor(base.Executor):
         parts = (task.path("reconstructor"), task.path("distribution"), task.path("thresholds"))
         settings = task.settings(ExportSettings)
         with files.uploading(task.model()) as folder:
-            card = export.export(*parts, task.examples("properties"), settings.outputs, folder, settings.learnable)
+            card = building.export(*parts, task.examples("properties"), settings.outputs, folder, settings.learnable)
         # TensorFlow is asked itself, since its TPU build is installed under another name.
         found = {"tfx": tfx.__version__, "tensorflow": tf.__version__, "apache-beam": beam.__version__}
         versions = [f"{name} {version}" for name, version in found.items()]

@@ -11,11 +11,11 @@ from tfx.types.standard_artifacts import Examples, Model
 from offnorm.base import files, progress
 from offnorm.components import base
 from offnorm.config import Config
-from offnorm.config.parts import LearnSettings
+from offnorm.config.by_component import LearnSettings
 from offnorm.data import listing, records
-from offnorm.jobs import learning
 from offnorm.reviewing import verdict_lists
-from offnorm.runtime import card
+from offnorm.runtime.model import card
+from offnorm.updating import learning
 
 
 class Spec(types.ComponentSpec):

@@ -10,8 +10,8 @@ from offnorm.base import files
 from offnorm.base.errors import OffnormError
 from offnorm.components import base
 from offnorm.config import Config
+from offnorm.evaluation import pushing
 from offnorm.evaluation.results import Metrics
-from offnorm.jobs import pushing
 
 
 class Spec(types.ComponentSpec):

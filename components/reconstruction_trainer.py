@@ -13,7 +13,7 @@ from offnorm.base.errors import OffnormError
 from offnorm.choosing import chooser
 from offnorm.components import artifacts, base, data_checks
 from offnorm.config import Config
-from offnorm.config.parts import TrainerSettings
+from offnorm.config.by_component import TrainerSettings
 from offnorm.reconstructors import checkpoint_key, training
 from offnorm.reconstructors.choices import Choices
 

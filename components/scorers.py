@@ -10,8 +10,8 @@ from tfx.types.standard_artifacts import Model
 from offnorm.base import files, progress
 from offnorm.components import artifacts, base
 from offnorm.config.slides import SlideSettings
-from offnorm.jobs import batch
-from offnorm.outlining import job
+from offnorm.export.saved_model import batch
+from offnorm.slides.outlining import job
 
 
 class BatchSpec(types.ComponentSpec):

@@ -4,10 +4,10 @@ from tfx import types
 from tfx.dsl.components.base import base_component, executor_spec
 from tfx.types.standard_artifacts import Examples
 
-from offnorm.calibration import training
+from offnorm.calibration import calibrating
 from offnorm.components import artifacts, base
 from offnorm.config import Config
-from offnorm.config.parts import CalibrationSettings
+from offnorm.config.by_component import CalibrationSettings
 
 
 class Spec(types.ComponentSpec):
@@ -24,7 +24,7 @@ class Spec(types.ComponentSpec):
 
 class Executor(base.Executor):
     def run(self, task: base.Task) -> None:
-        training.fit_thresholds(
+        calibrating.fit_thresholds(
             task.examples("examples"),
             task.examples("labelled") if task.has("labelled") else None,
             task.path("reconstructor"),

@@ -9,7 +9,7 @@ from offnorm.base.errors import OffnormError
 from offnorm.base.version import VERSION
 
 if TYPE_CHECKING:
-    from offnorm.serving.model import Model
+    from offnorm.export.saved_model.model import Model
 
 __version__ = VERSION
 __all__ = ["OffnormError", "load"]
@@ -41,11 +41,11 @@ def load(
     `false_alarm_rate` sets the thresholds anew from the stored calibration scores, and `threshold` gives one outright.
     A region of fewer than `min_area` pixels does not count. `check_rate`, a higher rate, gives each result an `answer`.
     """
-    from offnorm.runtime.options import Options
+    from offnorm.runtime.model.options import Options
 
     options = Options(false_alarm_rate, threshold, min_area, check_rate)
     with quiet.tensorflow_start():
-        from offnorm.serving.model import Model
+        from offnorm.export.saved_model.model import Model
 
     return Model(os.fspath(model), options)
 

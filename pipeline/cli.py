@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import offnorm
 from offnorm.base.terminal import Parser
 from offnorm.pipeline.terminal import Terminal
-from offnorm.runtime.options import Options
+from offnorm.runtime.model.options import Options
 
 GO_ON = "Run the same command to go on from the work that was saved."
 AFTER_INTERRUPTION = {

@@ -9,7 +9,7 @@ from offnorm import components
 from offnorm.base import files
 from offnorm.base.errors import OffnormError
 from offnorm.config import Config
-from offnorm.config.parts import TrainerSettings
+from offnorm.config.by_component import TrainerSettings
 from offnorm.data import parallel
 from offnorm.pipeline.run_folder import METADATA
 

@@ -7,8 +7,8 @@ from offnorm.data import listing
 from offnorm.evaluation.results import Metrics
 from offnorm.pipeline import dag, launching, lineage, run_folder
 from offnorm.pipeline.terminal import Terminal
-from offnorm.runtime import card
-from offnorm.runtime.entries import Listing
+from offnorm.runtime.datasets.entries import Listing
+from offnorm.runtime.model import card
 
 
 def train(config: Config, found: Listing, run: str, runner: str, terminal: Terminal) -> Metrics:

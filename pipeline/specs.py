@@ -9,9 +9,9 @@ import yaml
 from offnorm.base import files, limits, text
 from offnorm.base.errors import OffnormError, UnreadableError
 from offnorm.config import carried
+from offnorm.config.by_component import PrepSettings
 from offnorm.config.data import DataSettings
-from offnorm.config.parts import PrepSettings
-from offnorm.runtime import discovery
+from offnorm.runtime.images import discovery
 
 DATA, TRAINING_FINGERPRINT, EVAL_FINGERPRINT = "data", "training_fingerprint", "eval_fingerprint"
 DATA_TASKS = ("DataPrep", "EvalDataPrep")

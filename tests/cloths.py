@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 import offnorm
-from offnorm.runtime.entries import Entry
+from offnorm.runtime.datasets.entries import Entry
 from tests import support
 
 PYRAMID = [

@@ -6,12 +6,12 @@ import signal
 
 import pytest
 
-from offnorm.runtime import batch
+from offnorm.runtime.batch import batch_job
 from offnorm.runtime.line import arrivals
 from offnorm.runtime.line.latest import Latest
 from offnorm.runtime.line.station import Station
 from offnorm.runtime.line.watch import Settings, Watch
-from offnorm.runtime.options import Options
+from offnorm.runtime.model.options import Options
 from tests import red_model, support
 
 
@@ -30,7 +30,7 @@ class Line:
         self.camera, self.out, self.now = folder / "camera", folder / "camera/out", 0
         self.out.mkdir(parents=True, exist_ok=True)
         self.station = Station(Latest(str(model), Options()), kept)
-        request = batch.Request("", str(self.out), True, True)
+        request = batch_job.Request("", str(self.out), True, True)
         self.settings = Settings(str(self.camera), [str(self.out)], request, 1, 30, quota)
         self.restart()
 

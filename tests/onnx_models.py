@@ -10,8 +10,8 @@ def onnx_folder(once, run, data):
     """What `offnorm export --format onnx` makes of `run`."""
 
     def build(folder):
-        from offnorm.serving.onnx import export
+        from offnorm.export.onnx import onnx_export
 
-        export.export(offnorm.load(run), sorted(map(str, data.glob("test/*/*"))), str(folder))
+        onnx_export.export(offnorm.load(run), sorted(map(str, data.glob("test/*/*"))), str(folder))
 
     return once("onnx", build)

@@ -6,11 +6,12 @@ import sys
 import numpy as np
 import onnx.parser
 
-from offnorm.runtime import onnx_scorer, properties
-from offnorm.runtime.card import Card
-from offnorm.runtime.frame import Frame
-from offnorm.runtime.picture import Picture
-from offnorm.runtime.thresholds import ThresholdRule, Thresholds
+from offnorm.runtime.images import properties
+from offnorm.runtime.images.picture import Picture
+from offnorm.runtime.model import onnx_scorer
+from offnorm.runtime.model.card import Card
+from offnorm.runtime.model.frame import Frame
+from offnorm.runtime.model.thresholds import ThresholdRule, Thresholds
 from tests import support
 
 SIDE = 32

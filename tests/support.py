@@ -97,7 +97,7 @@ def write_images(folder, names):
 
 def prepare(data, folder, settings=(), beam_args=(), preset=None):
     """DataPrep's two instances, without TFX."""
-    from offnorm.config.parts import PrepSettings
+    from offnorm.config.by_component import PrepSettings
     from offnorm.data import preparation, records
     from offnorm.pipeline import load_config
 
@@ -114,7 +114,7 @@ def prepare(data, folder, settings=(), beam_args=(), preset=None):
 def chosen(examples, config, reconstructor):
     """The trainer's settings after Chooser's work, which is stored where the component puts it."""
     from offnorm.choosing import chooser
-    from offnorm.config.parts import TrainerSettings
+    from offnorm.config.by_component import TrainerSettings
 
     settings = TrainerSettings.of(config)
     choices = chooser.choose(examples, settings)
@@ -125,21 +125,21 @@ def chosen(examples, config, reconstructor):
 def fit(data, folder, settings=(), preset=None):
     """The whole DAG's library calls, without TFX. Returns the loaded model."""
     from offnorm import load
-    from offnorm.calibration import training as calibration
-    from offnorm.config import parts
+    from offnorm.calibration import calibrating as calibration
+    from offnorm.config import by_component
+    from offnorm.export.saved_model import building
     from offnorm.pipeline import load_config
     from offnorm.reconstructors import training
-    from offnorm.serving import export
 
     config = load_config(preset, None, settings)
     train, test = prepare(data, folder, settings, preset=preset)
     made = [f"{folder}/{name}" for name in ("reconstructor", "distribution", "thresholds")]
     training.train(train.examples, chosen(train.examples, config, made[0]), f"{folder}/checkpoints", "", made[0])
-    calibration.fit_distribution(train.examples, made[0], parts.ErrorSettings.of(config), made[1])
+    calibration.fit_distribution(train.examples, made[0], by_component.ErrorSettings.of(config), made[1])
     calibration.fit_thresholds(
-        train.examples, test.examples, made[0], made[1], parts.CalibrationSettings.of(config), made[2]
+        train.examples, test.examples, made[0], made[1], by_component.CalibrationSettings.of(config), made[2]
     )
-    export.export(*made, train.properties, config.export.outputs, f"{folder}/model")
+    building.export(*made, train.properties, config.export.outputs, f"{folder}/model")
     return load(folder)
 
 

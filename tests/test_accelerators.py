@@ -11,7 +11,7 @@ from google.cloud import aiplatform_v1
 
 from offnorm import OffnormError
 from offnorm.components import base
-from offnorm.config.parts import TrainerSettings
+from offnorm.config.by_component import TrainerSettings
 from offnorm.engine import Turn, devices, graphs
 from offnorm.engine.loop import Trainer
 from offnorm.engine.stepping import Stepper

@@ -5,11 +5,10 @@ import tensorflow as tf
 from scipy import special
 
 from offnorm import OffnormError
-from offnorm.backbones import weights
+from offnorm.backbones import features, weights
 from offnorm.config.backbones import BackboneSettings
 from offnorm.config.reconstructors import LAYOUT_MODEL, View
 from offnorm.pipeline import load_config
-from offnorm.reconstructors import features
 from tests import support
 
 FIXTURES = support.ROOT / "tests/fixtures"

@@ -58,7 +58,7 @@ def giant_png():
 IMAGE = "from offnorm.images.reading import read; read(path)"
 CONFIG = "from offnorm.pipeline import load_config; load_config(file=path)"
 MANIFEST = "from offnorm.data.manifest import read_manifest; read_manifest(path)"
-ANNOTATION = "from offnorm.slides.annotations import read; read(path, 9, 9)"
+ANNOTATION = "from offnorm.slides.reading.annotations import read; read(path, 9, 9)"
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}, *a{n}]\n" for n in range(25))
 TOO_MUCH = {
     "pixels.png": (IMAGE, giant_png(), "over 150,000,000 pixels"),

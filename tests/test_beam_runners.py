@@ -10,8 +10,8 @@ import portpicker
 import pytest
 
 from offnorm.data import parallel, sources
-from offnorm.jobs import batch
-from offnorm.outlining import steps
+from offnorm.export.saved_model import batch
+from offnorm.slides.outlining import steps
 from tests import support
 from tests.test_slides import outline, scored, slides  # noqa: F401
 
@@ -48,7 +48,7 @@ def beam_args(request):
 @pytest.mark.xdist_group("runners")
 def test_data_prep_scoring_and_slides(beam_args, data, slides, tmp_path, monkeypatch):  # noqa: F811
     monkeypatch.setattr(sources, "UNIT_IMAGES", 8)
-    monkeypatch.setattr("offnorm.runtime.batch.UNIT", 4)
+    monkeypatch.setattr("offnorm.runtime.batch.batch_job.UNIT", 4)
     results = {}
     for name, args in (("here", []), ("there", beam_args)):
         out = tmp_path / name

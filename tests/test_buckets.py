@@ -10,8 +10,8 @@ from offnorm import OffnormError, storage
 from offnorm.base import files
 from offnorm.config.scoring import ThresholdSettings
 from offnorm.engine import graphs
-from offnorm.jobs import pushing
-from offnorm.runtime import card
+from offnorm.evaluation import pushing
+from offnorm.runtime.model import card
 from offnorm.storage.gfile import GFileStore
 
 

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from scipy import spatial, stats
 from sklearn.metrics import fbeta_score
 
-from offnorm.calibration import fitting, thresholds
+from offnorm.calibration import fitting, threshold_methods
 from offnorm.calibration.moments import Moments
 from offnorm.config.scoring import DistributionSettings, ThresholdSettings
-from offnorm.runtime.frame import Frame
-from offnorm.runtime.thresholds import images_needed
+from offnorm.runtime.model.frame import Frame
+from offnorm.runtime.model.thresholds import images_needed
 
 FRAME = Frame(tile=6, stride=1, flexible=False, area=36, typical=(6, 6))
 
@@ -71,7 +71,7 @@ def test_errors_that_never_vary_give_finite_scores():
 
 def true_rates(count, rate, confidence=None, law=stats.lognorm(1)):  # noqa: B008
     sets = law.rvs((4000, count), random_state=0)
-    return law.sf([thresholds.conformal(scores, rate, confidence) for scores in sets])
+    return law.sf([threshold_methods.conformal(scores, rate, confidence) for scores in sets])
 
 
 @pytest.mark.parametrize(("count", "rate"), [(19, 0.05), (45, 0.05), (99, 0.01), (200, 0.1)])
@@ -94,7 +94,7 @@ def test_the_tail_estimate_is_right_for_an_exponential_tail():
     st.lists(st.integers(0, 9), min_size=1, max_size=60), st.sampled_from([0.05, 0.1, 0.29, 0.5]), st.integers(-1, 10)
 )
 def test_a_flag_means_a_small_p_value_even_with_ties(scores, rate, new):
-    threshold = thresholds.conformal(np.array(scores), rate)
+    threshold = threshold_methods.conformal(np.array(scores), rate)
     if len(scores) >= images_needed(rate):
         assert (new > threshold) == (
             100 * (1 + sum(score >= new for score in scores)) <= round(100 * rate) * (len(scores) + 1)
@@ -105,11 +105,11 @@ def test_a_flag_means_a_small_p_value_even_with_ties(scores, rate, new):
 
 def test_the_rank_is_exact_where_floats_round_up():
     assert np.ceil(100 * (1 - 0.43)) == 58
-    assert thresholds.conformal_rank(99, 0.43) == 57
+    assert threshold_methods.conformal_rank(99, 0.43) == 57
 
 
 def observed(normal, anomalous=()):
-    found, mask = thresholds.Observed(), np.eye(13, dtype=bool)
+    found, mask = threshold_methods.Observed(), np.eye(13, dtype=bool)
     for score in normal:
         found.add(score, np.full((13, 13), score))
     for score in anomalous:
@@ -118,13 +118,13 @@ def observed(normal, anomalous=()):
 
 
 def test_sigma_adds_deviations_and_not_variances():
-    assert thresholds.choose(ThresholdSettings(method="sigma", sigmas=2), observed([0, 10, 20])).image == 30
+    assert threshold_methods.choose(ThresholdSettings(method="sigma", sigmas=2), observed([0, 10, 20])).image == 30
 
 
 def test_the_user_is_told_what_to_expect():
-    few = thresholds.choose(ThresholdSettings(false_alarm_rate=0.01), observed(range(30)))
+    few = threshold_methods.choose(ThresholdSettings(false_alarm_rate=0.01), observed(range(30)))
     assert "only an estimate" in few.describe() and "99 would guarantee" in few.describe()
-    enough = thresholds.choose(ThresholdSettings(), observed(range(99)))
+    enough = threshold_methods.choose(ThresholdSettings(), observed(range(99)))
     assert enough.image == enough.pixel == 94
     np.testing.assert_allclose(enough.expected_range, np.quantile(true_rates(99, 0.05), [0.05, 0.95]), rtol=0.06)
 
@@ -140,11 +140,11 @@ def test_the_supervised_threshold_has_the_best_f_beta(normal, anomalous, beta):
             [0] * len(normal) + [1] * len(anomalous), np.array(normal + anomalous) > cut, beta=beta, zero_division=0
         )
 
-    assert quality(thresholds.best_f_beta(np.array(normal), np.array(anomalous), beta)) == pytest.approx(
+    assert quality(threshold_methods.best_f_beta(np.array(normal), np.array(anomalous), beta)) == pytest.approx(
         max(map(quality, range(-1, 10)))
     )
 
 
 def test_a_supervised_threshold_uses_masks_and_keeps_normal_p_values():
-    chosen = thresholds.choose(ThresholdSettings(method="supervised"), observed([1, 2]), observed([3], [7]))
+    chosen = threshold_methods.choose(ThresholdSettings(method="supervised"), observed([1, 2]), observed([3], [7]))
     assert (chosen.image, chosen.pixel, chosen.scores) == (5, 8.5, [1, 2])

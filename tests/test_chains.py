@@ -7,10 +7,9 @@ import pytest
 
 import offnorm
 from offnorm.config.scoring import ThresholdSettings
-from offnorm.jobs import adapting, learning
-from offnorm.runtime.onnx_model import OnnxModel
-from offnorm.serving import recalibration
-from offnorm.serving.onnx import export
+from offnorm.export.onnx import onnx_export
+from offnorm.runtime.model.onnx_model import OnnxModel
+from offnorm.updating import adapting, learning, recalibrating
 from tests import cloths, support
 
 UPDATES = ("adapt", "learn", "recalibrate")
@@ -30,7 +29,7 @@ def updated(model, update, line, folder):
     if update == "adapt":
         adapting.adapt(model.folder, entries, ThresholdSettings(), out)
     else:
-        recalibration.recalibrate(model, entries, ThresholdSettings(), out)
+        recalibrating.recalibrate(model, entries, ThresholdSettings(), out)
     return offnorm.load(out), entries
 
 
@@ -54,7 +53,7 @@ def run_chain(model, line, steps, folder):
             given = [entry.path for entry in entries]
         images, found = check(model, line, given)
         if step == "export":
-            export.export(model, given, str(folder / str(number)))
+            onnx_export.export(model, given, str(folder / str(number)))
             copied = OnnxModel(str(folder / str(number))).predict(images)
             assert [one.score for one in copied] == pytest.approx([one.score for one in found], rel=1e-3, abs=5e-3)
             assert [one.product for one in copied] == [one.product for one in found]

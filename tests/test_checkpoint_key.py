@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
+from offnorm.config.by_component import TrainerSettings
 from offnorm.config.image import ImageSettings
-from offnorm.config.parts import TrainerSettings
 from offnorm.config.training import CheckpointSettings
 from offnorm.engine import Position, checkpoints
 from offnorm.pipeline import load_config

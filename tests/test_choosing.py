@@ -9,7 +9,7 @@ from offnorm import OffnormError
 from offnorm.calibration import sensitivity
 from offnorm.calibration.passes import Case
 from offnorm.choosing import chooser, scales
-from offnorm.config.parts import TrainerSettings
+from offnorm.config.by_component import TrainerSettings
 from offnorm.data import painting
 from offnorm.images import poses
 from offnorm.pipeline import load_config

@@ -18,7 +18,7 @@ import offnorm
 from offnorm.base import files
 from offnorm.components.base import Task
 from offnorm.config import carried
-from offnorm.config.parts import PrepSettings
+from offnorm.config.by_component import PrepSettings
 from offnorm.data import parallel
 from offnorm.pipeline import compiling, load_config, specs
 from offnorm.pipeline.cli import parser

@@ -11,9 +11,8 @@ from sklearn.metrics import roc_auc_score
 import offnorm
 from offnorm.config.scoring import ThresholdSettings
 from offnorm.data import synthetic
-from offnorm.jobs import adapting
-from offnorm.runtime.entries import Entry
-from offnorm.serving import recalibration
+from offnorm.runtime.datasets.entries import Entry
+from offnorm.updating import adapting, recalibrating
 from tests import in_process, released, support
 from tests.cloths import PYRAMID
 
@@ -82,7 +81,7 @@ def test_a_pipeline_blesses_and_serves_the_adapted_model(tmp_path):
 def test_a_models_own_images_neither_recalibrate_nor_adapt_it(model, data, tmp_path):
     paths = sorted(map(str, data.glob("train/good/*")))
     with pytest.raises(offnorm.OffnormError, match="was trained on 30 others"):
-        recalibration.recalibrate(model, paths, ThresholdSettings(), str(tmp_path))
+        recalibrating.recalibrate(model, paths, ThresholdSettings(), str(tmp_path))
     with pytest.raises(offnorm.OffnormError, match="was trained on 30 others"):
         adapting.adapt(model.folder, [Entry(path, path) for path in paths], ThresholdSettings(), str(tmp_path))
 

@@ -6,7 +6,7 @@ import yaml
 
 from offnorm import OffnormError
 from offnorm.config import Config
-from offnorm.config.parts import PrepSettings
+from offnorm.config.by_component import PrepSettings
 from offnorm.pipeline import load_config
 from offnorm.pipeline.settings import PRESETS
 from tests.support import ROOT

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from offnorm import OffnormError
 from offnorm.data import records, splitting
-from offnorm.runtime import reading
+from offnorm.runtime.images import reading
 from tests.support import encoded, noise, prepare, write_images
 
 SHARES = ["split={error_distribution: 0.2, threshold: 0.2}"]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from offnorm.runtime import drift
+from offnorm.runtime.model import drift
 from tests import red_model, support
 
 

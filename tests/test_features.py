@@ -3,11 +3,12 @@ import tensorflow as tf
 from PIL import Image
 from scipy import spatial
 
-from offnorm.config.parts import TrainerSettings
+from offnorm.config.by_component import TrainerSettings
 from offnorm.config.reconstructors import CodebookSettings
 from offnorm.engine import logs
 from offnorm.pipeline import load_config
-from offnorm.reconstructors import books, coreset, decoder, mixing, relative, screening, stored, training
+from offnorm.reconstructors import decoder, stored, training
+from offnorm.reconstructors.codebook import books, coreset, mixing, relative, screening
 from tests import support
 
 

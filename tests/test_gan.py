@@ -18,8 +18,8 @@ from offnorm.engine import Callback, Step, feeding, replicas
 from offnorm.engine.loop import Trainer
 from offnorm.reconstructors.gan import diffuse, layers, losses, masking
 from offnorm.reconstructors.gan.batch_norm import BatchNorm, MomentSource
-from offnorm.reconstructors.gan.model import structural_difference
 from offnorm.reconstructors.gan.networks import Pass
+from offnorm.reconstructors.gan.reconstructor import structural_difference
 from tests import support
 
 BERG = "reconstructor.gan.losses={adversarial: 1, adversarial_cycle: 1, latent: {l1: 1}, sample_image: {l1: 1}}"
@@ -172,7 +172,7 @@ def test_two_worker_processes_do_too(alone, tmp_path):
 def test_a_stable_stage_learns_the_same_on_its_fade_s_graph_as_on_its_own(tmp_path, monkeypatch):
     weights = []
     for worth in (0, 100):
-        monkeypatch.setattr("offnorm.reconstructors.gan.model.WORTH_A_GRAPH", worth)
+        monkeypatch.setattr("offnorm.reconstructors.gan.reconstructor.WORTH_A_GRAPH", worth)
         gan, job, trainer = gan_probe.build(["reconstructor.gan.mask.share=0"], tmp_path)
         assert (trainer.stepper(1) is trainer.stepper(2)) == bool(worth)
         trainer.stepper(2).run(feeding.batches(job.stages[2], 0, 0, tf.distribute.get_strategy()), 2)
@@ -194,7 +194,7 @@ def test_a_stable_stage_learns_the_same_on_its_fade_s_graph_as_on_its_own(tmp_pa
 )
 def test_every_kind_of_stage_compiles_with_xla_in_bfloat16(preset, settings, stages, tmp_path, monkeypatch):
     if preset == "gan":  # so that a stable stage is compiled both on its own and on its fade's graph
-        monkeypatch.setattr("offnorm.reconstructors.gan.model.WORTH_A_GRAPH", 0)
+        monkeypatch.setattr("offnorm.reconstructors.gan.reconstructor.WORTH_A_GRAPH", 0)
     gan, job, trainer = gan_probe.build(
         [*settings, "training={xla: true, precision: bfloat16}"], tmp_path, preset=preset
     )

@@ -10,23 +10,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from offnorm.calibration import thresholds
+from offnorm.calibration import threshold_methods
 from offnorm.calibration.observed import Observed
-from offnorm.config import parts
+from offnorm.config import by_component
 from offnorm.config.scoring import ThresholdSettings
 from offnorm.data import grouping, planning, splitting
 from offnorm.data.staging import Row
 from offnorm.pipeline import load_config
-from offnorm.reconstructors import screening
-from offnorm.runtime import conformal, estimates
-from offnorm.runtime.entries import Entry
+from offnorm.reconstructors.codebook import screening
+from offnorm.runtime.datasets.entries import Entry
+from offnorm.runtime.model import conformal, estimates
 
 GROUP_SPREAD = 1.5  # of the groups' means, where images spread by 1 about their group's
 MAP = np.zeros((1, 1))
 
 
 def plan_of(*settings):
-    prep = parts.PrepSettings.for_training(load_config(None, None, settings))
+    prep = by_component.PrepSettings.for_training(load_config(None, None, settings))
     split = prep.split
     quotas = [
         splitting.Quota(splitting.THRESHOLD, split.threshold, split.max_threshold, 0),
@@ -50,7 +50,7 @@ def calibrated(groups, plan, random, named=True):
         cross_fitted = plan.cross_fitted and split == splitting.RECONSTRUCTION
         if cross_fitted or split == splitting.THRESHOLD:
             normal.add(scores[position], MAP, block=f"{split}-{block}", cross_fitted=cross_fitted)
-    return thresholds.choose(ThresholdSettings(), normal), summary
+    return threshold_methods.choose(ThresholdSettings(), normal), summary
 
 
 def rates_on_new_groups(chosen):
@@ -107,8 +107,8 @@ def test_blatant_defects_neither_set_the_threshold_nor_go_unmentioned():
     random, normal = np.random.default_rng(0), Observed()
     for score in [*random.normal(size=284), *random.uniform(8, 20, 16)]:
         normal.add(score, MAP)
-    assert thresholds.choose(ThresholdSettings(), normal).image > 8
-    chosen = thresholds.choose(ThresholdSettings(), normal.without_blatant())
+    assert threshold_methods.choose(ThresholdSettings(), normal).image > 8
+    chosen = threshold_methods.choose(ThresholdSettings(), normal.without_blatant())
     assert chosen.image == pytest.approx(stats.norm.isf(0.05), abs=0.25)
     assert "about 5%" in chosen.describe() and "left out 16 images" in chosen.describe()
     assert "add up to 5.3%" in chosen.describe()
@@ -123,7 +123,7 @@ def test_a_long_tail_of_good_images_is_not_taken_for_defects():
 
 def test_enough_images_calibrate_for_the_confidence():
     config = load_config(None, None, ["threshold={false_alarm_rate: 0.1%, confidence: 0.99}"])
-    assert stats.binom(parts.calibration_images(config), 0.001).pmf(0) < 0.01
+    assert stats.binom(by_component.calibration_images(config), 0.001).pmf(0) < 0.01
 
 
 def of_parts(effects, random, frames=10):
@@ -132,7 +132,7 @@ def of_parts(effects, random, frames=10):
     for part, effect in enumerate(effects):
         for _ in range(frames):
             normal.add(effect + random.normal(0, 0.05), MAP, block=f"{part}", cross_fitted=True)
-    return thresholds.choose(ThresholdSettings(), normal)
+    return threshold_methods.choose(ThresholdSettings(), normal)
 
 
 @pytest.mark.parametrize(("parts", "frames"), [(8, 10), (38, 1)])
@@ -178,7 +178,7 @@ def test_a_rare_product_does_not_get_the_high_threshold_of_a_restless_one():
     for product, scores in {"restless": random.normal(10, 3, 100), "rare": random.normal(0, 1, 6)}.items():
         for score in scores:
             normal.add(score, MAP, product=product)
-    chosen = thresholds.choose(ThresholdSettings(), normal, products=["rare", "restless"])
+    chosen = threshold_methods.choose(ThresholdSettings(), normal, products=["rare", "restless"])
     assert chosen.of("rare").image < 5 < chosen.of("restless").image
 
 

@@ -13,8 +13,8 @@ from scipy import ndimage
 
 from offnorm.base.errors import UnreadableError
 from offnorm.images import decoding, geometry, stain
-from offnorm.runtime import masks, reading
-from offnorm.runtime.frame import Frame, Levels, Stain
+from offnorm.runtime.images import masks, reading
+from offnorm.runtime.model.frame import Frame, Levels, Stain
 from tests.support import encoded, noise
 
 GREY, COLOUR = noise(1, 20, 30, 1), noise(2, 20, 30)
@@ -211,7 +211,7 @@ def test_a_huge_image_in_strips_is_the_image_as_a_whole(monkeypatch):
     whole = reading.decode(encoded(source))
     digest, expected = whole.digest(), geometry.load(tf.constant(whole.encoded()), frame)
     monkeypatch.setattr(geometry, "HUGE_PIXELS", 5000)
-    for module in ("images.geometry", "runtime.picture"):
+    for module in ("images.geometry", "runtime.images.picture"):
         monkeypatch.setattr(f"offnorm.{module}.STRIP_PIXELS", 1000)
     in_strips = reading.decode(encoded(source))
     np.testing.assert_array_equal(in_strips.pixels, source)

@@ -13,10 +13,11 @@ from PIL import Image
 from offnorm.base import files, outputs
 from offnorm.config.scoring import EvaluationSettings
 from offnorm.evaluation import evaluator, report
-from offnorm.jobs import batch
+from offnorm.export.saved_model import batch
+from offnorm.export.saved_model.model import Model
 from offnorm.pipeline import cli
-from offnorm.runtime import card, tables
-from offnorm.serving.model import Model
+from offnorm.runtime.batch import tables
+from offnorm.runtime.model import card
 from offnorm.slides import synthetic
 from tests import support
 

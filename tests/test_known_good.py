@@ -9,7 +9,7 @@ import pytest
 from offnorm import OffnormError
 from offnorm.data import listing
 from offnorm.reviewing import verdict_lists
-from offnorm.runtime import manifest
+from offnorm.runtime.datasets import manifest
 from tests import support
 from tests.advice import learned, listed, offered, refusal, settings
 

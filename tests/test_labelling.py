@@ -13,8 +13,8 @@ from offnorm.base import files
 from offnorm.base.errors import UnreadableError
 from offnorm.data import listing, records, sources
 from offnorm.data.labelling import drawing
-from offnorm.runtime import masks
-from offnorm.runtime.entries import Mark
+from offnorm.runtime.datasets.entries import Mark
+from offnorm.runtime.images import masks
 from tests import support
 from tests.advice import learned, listed, offered, refusal, settings
 

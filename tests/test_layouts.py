@@ -6,7 +6,8 @@ import pytest
 from offnorm import OffnormError
 from offnorm.config.data import DataSettings
 from offnorm.data import listing
-from offnorm.runtime import manifest, masks
+from offnorm.runtime.datasets import manifest
+from offnorm.runtime.images import masks
 from tests.support import encoded, messages, write_images
 
 

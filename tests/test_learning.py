@@ -12,19 +12,20 @@ from tfx.types.standard_artifacts import Examples, Model
 import offnorm
 from offnorm.base.errors import OffnormError
 from offnorm.calibration import judged, observed
-from offnorm.calibration.lesson import Lesson
 from offnorm.components import learner
 from offnorm.components.base import Task
 from offnorm.config import carried
-from offnorm.config.parts import LearnSettings
+from offnorm.config.by_component import LearnSettings
 from offnorm.data import records, synthetic
 from offnorm.evaluation.results import Metrics
 from offnorm.images import geometry
-from offnorm.jobs import learning
 from offnorm.pipeline import compiling, dag, load_config
 from offnorm.reconstructors.stored import Description
-from offnorm.runtime import card, reading
-from offnorm.runtime.entries import Entry
+from offnorm.runtime.datasets.entries import Entry
+from offnorm.runtime.images import reading
+from offnorm.runtime.model import card
+from offnorm.scoring.lesson import Lesson
+from offnorm.updating import learning
 from tests import in_process, released, support
 
 pytestmark = pytest.mark.xdist_group("learning")

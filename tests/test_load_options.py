@@ -14,13 +14,15 @@ from scipy import ndimage, special
 
 import offnorm
 from offnorm.base.errors import UnreadableError
-from offnorm.runtime import conformal, overlays, reading, regions
-from offnorm.runtime.judge import Judge
-from offnorm.runtime.onnx_model import load
-from offnorm.runtime.options import Options
-from offnorm.runtime.picture import Picture
-from offnorm.runtime.prediction import Prediction
-from offnorm.runtime.regions import Region
+from offnorm.runtime.batch import overlays
+from offnorm.runtime.images import reading
+from offnorm.runtime.images.picture import Picture
+from offnorm.runtime.model import conformal, regions
+from offnorm.runtime.model.judge import Judge
+from offnorm.runtime.model.onnx_model import load
+from offnorm.runtime.model.options import Options
+from offnorm.runtime.model.prediction import Prediction
+from offnorm.runtime.model.regions import Region
 from tests import in_process, red_model, support
 from tests.red_model import part
 

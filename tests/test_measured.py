@@ -7,14 +7,15 @@ import tensorflow as tf
 import tifffile
 
 from offnorm.base.errors import OffnormError
-from offnorm.config.parts import TrainerSettings
+from offnorm.config.by_component import TrainerSettings
 from offnorm.data import painting
+from offnorm.export.onnx import onnx_export
 from offnorm.images import decoding
 from offnorm.pipeline import load_config
 from offnorm.reconstructors import training
-from offnorm.runtime import intake, measured, onnx_model, reading
-from offnorm.runtime.levels import Levels
-from offnorm.serving.onnx import export
+from offnorm.runtime.images import measured, reading
+from offnorm.runtime.images.levels import Levels
+from offnorm.runtime.model import intake, onnx_model
 from tests import red_model, support
 
 SIDE = 64
@@ -177,7 +178,7 @@ CASES = {
 def test_both_runtimes_find_what_is_wrong_with_measurements(name, tmp_path):
     scene, good_in_another_form, bad = CASES[name]
     saved = support.fit(write(tmp_path / "data", scene, 24), tmp_path, support.SMALL_SETTINGS)
-    export.export(saved, [str(tmp_path / "data/0.tif")], str(tmp_path / "onnx"))
+    onnx_export.export(saved, [str(tmp_path / "data/0.tif")], str(tmp_path / "onnx"))
     images = [*good_in_another_form, *bad, np.zeros((SIDE, SIDE), np.uint8)]
     expected, found = (model.predict(images) for model in (saved, onnx_model.load(tmp_path / "onnx")))
     assert [one.score for one in found] == pytest.approx([one.score for one in expected], rel=1e-3, abs=0.05)

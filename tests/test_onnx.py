@@ -14,20 +14,21 @@ import offnorm
 from offnorm.base.errors import OffnormError
 from offnorm.calibration.products import Recogniser
 from offnorm.data import records
+from offnorm.evaluation import pushing
+from offnorm.export.agreement import Agreement, Reference
+from offnorm.export.onnx import conversion, onnx_export, shifting
+from offnorm.export.onnx.builder import Builder
+from offnorm.export.saved_model import building as saved
+from offnorm.export.saved_model.parts import Parts
 from offnorm.images import geometry
-from offnorm.jobs import pushing
 from offnorm.pipeline import cli
 from offnorm.pipeline.commands import export as command
-from offnorm.runtime import onnx_scorer, reading
-from offnorm.runtime.card import Card
-from offnorm.runtime.frame import Levels, Stain
-from offnorm.runtime.onnx_scorer import OnnxScorer
-from offnorm.runtime.thresholds import ThresholdRule, Thresholds
-from offnorm.serving import export as saved
-from offnorm.serving.agreement import Agreement, Reference
-from offnorm.serving.onnx import conversion, export, shifting
-from offnorm.serving.onnx.builder import Builder
-from offnorm.serving.parts import Parts
+from offnorm.runtime.images import reading
+from offnorm.runtime.model import onnx_scorer
+from offnorm.runtime.model.card import Card
+from offnorm.runtime.model.frame import Levels, Stain
+from offnorm.runtime.model.onnx_scorer import OnnxScorer
+from offnorm.runtime.model.thresholds import ThresholdRule, Thresholds
 from tests import in_process, released, support
 
 pytestmark = pytest.mark.xdist_group("onnx")
@@ -118,7 +119,7 @@ def test_tiles_a_region_of_interest_a_stain_and_products_convert(model, photo):
 @pytest.mark.parametrize("name", ["codebook-run", "gan-run"])
 def test_the_first_releases_models_convert(name, old, old_gan, tmp_path):
     model, pixels = old_gan if name == "gan-run" else offnorm.load(old / name), support.noise(0, 70, 50)
-    export.export(model, [support.encoded(pixels)], str(tmp_path))
+    onnx_export.export(model, [support.encoded(pixels)], str(tmp_path))
     assert_same(outputs_of(str(tmp_path / "model.onnx"), pixels), model.run("pixels", pixels[None]))
 
 
@@ -135,7 +136,7 @@ def test_the_first_releases_models_convert(name, old, old_gan, tmp_path):
 )
 def test_trained_reconstructors_convert(preset, settings, data, tmp_path):
     model = support.fit(data, tmp_path, [one.replace(":", ": ") for one in settings.split()], preset)
-    record = export.export(model, sorted(map(str, data.glob("test/*/*"))), str(tmp_path / "onnx"))
+    record = onnx_export.export(model, sorted(map(str, data.glob("test/*/*"))), str(tmp_path / "onnx"))
     assert record.largest_score_difference < 1e-3 and record.same_verdicts == record.images
 
 

@@ -6,11 +6,11 @@ import pytest
 import tensorflow as tf
 
 from offnorm.backbones.base import standardise
-from offnorm.reconstructors import mixing
-from offnorm.runtime import onnx_scorer
-from offnorm.serving.onnx import int8
-from offnorm.serving.onnx.builder import Builder, Symbol, UnsupportedError, tensor_info
-from offnorm.serving.onnx.translation import Translator
+from offnorm.export.onnx import int8
+from offnorm.export.onnx.builder import Builder, Symbol, UnsupportedError, tensor_info
+from offnorm.export.onnx.translation import Translator
+from offnorm.reconstructors.codebook import mixing
+from offnorm.runtime.model import onnx_scorer
 
 RANDOM = np.random.default_rng(0)
 

@@ -11,11 +11,11 @@ from scipy import ndimage
 from offnorm import OffnormError
 from offnorm.config import carried, loading
 from offnorm.config.slides import SlideSettings
-from offnorm.outlining import density, evidence
-from offnorm.outlining.results import SlideResult
-from offnorm.outlining.tiles import Mosaic, Status
-from offnorm.slides import shapes
-from offnorm.slides.grid import Grid
+from offnorm.slides.outlining import density, evidence
+from offnorm.slides.outlining.results import SlideResult
+from offnorm.slides.outlining.tiles import Mosaic, Status
+from offnorm.slides.reading import shapes
+from offnorm.slides.reading.grid import Grid
 
 NORMAL = types.SimpleNamespace(scores=np.random.default_rng(1).standard_normal(400), image=1.65, pixel=1.65)
 SIDE = 20

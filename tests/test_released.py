@@ -13,23 +13,23 @@ from tfx import types
 from tfx.dsl.components.base import base_executor
 
 import offnorm
-from offnorm.config import carried, parts
+from offnorm.config import by_component, carried
 from offnorm.config.data import CheckSettings
 from offnorm.config.scoring import EvaluationSettings, ExportSettings
 from offnorm.engine import checkpoints
-from offnorm.outlining.results import SlideResult
 from offnorm.pipeline import lineage, load_config, specs
+from offnorm.slides.outlining.results import SlideResult
 from tests import in_process, released, support
 from tests.released.surface import leaves
 
 pytestmark = pytest.mark.xdist_group("released")
 SETTINGS_OF = {
-    "DataPrep": parts.PrepSettings,
-    "EvalDataPrep": parts.PrepSettings,
+    "DataPrep": by_component.PrepSettings,
+    "EvalDataPrep": by_component.PrepSettings,
     "SchemaGen": CheckSettings,
-    "ReconstructionTrainer": parts.TrainerSettings,
-    "ErrorDistributionTrainer": parts.ErrorSettings,
-    "ThresholdTrainer": parts.CalibrationSettings,
+    "ReconstructionTrainer": by_component.TrainerSettings,
+    "ErrorDistributionTrainer": by_component.ErrorSettings,
+    "ThresholdTrainer": by_component.CalibrationSettings,
     "Exporter": ExportSettings,
     "Evaluator": EvaluationSettings,
 }
@@ -195,6 +195,6 @@ def test_a_compiled_spec_finds_its_executors_and_artifact_types_and_their_settin
         value = given[task]["settings"]["runtimeValue"]
         stored = value["constantValue"]["stringValue"] if specs.is_legacy(spec) else value["constant"]
         written = json.loads(stored)
-        if section is parts.ErrorSettings:  # ReconstructionTrainer takes the region now
+        if section is by_component.ErrorSettings:  # ReconstructionTrainer takes the region now
             assert written.pop("roi") is None
         assert_kept(written, carried.load(section, stored).model_dump(mode="json"))

@@ -25,12 +25,13 @@ from offnorm.pipeline.commands import review as command
 from offnorm.reviewing import api, likeness, ordering, rates, server, sources, store, views
 from offnorm.reviewing.scores import ScoredImage
 from offnorm.reviewing.worker import Worker
-from offnorm.runtime import masks
-from offnorm.runtime.judge import Judge
-from offnorm.runtime.options import Options
-from offnorm.runtime.prediction import Prediction
-from offnorm.runtime.thresholds import ThresholdRule, Thresholds
-from offnorm.slides import reading, synthetic
+from offnorm.runtime.images import masks
+from offnorm.runtime.model.judge import Judge
+from offnorm.runtime.model.options import Options
+from offnorm.runtime.model.prediction import Prediction
+from offnorm.runtime.model.thresholds import ThresholdRule, Thresholds
+from offnorm.slides import synthetic
+from offnorm.slides.reading import opening
 from tests import reviews, support
 
 pytestmark = pytest.mark.xdist_group("review")
@@ -269,7 +270,7 @@ def test_a_slides_tiles_and_regions_lie_where_the_slide_has_them(given, tmp_path
         rows = [row for row in support.rows(results / "slide/tiles.csv") if row["score"]]
         x, y, side = (int(next(r for r in rows if float(r["score"]) == region.score)[n]) for n in ("x", "y", "size"))
         assert region.shape.intersects(shapely.box(x, y, x + side, y + side))
-        with reading.opened(slide.path) as opened:
+        with opening.opened(slide.path) as opened:
             assert np.array_equal(Image.open(verdict.entries(review.folder)[0].path), opened.read(x, y, 1, side, side))
         review.judge(slide.key, "good", box=(x, y, 20, 20))
         with pytest.raises(OffnormError, match="No scored tissue"):

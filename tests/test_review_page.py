@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 from offnorm.reviewing import store
-from offnorm.runtime import card
+from offnorm.runtime.model import card
 from offnorm.slides import synthetic
 from tests import reviews, support
 

@@ -11,14 +11,14 @@ from skimage import data as photographs
 import offnorm
 from offnorm.base import files
 from offnorm.base.errors import OffnormError
-from offnorm.calibration.distribution import Fit
-from offnorm.config import carried, parts
+from offnorm.config import by_component, carried
+from offnorm.export.onnx import onnx_export
 from offnorm.images import confining, geometry, light
 from offnorm.pipeline import load_config
 from offnorm.reconstructors import checkpoint_key
-from offnorm.runtime import card, onnx_model
-from offnorm.runtime.frame import Frame, Roi
-from offnorm.serving.onnx import export
+from offnorm.runtime.model import card, onnx_model
+from offnorm.runtime.model.frame import Frame, Roi
+from offnorm.scoring.distribution import Fit
 from tests import support
 
 SIDE = 160
@@ -71,7 +71,7 @@ def test_the_onnx_export_is_confined_too(confined, tmp_path):
     images = [belt(100), littered(belt(100), 0), belt(0, False)]
     for number, image in enumerate(images):
         Image.fromarray(image).save(tmp_path / f"{number}.png")
-    export.export(confined, [str(tmp_path / f"{number}.png") for number in range(3)], str(tmp_path / "onnx"))
+    onnx_export.export(confined, [str(tmp_path / f"{number}.png") for number in range(3)], str(tmp_path / "onnx"))
     clean, dirty, empty = onnx_model.load(tmp_path / "onnx").predict(images)
     assert clean.score == dirty.score == pytest.approx(confined.predict(images[0])[0].score, abs=1e-2)
     assert empty.is_anomaly
@@ -98,13 +98,13 @@ def test_a_repainted_region_reruns_chooser_and_the_training(tmp_path):
     def fingerprints(mask):
         Image.fromarray(mask).save(tmp_path / "roi.png")
         config = load_config(None, None, [f"image.roi={tmp_path}/roi.png"])
-        chosen = (parts.TrainerSettings.of(config), parts.TrainerSettings.for_choosing(config))
+        chosen = (by_component.TrainerSettings.of(config), by_component.TrainerSettings.for_choosing(config))
         return {checkpoint_key.fingerprint(settings, None) for settings in chosen}
 
     assert not fingerprints(REGION) & fingerprints(PART)
 
 
 def test_a_pipeline_that_was_compiled_to_train_without_its_region_stops():
-    assert carried.load(parts.ErrorSettings, json.dumps({"roi": None})) == parts.ErrorSettings()
+    assert carried.load(by_component.ErrorSettings, json.dumps({"roi": None})) == by_component.ErrorSettings()
     with pytest.raises(OffnormError, match="offnorm compile"):
-        carried.load(parts.ErrorSettings, json.dumps({"roi": "roi.png"}))
+        carried.load(by_component.ErrorSettings, json.dumps({"roi": "roi.png"}))

@@ -6,11 +6,12 @@ import tensorflow as tf
 from PIL import Image, ImageDraw
 from scipy import spatial, special, stats
 
-from offnorm.calibration import distribution, fitting, scaling
+from offnorm.calibration import fitting
 from offnorm.config.scoring import DistributionSettings
 from offnorm.pipeline import load_config
-from offnorm.reconstructors import layout
-from offnorm.runtime.frame import Frame
+from offnorm.reconstructors.codebook import layout
+from offnorm.runtime.model.frame import Frame
+from offnorm.scoring import distribution, scaling
 from tests import support
 
 FRAME = Frame(tile=9, stride=1, flexible=False, area=81, typical=(9, 9))

@@ -23,7 +23,7 @@ from offnorm.runtime import cli, commands
 from offnorm.runtime.line import frozen, kept, server
 from offnorm.runtime.line.latest import Latest
 from offnorm.runtime.line.station import Station
-from offnorm.runtime.options import Options
+from offnorm.runtime.model.options import Options
 from tests import red_model, support
 from tests.red_model import file, part
 

@@ -13,7 +13,8 @@ from tensorflow_serving.apis import prediction_log_pb2
 import offnorm
 from offnorm.config.scoring import ThresholdSettings
 from offnorm.data import synthetic
-from offnorm.serving import litert, recalibration
+from offnorm.export import litert
+from offnorm.updating import recalibrating
 from tests import support
 
 ALONE = """
@@ -123,7 +124,7 @@ def test_recalibration_keeps_the_scores_and_moves_the_verdicts(run, model, tmp_p
         and "darker" in result.stderr
         and "more blurred than the training images" in result.stderr
     )
-    recalibration.recalibrate(
+    recalibrating.recalibrate(
         offnorm.load(run), list(map(str, paths[:20])), ThresholdSettings(), str(tmp_path / "model")
     )
     before, after = model.predict(paths[20:]), offnorm.load(tmp_path).predict(paths[20:])

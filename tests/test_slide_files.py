@@ -15,7 +15,8 @@ from offnorm.config import loading
 from offnorm.config.data import DataSettings
 from offnorm.config.slides import SlideSettings, TilingSettings
 from offnorm.data import listing, training_tiles
-from offnorm.slides import annotations, reading, storage, synthetic
+from offnorm.slides import synthetic
+from offnorm.slides.reading import annotations, opening, storage
 from tests import slide_files, support
 
 CORNER, CANVAS = (200, 520), (1000, 1400)
@@ -61,14 +62,14 @@ def leica(tmp_path):
 def test_a_slide_with_bounds_is_its_scanned_area(leica):
     with openslide.OpenSlide(leica) as whole:
         assert whole.dimensions == CANVAS and whole.properties["openslide.bounds-y"] == "520"
-    with reading.opened(leica) as slide:
+    with opening.opened(leica) as slide:
         assert (slide.width, slide.height, slide.mpp(None)) == (384, 384, 0.5)
         np.testing.assert_array_equal(slide.read(100, 60, 1, 50, 40), PIXELS[60:100, 100:150])
         np.testing.assert_array_equal(slide.overview(4, 96, 96), PIXELS[::4, ::4])
 
 
 def test_each_format_is_placed_in_its_own_viewers_frame(leica, tmp_path):
-    bounds, box = reading.Slide(leica).bounds, shapely.box(40, 80, 120, 200)
+    bounds, box = opening.Slide(leica).bounds, shapely.box(40, 80, 120, 200)
     on_canvas = shapely.affinity.translate(box, *CORNER)
     aperio = tmp_path / "aperio.xml"
     aperio.write_text(f"<Annotations><Annotation><Region>{corners('Vertex', box)}</Region></Annotation></Annotations>")
@@ -85,7 +86,7 @@ def test_each_format_is_placed_in_its_own_viewers_frame(leica, tmp_path):
     for path, where, reason in (
         (aperio, bounds, "turned by 90°"),
         (tmp_path / "script.geojson", bounds, "all lie outside"),
-        (tmp_path / "scanned.png", reading.Bounds(10, 10, 384, 384, (768, 768)), "shape of both"),
+        (tmp_path / "scanned.png", opening.Bounds(10, 10, 384, 384, (768, 768)), "shape of both"),
     ):
         with pytest.raises(UnreadableError, match=f"{reason}.*annotation_origin"):
             annotations.load(str(path), where, "lesions")
@@ -119,7 +120,7 @@ def test_training_heeds_qupaths_classes_on_a_slide_with_bounds(leica, tmp_path):
 def test_a_hole_stays_a_hole_in_exclude_unless_it_stands_alone(tmp_path):
     tumour, hole, alone = shapely.box(0, 0, 30, 30), shapely.box(10, 10, 20, 20), shapely.box(30, 0, 50, 10)
     path = write_asap(tmp_path / "a.xml", [("Tumor", tumour), ("Exclusion", hole), ("Exclusion", alone)])
-    assert annotations.load(path, reading.Bounds.whole(99, 99), "exclude").shape().area == 900 - 100 + 200
+    assert annotations.load(path, opening.Bounds.whole(99, 99), "exclude").shape().area == 900 - 100 + 200
 
 
 @pytest.mark.parametrize(
@@ -138,7 +139,7 @@ def test_which_classes_are_lesions(typed, counted, tmp_path):
     boxes = [shapely.box(10 * at, 0, 10 * at + 5, 5) for at in range(len(names))]
     path = write_geojson(tmp_path / "a.geojson", dict(zip(names, boxes, strict=True)))
     settings = loading.validate(SlideSettings, loading.parse_assignment(f"classes={typed}"))
-    selection = annotations.load(path, reading.Bounds.whole(99, 9), "lesions", settings.classes)
+    selection = annotations.load(path, opening.Bounds.whole(99, 9), "lesions", settings.classes)
     assert selection.shape().equals(shapely.union_all([boxes[at] for at in counted]))
     assert selection.tally().counted.total() == len(counted)
 
@@ -150,7 +151,7 @@ def test_colour_planes_are_read_as_colour(layout, tmp_path):
     pixels = PIXELS[:300, :360]
     slide_files.write_planes(tmp_path / "a.ome.tiff", pixels[..., ::-1], ("Blue", "Green", "Red"), **layout)
     padded = np.pad(pixels, [(20, 20), (20, 20), (0, 0)], constant_values=255)
-    with reading.opened(str(tmp_path / "a.ome.tiff")) as slide:
+    with opening.opened(str(tmp_path / "a.ome.tiff")) as slide:
         assert slide.mpp(None) == 0.5
         np.testing.assert_array_equal(slide.read(-20, -20, 1, 400, 340), padded)
         np.testing.assert_array_equal(slide.read(130, 70, 1, 140, 90), pixels[70:160, 130:270])
@@ -166,13 +167,13 @@ def test_other_planes_are_colour_too_or_are_refused(tmp_path):
         ("imagej.tif", {"imagej": True, "metadata": {"axes": "CYX"}}),
     ):
         tifffile.imwrite(tmp_path / name, planes, **options)
-        difference = reading.Slide(str(tmp_path / name)).read(0, 0, 1, 384, 384) - PIXELS.astype(int)
+        difference = opening.Slide(str(tmp_path / name)).read(0, 0, 1, 384, 384) - PIXELS.astype(int)
         assert np.abs(difference).mean() <= (2 if "jpeg" in name else 0), name
     tifffile.imwrite(tmp_path / "deep.ome.tif", planes.astype(np.uint16), metadata={"axes": "CYX"}, **grey)
     tifffile.imwrite(tmp_path / "pages.tif", planes, **grey)
     for name, reason in (("deep.ome.tif", "3 channels of uint16"), ("pages.tif", "three grey pages")):
         with pytest.raises(UnreadableError, match=reason):
-            reading.Slide(str(tmp_path / name))
+            opening.Slide(str(tmp_path / name))
 
 
 @pytest.mark.parametrize(
@@ -190,7 +191,7 @@ def test_other_planes_are_colour_too_or_are_refused(tmp_path):
 )
 def test_a_tiff_states_its_scale_in_many_ways(options, mpp, tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", PIXELS, photometric="rgb", **options)
-    assert reading.Slide(str(tmp_path / "a.tif")).mpp(None) == mpp
+    assert opening.Slide(str(tmp_path / "a.tif")).mpp(None) == mpp
 
 
 @pytest.fixture
@@ -214,7 +215,7 @@ def test_a_remote_slide_of_several_files_is_copied_whole_and_once(tmp_path, uplo
     remote, copied, copy = upload(), [], files.copy
     monkeypatch.setattr(files, "copy", lambda source, target: copied.append(source) or copy(source, target))
     for _ in range(2):
-        with reading.opened(f"{remote}/scan.vms") as slide:
+        with opening.opened(f"{remote}/scan.vms") as slide:
             assert np.abs(slide.read(0, 0, 1, 384, 384) - PIXELS.astype(int)).mean() < 3
     assert len(copied) == 3
     with storage.local_copy(f"{remote}/m.mrxs") as local:
@@ -229,5 +230,5 @@ def test_a_remote_dicom_series_is_one_slide(shared, tmp_path, upload):
         shutil.copyfile(path, tmp_path / path.name)
     remote = upload()
     assert len(listing.list_data(remote, DataSettings()).entries) == 1
-    with reading.opened(f"{remote}/boxes_1.dcm") as slide, openslide.OpenSlide(tmp_path / "boxes_0.dcm") as local:
+    with opening.opened(f"{remote}/boxes_1.dcm") as slide, openslide.OpenSlide(tmp_path / "boxes_0.dcm") as local:
         assert (slide.width, slide.height) == local.dimensions

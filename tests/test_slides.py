@@ -15,12 +15,13 @@ from offnorm import OffnormError
 from offnorm.base.errors import UnreadableError
 from offnorm.config.slides import SlideSettings
 from offnorm.data.synthetic import write_set
-from offnorm.outlining import agreement, density, job
-from offnorm.outlining.results import SlideResult
-from offnorm.outlining.tiles import Mosaic, Status
-from offnorm.serving.model import Model
-from offnorm.slides import annotations, reading, shapes, synthetic, tissue
-from offnorm.slides.grid import Grid
+from offnorm.export.saved_model.model import Model
+from offnorm.slides import synthetic
+from offnorm.slides.outlining import agreement, density, job
+from offnorm.slides.outlining.results import SlideResult
+from offnorm.slides.outlining.tiles import Mosaic, Status
+from offnorm.slides.reading import annotations, opening, shapes, tissue
+from offnorm.slides.reading.grid import Grid
 from tests import slide_files, support
 
 LESION = shapely.box(192, 256, 352, 416)
@@ -335,4 +336,4 @@ def test_real_annotations_and_slides_open(shared):
     ].interiors
     found = job.expand([str(shared / "slides")])
     assert [annotations.stem(path)[:7] for path in found] == ["boxes", "boxes_0", "cmu-1-s", "tcga-cr"]
-    assert [reading.Slide(found[at]).mpp(None) for at in (0, 2, 3)] == [None, 0.499, None]
+    assert [opening.Slide(found[at]).mpp(None) for at in (0, 2, 3)] == [None, 0.499, None]

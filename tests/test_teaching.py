@@ -7,11 +7,12 @@ import pytest
 from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
-from offnorm.calibration import confirming, heads, judged, observed, teaching, thresholds
+from offnorm.calibration import confirming, judged, observed, threshold_methods
 from offnorm.calibration.judged import Judged
-from offnorm.calibration.lesson import Lesson
 from offnorm.calibration.products import UNKNOWN, Recogniser
 from offnorm.config.scoring import ThresholdSettings
+from offnorm.scoring.lesson import Lesson
+from offnorm.updating import heads, teaching
 
 WIDTHS = {"summary": 24, "spot": 24, "profile": 4, "peaks": 6}
 RULE = ThresholdSettings()
@@ -32,7 +33,7 @@ class World:
                 descriptors={name: own for name, own in image.descriptors.items() if name != "peaks"},
             )
         self.rule, self.record = rule, observed.record_of(normal.images, products)
-        self.thresholds = thresholds.choose(rule, normal, products=products)
+        self.thresholds = threshold_methods.choose(rule, normal, products=products)
 
     def images(self, count, is_bad=False, moved=0.0, raised=0.0):
         def one():

@@ -7,12 +7,13 @@ import tensorflow as tf
 from scipy import ndimage
 
 from offnorm.images import changes, light
-from offnorm.reconstructors import coreset
-from offnorm.reconstructors.nuisance import Nuisance
-from offnorm.runtime import drift, properties, reading
-from offnorm.runtime.card import Card
-from offnorm.runtime.frame import Frame, Tolerance
-from offnorm.runtime.thresholds import ThresholdRule, Thresholds
+from offnorm.reconstructors.codebook import coreset
+from offnorm.reconstructors.codebook.nuisance import Nuisance
+from offnorm.runtime.images import properties, reading
+from offnorm.runtime.model import drift
+from offnorm.runtime.model.card import Card
+from offnorm.runtime.model.frame import Frame, Tolerance
+from offnorm.runtime.model.thresholds import ThresholdRule, Thresholds
 
 SCENE = np.float32(skimage.data.astronaut()[::8, ::8] / 255 * 0.7 + 0.1)
 FRAME = Frame(tile=64, stride=1, flexible=False, area=64**2, typical=(64, 64))

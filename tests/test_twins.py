@@ -9,7 +9,7 @@ from skimage import data as photographs
 import offnorm
 from offnorm.base.errors import OffnormError
 from offnorm.data import grouping, twins
-from offnorm.reconstructors import coreset
+from offnorm.reconstructors.codebook import coreset
 from offnorm.reconstructors.stored import Description
 from tests import support
 

@@ -10,16 +10,18 @@ from PIL import Image, ImageFilter
 
 import offnorm
 from offnorm.base.errors import OffnormError
+from offnorm.export.saved_model import verdicts
 from offnorm.images import decoding
-from offnorm.outlining.results import SlideResult
-from offnorm.runtime import cli, intake, onnx_scorer, properties, reading
-from offnorm.runtime.card import Card
-from offnorm.runtime.frame import Frame, Tolerance
-from offnorm.runtime.levels import Levels
-from offnorm.runtime.model import MORE_THAN_SPECKS
-from offnorm.runtime.onnx_model import load
-from offnorm.runtime.prediction import prepare
-from offnorm.serving import verdicts
+from offnorm.runtime import cli
+from offnorm.runtime.images import properties, reading
+from offnorm.runtime.images.levels import Levels
+from offnorm.runtime.model import intake, onnx_scorer
+from offnorm.runtime.model.base import MORE_THAN_SPECKS
+from offnorm.runtime.model.card import Card
+from offnorm.runtime.model.frame import Frame, Tolerance
+from offnorm.runtime.model.onnx_model import load
+from offnorm.runtime.model.prediction import prepare
+from offnorm.slides.outlining.results import SlideResult
 from tests import red_model, support
 
 

@@ -9,18 +9,17 @@ from PIL import Image
 
 import offnorm
 from offnorm.base.errors import OffnormError
-from offnorm.calibration import novelty, suspects
-from offnorm.calibration.distribution import Distribution, Fit, ScoreRule
-from offnorm.calibration.lesson import Head
 from offnorm.config.scoring import ThresholdSettings
 from offnorm.data import synthetic
-from offnorm.jobs import adapting, learning
-from offnorm.runtime.card import Card
-from offnorm.runtime.entries import Entry
-from offnorm.runtime.frame import Frame
-from offnorm.runtime.thresholds import Sensitivity, ThresholdRule, Thresholds
-from offnorm.serving import agreement, blinding, normals, recalibration
-from offnorm.serving.inspecting import Inspector, Scored
+from offnorm.export import agreement
+from offnorm.runtime.datasets.entries import Entry
+from offnorm.runtime.model.card import Card
+from offnorm.runtime.model.frame import Frame
+from offnorm.runtime.model.thresholds import Sensitivity, ThresholdRule, Thresholds
+from offnorm.scoring.distribution import Distribution, Fit, ScoreRule
+from offnorm.scoring.lesson import Head
+from offnorm.updating import adapting, blinding, learning, normals, novelty, recalibrating, suspects
+from offnorm.updating.inspecting import Inspector, Scored
 from tests import cloths, in_process, support
 
 pytestmark = pytest.mark.xdist_group("updates")
@@ -140,7 +139,7 @@ def update(command, model, entries, out):
     if command == "adapt":
         adapting.adapt(model.folder, entries, ThresholdSettings(), str(out))
     else:
-        recalibration.recalibrate(model, entries, ThresholdSettings(), str(out))
+        recalibrating.recalibrate(model, entries, ThresholdSettings(), str(out))
 
 
 @pytest.mark.parametrize(

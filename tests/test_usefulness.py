@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 from offnorm.config.scoring import EvaluationSettings
 from offnorm.evaluation import mistakes, usefulness
-from offnorm.runtime.thresholds import Sensitivity, ThresholdRule, Thresholds
+from offnorm.runtime.model.thresholds import Sensitivity, ThresholdRule, Thresholds
 from tests import support
 
 CALIBRATED = Thresholds(

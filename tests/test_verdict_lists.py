@@ -10,9 +10,9 @@ from offnorm.calibration.cases import CrossFitted
 from offnorm.config.data import DataSettings
 from offnorm.config.reconstructors import CodebookSettings
 from offnorm.data import splitting
-from offnorm.reconstructors import screening
+from offnorm.reconstructors.codebook import screening
 from offnorm.reviewing import store, verdict_lists
-from offnorm.runtime import manifest
+from offnorm.runtime.datasets import manifest
 from tests import support
 
 

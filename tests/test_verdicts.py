@@ -9,7 +9,9 @@ import tensorflow as tf
 
 import offnorm
 from offnorm.config.scoring import ThresholdSettings
-from offnorm.serving import export, litert, recalibration, verdicts
+from offnorm.export import litert
+from offnorm.export.saved_model import building, verdicts
+from offnorm.updating import recalibrating
 from tests import released, support
 from tests.test_bad_input import giant_png
 
@@ -99,7 +101,7 @@ def test_litert_flags_what_is_no_number(quantise, small, tmp_path):
 def test_a_model_with_another_models_card_is_refused(small, tmp_path):
     support.write_images(tmp_path / "new", [f"{index}.png" for index in range(6)])
     paths = [str(path) for path in (tmp_path / "new").iterdir()]
-    recalibration.recalibrate(offnorm.load(small.folder), paths, ThresholdSettings(), str(tmp_path / "model"))
+    recalibrating.recalibrate(offnorm.load(small.folder), paths, ThresholdSettings(), str(tmp_path / "model"))
     copy = offnorm.load(tmp_path)
     assert copy.card.id != small.card.id
     shutil.copy(f"{small.folder}/{small.card.FILE}", tmp_path / "model/assets.extra")
@@ -117,7 +119,7 @@ def test_a_released_model_flags_what_is_no_number_and_knows_its_card(tmp_path):
     (found,) = old.predict(batch)
     assert found.is_anomaly is True and "not a number" in found.error
     assert old.run("serving_default", batch)["is_anomaly"][0]
-    export.save_as_new_model(old.graph, old.card, str(tmp_path / "copy"))
+    building.save_as_new_model(old.graph, old.card, str(tmp_path / "copy"))
     assert serve(offnorm.load(tmp_path / "copy"), "serving_default", batch)["is_anomaly"][0]
     shutil.copy(tmp_path / "recalibrated/model" / old.card.FILE, f"{old.folder}/assets.extra")
     with pytest.raises(offnorm.OffnormError, match="another model's"):

@@ -10,9 +10,9 @@ import pytest
 
 from offnorm import OffnormError
 from offnorm.base import files
-from offnorm.runtime import manifest
+from offnorm.runtime.datasets import manifest
 from offnorm.runtime.line import kept
-from offnorm.runtime.onnx_model import load
+from offnorm.runtime.model.onnx_model import load
 from tests import red_model, support
 from tests.lines import line, red  # noqa: F401
 from tests.red_model import file

@@ -8,13 +8,13 @@ import tensorflow as tf
 
 from offnorm.base.machine import side_by_side
 from offnorm.calibration import judged, passes
-from offnorm.calibration.descriptors import DESCRIPTORS, SUMMARY
 from offnorm.calibration.judged import Judged
-from offnorm.calibration.lesson import PEAKS, Confirmed, Lesson
 from offnorm.calibration.observed import Observed
 from offnorm.calibration.products import UNKNOWN, Recogniser
 from offnorm.data import records, splitting
-from offnorm.runtime.thresholds import Thresholds
+from offnorm.runtime.model.thresholds import Thresholds
+from offnorm.scoring.descriptors import DESCRIPTORS, SUMMARY
+from offnorm.scoring.lesson import PEAKS, Confirmed, Lesson
 
 MOST_FROM_TRAINING = 1000  # those that score highest; the others lie far below the threshold
 

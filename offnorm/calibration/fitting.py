@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from offnorm.calibration import scaling
-from offnorm.calibration.distribution import Distribution, Fit, ScoreRule
 from offnorm.calibration.moments import Moments
 from offnorm.config.scoring import DistributionSettings
 from offnorm.reconstructors.base import LAYOUT, WHOLE, ChannelRule
-from offnorm.runtime.frame import Frame
+from offnorm.runtime.model.frame import Frame
+from offnorm.scoring import scaling
+from offnorm.scoring.distribution import Distribution, Fit, ScoreRule
 
 KEPT_BYTES = 256 << 20  # of errors, on which the score's scale is fitted
 ALIGNED = 0.2  # the share of variance that position must explain

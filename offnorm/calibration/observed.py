@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from offnorm.base import files
-from offnorm.reconstructors import robust
+from offnorm.base import files, robust
 
 PIXEL_STEP = 13  # one value of a map in so many is kept
 RECORD_FILE = "calibration.safetensors"

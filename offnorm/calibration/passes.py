@@ -9,13 +9,13 @@ import tensorflow as tf
 from offnorm.base import files, progress
 from offnorm.base.errors import OffnormError
 from offnorm.base.machine import side_by_side
-from offnorm.calibration import scoring
 from offnorm.calibration.cases import Case
-from offnorm.calibration.descriptors import DESCRIPTORS
-from offnorm.calibration.distribution import Distribution
 from offnorm.images import changes, geometry
 from offnorm.reconstructors.stored import Trained
-from offnorm.runtime.frame import Frame
+from offnorm.runtime.model.frame import Frame
+from offnorm.scoring import image_graph
+from offnorm.scoring.descriptors import DESCRIPTORS
+from offnorm.scoring.distribution import Distribution
 
 Arrays = dict[str, np.ndarray]
 KEPT_FILE = "errors.safetensors"
@@ -25,8 +25,8 @@ class Reconstructing:
     """From a file's bytes to its errors."""
 
     def __init__(self, trained: Trained) -> None:
-        def errors(image: tf.Tensor, fold: tf.Tensor | None = None) -> scoring.Named:
-            found = scoring.reconstruct(trained, image, fold)
+        def errors(image: tf.Tensor, fold: tf.Tensor | None = None) -> image_graph.Named:
+            found = image_graph.reconstruct(trained, image, fold)
             return {name: found[name] for name in ("errors", "diffuse", *DESCRIPTORS) if name in found}
 
         frame, image, number = trained.frame, tf.TensorSpec([None, None, 3]), tf.TensorSpec([], tf.int64)
@@ -75,7 +75,7 @@ class Judge:
             specs["diffuse"] = tf.TensorSpec([len(fitted.fit.diffuse)])
         specs |= {name: tf.TensorSpec([None]) for name in fitted.lesson.reads}
         self._inputs = list(specs)
-        self._judge = tf.function(lambda found: scoring.judge(fitted, found, frame), [specs], autograph=False)
+        self._judge = tf.function(lambda found: image_graph.judge(fitted, found, frame), [specs], autograph=False)
 
     def __call__(self, found: Arrays) -> tuple[float, np.ndarray]:
         judged = self._judge({name: found[name] for name in self._inputs})

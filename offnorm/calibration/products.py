@@ -9,8 +9,8 @@ import tensorflow as tf
 from scipy.spatial import distance
 
 from offnorm.base import files
-from offnorm.calibration.descriptors import SUMMARY
 from offnorm.calibration.observed import NormalImage
+from offnorm.scoring.descriptors import SUMMARY
 
 FILE = "products.safetensors"
 EXAMPLES = 100  # of each product

@@ -11,7 +11,7 @@ import numpy as np
 from offnorm.base import progress
 from offnorm.base.machine import side_by_side
 from offnorm.data import painting
-from offnorm.runtime.thresholds import Sensitivity
+from offnorm.runtime.model.thresholds import Sensitivity
 
 Case = TypeVar("Case")  # whatever stands for a good image
 PAINTED = 20

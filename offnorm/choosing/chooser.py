@@ -5,16 +5,16 @@ import functools
 import numpy as np
 import tensorflow as tf
 
+from offnorm.backbones.features import Features
 from offnorm.base import progress
 from offnorm.choosing import scales, symmetry, trial
-from offnorm.config.parts import TrainerSettings
+from offnorm.config.by_component import TrainerSettings
 from offnorm.config.tolerance import ToleranceSettings
 from offnorm.data import records, splitting
 from offnorm.engine import graphs
 from offnorm.images import geometry, poses
 from offnorm.reconstructors import training
 from offnorm.reconstructors.choices import ANY_POSE_WEIGHT, UPRIGHT_WEIGHT, Choices, Scale, Trial
-from offnorm.reconstructors.features import Features
 
 REFERENCES, PROBES = 20, 12
 

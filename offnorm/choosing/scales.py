@@ -9,10 +9,10 @@ import numpy as np
 
 from offnorm.base import progress
 from offnorm.choosing import trial
-from offnorm.config.parts import TrainerSettings
+from offnorm.config.by_component import TrainerSettings
 from offnorm.data import painting
 from offnorm.reconstructors.choices import Scale, Trial
-from offnorm.runtime.frame import TILING_PIXELS
+from offnorm.runtime.model.frame import TILING_PIXELS
 
 DEFECT_SHARE = 0.02  # of the image's side: the painted defects' width, unless the user states one
 PAINTED = 20

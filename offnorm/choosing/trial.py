@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 import tensorflow as tf
 
+from offnorm.backbones.features import Features
 from offnorm.base.machine import side_by_side
 from offnorm.config.reconstructors import CodebookSettings
 from offnorm.images import geometry, poses
-from offnorm.reconstructors import coreset, mixing
-from offnorm.reconstructors.features import Features
-from offnorm.runtime.frame import Frame
+from offnorm.reconstructors.codebook import coreset, mixing
+from offnorm.runtime.model.frame import Frame
 
 Image = Callable[[], np.ndarray]  # decodes RGB [height, width, 3] anew for each use, so that memory stays flat
 BOOK = 2048

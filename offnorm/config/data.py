@@ -10,7 +10,7 @@ from offnorm.base import text
 from offnorm.config.base import Count, Positive, Rate, Section, Share
 from offnorm.config.image import ImageSettings as ImageSettings  # its path in release 0.1
 from offnorm.config.slides import TilingSettings
-from offnorm.runtime.answers import key
+from offnorm.runtime.datasets.answers import key
 
 
 def _names(value: Any) -> Any:

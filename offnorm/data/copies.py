@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Sequence
 
 from offnorm.base import files
-from offnorm.runtime.entries import Entry
+from offnorm.runtime.datasets.entries import Entry
 
 GLANCE_BYTES = 1 << 16
 

@@ -13,9 +13,10 @@ from offnorm.base import text
 from offnorm.base.errors import OffnormError, UnreadableError
 from offnorm.config.data import DataSettings, RecordSettings
 from offnorm.data import records
-from offnorm.runtime import labels, reading
-from offnorm.runtime.answers import UNLABELLED, Answers
-from offnorm.runtime.entries import Entry, word
+from offnorm.runtime.datasets import labels
+from offnorm.runtime.datasets.answers import UNLABELLED, Answers
+from offnorm.runtime.datasets.entries import Entry, word
+from offnorm.runtime.images import reading
 
 Values = Mapping[str, records.Value]
 NAME_KEYS = ("path", "image/filename")

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from offnorm.base import text
 from offnorm.data import twins
-from offnorm.runtime.entries import Entry
+from offnorm.runtime.datasets.entries import Entry
 
 LEAST_IN_A_GROUP = 3  # on average
 LARGEST_SHARE = 0.9  # that one group may have

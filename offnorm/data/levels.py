@@ -2,8 +2,8 @@
 
 from offnorm.base import text
 from offnorm.data.staging import Row
-from offnorm.runtime import measured
-from offnorm.runtime.levels import UNIT_RANGE_PEAK, Levels
+from offnorm.runtime.images import measured
+from offnorm.runtime.images.levels import UNIT_RANGE_PEAK, Levels
 
 
 def fit(rows: list[Row]) -> Levels:

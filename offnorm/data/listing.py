@@ -11,13 +11,14 @@ from offnorm.base import files, progress, text
 from offnorm.base.errors import OffnormError
 from offnorm.config.data import DataSettings
 from offnorm.data import copies, unread
-from offnorm.data.labelling import exports
+from offnorm.data.labelling import annotated
 from offnorm.data.splitting import MIN_IMAGES
-from offnorm.runtime import alarms, discovery, folders, manifest
-from offnorm.runtime.answers import UNLABELLED, Answers, Option, key
-from offnorm.runtime.entries import Entry, Listing, Mark, SourceKind
-from offnorm.runtime.layout import Explained
-from offnorm.runtime.naming import meaning_of
+from offnorm.runtime.datasets import alarms, folders, manifest
+from offnorm.runtime.datasets.answers import UNLABELLED, Answers, Option, key
+from offnorm.runtime.datasets.entries import Entry, Listing, Mark, SourceKind
+from offnorm.runtime.datasets.folder_tree import Explained
+from offnorm.runtime.datasets.naming import meaning_of
+from offnorm.runtime.images import discovery
 
 CONTENT_HASH_BYTES = 2 << 30
 _LITTER = re.compile(r"thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\.(dataset|roboflow))?(\.(txt|md))?")
@@ -32,7 +33,7 @@ def list_data(location: str, settings: DataSettings) -> Listing:
     answers = Answers(settings.good, settings.bad)
     if not files.exists(root):
         raise OffnormError(f"The data {location} does not exist. Name a folder of images, a manifest or TFRecords.")
-    root = exports.folder_of(root, settings.encoding)
+    root = annotated.folder_of(root, settings.encoding)
     if is_manifest(root):
         found = _list_manifest(root, settings, answers)
     elif discovery.suffix(root) in (".xlsx", ".xls", ".ods"):
@@ -115,9 +116,9 @@ def _list_folder(root: str, location: str, settings: DataSettings, answers: Answ
     visible = discovery.visible_files(root) if is_folder else [root]
     source, paths = _classify(visible, settings)
     others = sorted(set(visible) - set(paths))
-    export = exports.Export(paths)
+    export = annotated.Export(paths)
     if source == "images":
-        export = exports.read(root, paths, others, answers, settings.encoding)
+        export = annotated.read(root, paths, others, answers, settings.encoding)
     if not export.images:
         raise OffnormError(f"{location} holds no images, slides or TFRecords. Name a folder with normal images.")
     entries, warnings = folders.label_files(
@@ -203,7 +204,7 @@ def _classify(paths: list[str], settings: DataSettings) -> tuple[SourceKind, lis
         return "images", images
     tiffs = [path for path in images if discovery.suffix(path) in (".tif", ".tiff")]
     if slides or tiffs or settings.kind == "slides":
-        from offnorm.slides.reading import is_pyramid, one_per_slide
+        from offnorm.slides.reading.opening import is_pyramid, one_per_slide
 
         if settings.kind == "slides":
             return "slides", one_per_slide(sorted(slides + images))

@@ -8,11 +8,11 @@ import apache_beam as beam
 
 from offnorm.base import files, progress
 from offnorm.base.errors import OffnormError
+from offnorm.config.by_component import PrepSettings
 from offnorm.config.data import DataSettings, RecordSettings, SplitSettings
-from offnorm.config.parts import PrepSettings
 from offnorm.data import listing, parallel, planning, sources, splitting, staging
 from offnorm.data.records import Examples
-from offnorm.runtime.entries import Entry, Listing
+from offnorm.runtime.datasets.entries import Entry, Listing
 
 SPARE = 1.2  # listed beyond the caps, to make up for unreadable and repeated files
 Work = tuple[sources.Unit, DataSettings]

@@ -9,9 +9,9 @@ from offnorm.base import text
 from offnorm.base.errors import UnreadableError
 from offnorm.config.data import DataSettings
 from offnorm.data import foreign_records
-from offnorm.runtime import alarms, labels
-from offnorm.runtime.answers import UNLABELLED, Answers, Option
-from offnorm.runtime.entries import Entry, word
+from offnorm.runtime.datasets import alarms, labels
+from offnorm.runtime.datasets.answers import UNLABELLED, Answers, Option
+from offnorm.runtime.datasets.entries import Entry, word
 
 SAMPLE = 2000  # records, which tell whether all of them need reading
 LONGEST_LABEL = 200

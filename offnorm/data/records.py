@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from offnorm.base import digests, files, progress, text
 from offnorm.base.stored import Stored
-from offnorm.runtime.levels import Levels
+from offnorm.runtime.images.levels import Levels
 from offnorm.storage import copies
 
 IMAGE = "image/encoded"

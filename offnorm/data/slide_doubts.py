@@ -8,11 +8,12 @@ from offnorm.base import files, text
 from offnorm.base.errors import OffnormError, UnreadableError
 from offnorm.config.slides import TilingSettings
 from offnorm.data import training_tiles
-from offnorm.runtime import alarms, discovery, labels
-from offnorm.runtime.answers import UNLABELLED, Answers, Option, key
-from offnorm.runtime.entries import Listing, word
-from offnorm.runtime.naming import one_slip_apart
-from offnorm.slides import annotations, classes, drawings
+from offnorm.runtime.datasets import alarms, labels
+from offnorm.runtime.datasets.answers import UNLABELLED, Answers, Option, key
+from offnorm.runtime.datasets.entries import Listing, word
+from offnorm.runtime.datasets.naming import one_slip_apart
+from offnorm.runtime.images import discovery
+from offnorm.slides.reading import annotations, classes, drawings
 
 
 def ask(found: Listing, settings: TilingSettings, answers: Answers) -> None:

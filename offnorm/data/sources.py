@@ -11,8 +11,8 @@ from offnorm.base import files
 from offnorm.base.errors import UnreadableError
 from offnorm.config.data import DataSettings
 from offnorm.data import foreign_records
-from offnorm.runtime import masks, reading
-from offnorm.runtime.entries import Entry, SourceKind
+from offnorm.runtime.datasets.entries import Entry, SourceKind
+from offnorm.runtime.images import masks, reading
 
 UNIT_IMAGES = 128
 

@@ -12,10 +12,10 @@ from offnorm.base import files, text
 from offnorm.base.errors import UnreadableError
 from offnorm.config.data import DataSettings
 from offnorm.data import records, sources
-from offnorm.runtime import masks, properties, reading
-from offnorm.runtime.entries import Entry
-from offnorm.runtime.measured import Survey
-from offnorm.runtime.picture import NOT_NUMBERS
+from offnorm.runtime.datasets.entries import Entry
+from offnorm.runtime.images import masks, properties, reading
+from offnorm.runtime.images.measured import Survey
+from offnorm.runtime.images.picture import NOT_NUMBERS
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,8 +9,8 @@ import shapely
 from offnorm.base import progress, text
 from offnorm.base.errors import OffnormError, UnreadableError
 from offnorm.config.slides import TilingSettings
-from offnorm.slides import annotations, classes, reading, tissue
-from offnorm.slides.grid import Grid
+from offnorm.slides.reading import annotations, classes, opening, tissue
+from offnorm.slides.reading.grid import Grid
 
 SETTING = "data.slides.slide_mpp"
 
@@ -20,7 +20,7 @@ def with_mpp(settings: TilingSettings, paths: list[str]) -> TilingSettings:
     problems = []
     for path in [] if settings.mpp else paths:
         try:
-            with reading.opened(path) as slide:
+            with opening.opened(path) as slide:
                 settings = settings.model_copy(update={"mpp": slide.require_mpp(settings.slide_mpp, SETTING)})
             break
         except UnreadableError as error:
@@ -63,14 +63,14 @@ def _report_classes(paths: list[str], use: classes.Use, location: str, names: tu
     progress.say(f"data.slides.{use}: {total.describe()}.{whole}")
 
 
-def _grid(slide: reading.Slide, settings: TilingSettings) -> Grid:
+def _grid(slide: opening.Slide, settings: TilingSettings) -> Grid:
     own = slide.require_mpp(settings.slide_mpp if slide.mpp(None) is None else None, SETTING)
     return Grid(slide.width, slide.height, settings.tile_size, (settings.mpp or own) / own)
 
 
 def choose(path: str, settings: TilingSettings, most: int) -> list[tuple[int, int]]:
     """Rows and columns of at most `most` tissue tiles, within `include` and clear of `exclude`."""
-    with reading.opened(path) as slide:
+    with opening.opened(path) as slide:
         grid, bounds = _grid(slide, settings), slide.bounds
         places = tissue.places(tissue.find(slide, grid), settings.min_tissue)
     top, left = places.T * grid.pitch
@@ -91,7 +91,7 @@ def choose(path: str, settings: TilingSettings, most: int) -> list[tuple[int, in
 @contextlib.contextmanager
 def reader(path: str, settings: TilingSettings) -> Iterator[Callable[[int, int], np.ndarray | None]]:
     """Yields a function of row and column, which gives None for a blurred tile."""
-    with reading.opened(path) as slide:
+    with opening.opened(path) as slide:
         grid = _grid(slide, settings)
 
         def read(row: int, column: int) -> np.ndarray | None:

@@ -11,9 +11,10 @@ from collections.abc import Iterator, Sequence
 from offnorm.base import files, limits, text
 from offnorm.base.errors import OffnormError, UnreadableError
 from offnorm.data.labelling.sheets import stem
-from offnorm.runtime import alarms, discovery, manifest, masks
-from offnorm.runtime.answers import UNLABELLED, Answers, Option, key
-from offnorm.runtime.entries import Entry
+from offnorm.runtime.datasets import alarms, manifest
+from offnorm.runtime.datasets.answers import UNLABELLED, Answers, Option, key
+from offnorm.runtime.datasets.entries import Entry
+from offnorm.runtime.images import discovery, masks
 
 TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".txt")
 WORKBOOKS = (".xlsx", ".ods")

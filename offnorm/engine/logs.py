@@ -15,7 +15,7 @@ from offnorm import storage
 from offnorm.base import files
 from offnorm.engine.callbacks import Callback, Position, Validation
 from offnorm.engine.stages import Network
-from offnorm.runtime.reading import encode_png
+from offnorm.runtime.images.reading import encode_png
 
 LOG_FILE = "log.jsonl"
 SAMPLES = "samples"

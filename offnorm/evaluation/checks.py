@@ -6,7 +6,7 @@ import numpy as np
 
 from offnorm.base import text
 from offnorm.data import records
-from offnorm.runtime.properties import WORDS
+from offnorm.runtime.images.properties import WORDS
 
 SHAPE = ("height", "width", "channels")
 

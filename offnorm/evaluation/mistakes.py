@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from scipy import stats
 
-from offnorm.runtime.thresholds import Thresholds
+from offnorm.runtime.model.thresholds import Thresholds
 
 RATES = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3)
 UNLIKELY = 0.05

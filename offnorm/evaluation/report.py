@@ -18,12 +18,14 @@ from offnorm.evaluation.gallery import SIDE, Gallery
 from offnorm.evaluation.metrics import Curve
 from offnorm.evaluation.mistakes import Tested
 from offnorm.evaluation.results import Metrics
+from offnorm.export.saved_model.model import Model
 from offnorm.reconstructors.choices import Choices
 from offnorm.reconstructors.stored import Description, suspect_file
-from offnorm.runtime import drift, overlays, reading
-from offnorm.runtime.card import Card
-from offnorm.runtime.thresholds import Thresholds
-from offnorm.serving.model import Model
+from offnorm.runtime.batch import overlays
+from offnorm.runtime.images import reading
+from offnorm.runtime.model import drift
+from offnorm.runtime.model.card import Card
+from offnorm.runtime.model.thresholds import Thresholds
 
 FILE = "report.html"
 # By the names in `Metrics.figures`.

@@ -9,7 +9,7 @@ import numpy as np
 
 import offnorm
 from offnorm.base import digests, files, progress, text
-from offnorm.serving.model import Model, Prediction
+from offnorm.export.saved_model.model import Model, Prediction
 
 FIELDS = (
     "score",

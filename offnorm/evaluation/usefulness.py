@@ -11,7 +11,7 @@ from scipy import stats
 from offnorm.config.scoring import EvaluationSettings
 from offnorm.evaluation import mistakes
 from offnorm.evaluation.mistakes import Mistakes, Tested
-from offnorm.runtime.thresholds import Thresholds
+from offnorm.runtime.model.thresholds import Thresholds
 
 UNLIKELY, VERY_UNLIKELY = 0.05, 0.01
 # A model is refused if the images cannot tell it from chance, and can tell it from one that is this good.

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from offnorm.base import files
-from offnorm.calibration.distribution import Distribution
 from offnorm.data import records
 from offnorm.evaluation import charts, pages, report
 from offnorm.reconstructors.choices import Choices
 from offnorm.reconstructors.stored import Description
-from offnorm.runtime import card, reading, tables
-from offnorm.runtime.thresholds import Thresholds
+from offnorm.runtime.batch import tables
+from offnorm.runtime.images import reading
+from offnorm.runtime.model import card
+from offnorm.runtime.model.thresholds import Thresholds
+from offnorm.scoring.distribution import Distribution
 
 
 def _page(title: str, rows: Iterable[Sequence[Any]], pictures: Sequence[Any] = (), trained: str | None = None) -> str:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from offnorm.runtime.thresholds import Thresholds
+from offnorm.runtime.model.thresholds import Thresholds
 
 NO_PRODUCT = "It looks like none of the products that the model knows, and such an image is always flagged."
 AS_A_WHOLE = (

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from offnorm.images import filters
-from offnorm.runtime.frame import Frame, Tolerance
+from offnorm.runtime.model.frame import Frame, Tolerance
 
 WIDEST_BLUR = 2.0  # in pixels, so that a large image's copies keep its fine lines
 GAMMA_SHARE = 0.5  # of the tolerance for light, for changes of contrast that no gain undoes

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 import tensorflow as tf
 
-from offnorm.runtime import masks
-from offnorm.runtime.frame import Frame, Roi
+from offnorm.runtime.images import masks
+from offnorm.runtime.model.frame import Frame, Roi
 
 FINENESS = 2  # the mask's pixels along one pixel of the resized image
 

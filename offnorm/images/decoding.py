@@ -5,8 +5,8 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from offnorm.images import bmp, headers, measured
-from offnorm.runtime.levels import UNIT_RANGE_PEAK, Levels
-from offnorm.runtime.orientation import TURNS, Turn
+from offnorm.runtime.images.levels import UNIT_RANGE_PEAK, Levels
+from offnorm.runtime.images.orientation import TURNS, Turn
 
 # Given the samples as stored, and the function that makes RGB of any rows of them, returns the RGB image.
 Converter = Callable[[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]], tf.Tensor]

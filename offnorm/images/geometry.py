@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from offnorm.base.machine import side_by_side
 from offnorm.images import confining, decoding, light, stain
-from offnorm.runtime.frame import OVERLAP, Frame
+from offnorm.runtime.model.frame import OVERLAP, Frame
 
 LONGEST_TILES = 16  # bounds the work that a sliver of an image can ask for
 HUGE_PIXELS = 64_000_000  # above this, an image is never held as floats at its full size

@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from offnorm.base import limits
-from offnorm.runtime.orientation import ORIENTATION_TAG, TURNS
+from offnorm.runtime.images.orientation import ORIENTATION_TAG, TURNS
 
 _EXIF_PREFIX = b"Exif\0\0"
 _EXIF_ENTRY_BYTES = 12

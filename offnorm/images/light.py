@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from offnorm.images import confining
-from offnorm.runtime.frame import Light, Roi
+from offnorm.runtime.model.frame import Light, Roi
 
 GRID = 48  # the levels are taken from this many pixels a side
 SHARES = np.linspace(0.05, 0.95, 10)  # the quantiles that are compared

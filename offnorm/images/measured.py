@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from offnorm.images import filters
-from offnorm.runtime.measured import ABOVE, BELOW, DARKEST, LIGHTEST, MISSING, Scale
+from offnorm.runtime.images.measured import ABOVE, BELOW, DARKEST, LIGHTEST, MISSING, Scale
 
 HOLE_SIGMA = 2.0  # in pixels: narrower holes are closed with the values around them
 FULL_COLOUR = 0.15  # of the scale: how far outside it a value has only the colour of that side

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from offnorm.runtime.frame import Stain
+from offnorm.runtime.model.frame import Stain
 
 # An orthonormal basis of darkness and two colour differences.
 _AXES = np.array([[1, 1, 1], [1, 1, -2], [1, -1, 0]], np.float32).T / np.sqrt([3, 6, 2], dtype=np.float32)

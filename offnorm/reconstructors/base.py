@@ -9,7 +9,7 @@ from offnorm.config.reconstructors import ReconstructorSettings
 from offnorm.data.grouping import Grouping
 from offnorm.engine import Network, Stage
 from offnorm.reconstructors.training_data import TrainingData
-from offnorm.runtime.frame import Frame
+from offnorm.runtime.model.frame import Frame
 
 # How a position's error channels become one value of the map.
 ChannelRule = Literal["mahalanobis", "sum"]

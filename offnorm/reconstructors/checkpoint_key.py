@@ -13,7 +13,7 @@ from typing import Any
 
 from offnorm.backbones import weights
 from offnorm.base import digests, files
-from offnorm.config.parts import TrainerSettings
+from offnorm.config.by_component import TrainerSettings
 from offnorm.data import listing
 from offnorm.engine import checkpoints
 from offnorm.reconstructors import first_release

@@ -5,7 +5,7 @@ from typing import ClassVar
 import pydantic
 
 from offnorm.base.stored import Stored
-from offnorm.config.parts import TrainerSettings
+from offnorm.config.by_component import TrainerSettings
 
 # The whole-image error's weight. Things without an upright, such as tissue, more often go wrong as a whole.
 UPRIGHT_WEIGHT, ANY_POSE_WEIGHT = 0.35, 1.0

@@ -7,12 +7,12 @@ import numpy as np
 import tensorflow as tf
 
 from offnorm.backbones.base import standardise
+from offnorm.backbones.features import Features, patch_of
 from offnorm.base.errors import OffnormError
 from offnorm.config.reconstructors import DecoderSettings, ReconstructorSettings, View
 from offnorm.engine import Loss, Network, Stage, Step, Turn
 from offnorm.engine.stages import Review
 from offnorm.reconstructors.base import Context, Reconstructor
-from offnorm.reconstructors.features import Features, patch_of
 from offnorm.reconstructors.training_data import TrainingData
 
 HEAD_WIDTH = 64

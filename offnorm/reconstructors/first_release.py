@@ -10,7 +10,7 @@ from typing import Any
 import pydantic_core
 
 from offnorm.base import digests
-from offnorm.config.parts import TrainerSettings
+from offnorm.config.by_component import TrainerSettings
 from offnorm.data import listing
 
 CODE_DIGEST = "42b1dcf6d9a3ed93"

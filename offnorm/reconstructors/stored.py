@@ -9,7 +9,7 @@ from offnorm.base.stored import Stored
 from offnorm.data.grouping import Grouping
 from offnorm.engine import graphs
 from offnorm.reconstructors.base import ChannelRule, Reconstruction, Reconstructor
-from offnorm.runtime.frame import Frame
+from offnorm.runtime.model.frame import Frame
 
 GRAPH = "graph"
 

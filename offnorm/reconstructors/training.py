@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from offnorm.base import files, plugins, progress, text
 from offnorm.base.errors import OffnormError, UnreadableError
-from offnorm.config.parts import TrainerSettings
+from offnorm.config.by_component import TrainerSettings
 from offnorm.data import records, splitting
 from offnorm.engine import Callback, Position, graphs, logs, replicas
 from offnorm.engine.loop import Job, Trainer
@@ -17,13 +17,13 @@ from offnorm.images import confining, geometry, light, stain
 from offnorm.reconstructors import checkpoint_key, stored
 from offnorm.reconstructors.base import Context, Reconstructor
 from offnorm.reconstructors.training_data import TrainingData
-from offnorm.runtime import masks
-from offnorm.runtime.frame import TILING_PIXELS, Frame, Roi, Stain, Tolerance
+from offnorm.runtime.images import masks
+from offnorm.runtime.model.frame import TILING_PIXELS, Frame, Roi, Stain, Tolerance
 
 BUILT_IN = {
-    "codebook": "offnorm.reconstructors.codebook:Codebook",
+    "codebook": "offnorm.reconstructors.codebook.reconstructor:Codebook",
     "decoder": "offnorm.reconstructors.decoder:Decoder",
-    "gan": "offnorm.reconstructors.gan.model:Gan",
+    "gan": "offnorm.reconstructors.gan.reconstructor:Gan",
 }
 STAIN_IMAGES = 200
 LIGHT_IMAGES = 200

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from offnorm.data import records, splitting
 from offnorm.images import geometry
-from offnorm.runtime.frame import Frame
+from offnorm.runtime.model.frame import Frame
 
 VALIDATION_TILES = 64
 

@@ -12,13 +12,13 @@ from fastapi.staticfiles import StaticFiles
 
 from offnorm.base import text
 from offnorm.base.errors import OffnormError
-from offnorm.reviewing import exports, judging, pictures, rates, store, views
+from offnorm.reviewing import judging, pictures, rates, store, verdict_files, views
 from offnorm.reviewing.guard import Guard
 from offnorm.reviewing.review import ConflictError, NotFoundError, Review
 from offnorm.reviewing.scores import ScoredImage
 from offnorm.reviewing.slides import OutlinedSlide, Region
 from offnorm.reviewing.tokens import Tokens
-from offnorm.runtime import reading
+from offnorm.runtime.images import reading
 
 PAGE = pathlib.Path(__file__).with_name("page")
 KIND_LENGTH = 80
@@ -128,7 +128,7 @@ def tile(review: Current, key: str, level: int, column: int, row: int) -> Respon
 @router.get("/items/{key}/confirmed.geojson")
 def confirmed_regions(review: Current, key: str) -> Response:
     review.export()
-    return _json(exports.confirmed_regions(review.verdicts.values(), _slide(review, key).key))
+    return _json(verdict_files.confirmed_regions(review.verdicts.values(), _slide(review, key).key))
 
 
 def _slide(review: Review, key: str) -> OutlinedSlide:
@@ -155,7 +155,9 @@ def undo(review: Current, verdict_id: Annotated[int, fastapi.Path(ge=1, lt=2**63
 @router.get("/verdicts.csv")
 def manifest(review: Current) -> Response:
     review.export()
-    return Response(text.printable(exports.manifest(review.verdicts.values(), review.folder)), media_type="text/csv")
+    return Response(
+        text.printable(verdict_files.manifest(review.verdicts.values(), review.folder)), media_type="text/csv"
+    )
 
 
 @router.get("/rates")

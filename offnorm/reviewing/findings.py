@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from offnorm.base import files, progress
 from offnorm.base.errors import OffnormError, UnreadableError
 from offnorm.config.slides import SlideSettings
-from offnorm.jobs import batch
+from offnorm.export.saved_model import batch
 from offnorm.reviewing import likeness, scores
 from offnorm.reviewing.scores import Problem, ScoredImage
 from offnorm.reviewing.slides import OutlinedSlide
 from offnorm.reviewing.sources import Sources
-from offnorm.runtime import card
+from offnorm.runtime.model import card
 
 CACHE = "cache"
 HEAD_START = 32  # images that are scored before the training images, so that the queue opens soon
@@ -96,7 +96,7 @@ class Findings:
                 self._fail(Problem(folder, str(error)))
 
     def _outline_slides(self) -> None:
-        from offnorm.outlining import job
+        from offnorm.slides.outlining import job
 
         out = files.join(self._folder, f"slides-{self.card.id}")
         for path, name in zip(self.sources.slides, job.folder_names(self.sources.slides), strict=True):

@@ -9,8 +9,8 @@ from offnorm.base.errors import OffnormError, UnreadableError
 from offnorm.reviewing import store
 from offnorm.reviewing.scores import ScoredImage
 from offnorm.reviewing.slides import Region
-from offnorm.runtime import discovery, masks, reading
-from offnorm.runtime.frame import Frame
+from offnorm.runtime.images import discovery, masks, reading
+from offnorm.runtime.model.frame import Frame
 
 COPIES = "images"
 

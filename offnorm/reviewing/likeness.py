@@ -8,7 +8,7 @@ import numpy as np
 
 from offnorm.base import access, files
 from offnorm.reviewing.scores import ScoredImage
-from offnorm.runtime import card
+from offnorm.runtime.model import card
 
 TRAINING_IMAGES = 200
 

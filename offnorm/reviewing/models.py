@@ -5,7 +5,7 @@ import pydantic
 from offnorm.base import files, outputs
 from offnorm.base.errors import OffnormError
 from offnorm.reviewing import store
-from offnorm.runtime import card
+from offnorm.runtime.model import card
 
 IN_USE, KEPT = "model", "models"
 NOTE = "models"

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from offnorm.reviewing.scores import ScoredImage
-from offnorm.runtime.thresholds import Thresholds
+from offnorm.runtime.model.thresholds import Thresholds
 
 FLAGGED, BORDERLINE, SPOT_CHECK, PASSED = "flagged", "borderline", "spot check", "passed"
 # However many are flagged, the first verdicts are of every kind.

@@ -5,7 +5,7 @@ import io
 import numpy as np
 from PIL import Image
 
-from offnorm.runtime.picture import Picture
+from offnorm.runtime.images.picture import Picture
 
 THUMBNAIL_SIDE = 160
 LONGEST_SIDE = 4096

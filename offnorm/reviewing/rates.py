@@ -11,8 +11,8 @@ import pydantic
 
 from offnorm.reviewing.review import Review
 from offnorm.reviewing.scores import ScoredImage
-from offnorm.runtime.judge import BAD, CHECK, GOOD
-from offnorm.runtime.thresholds import Thresholds
+from offnorm.runtime.model.judge import BAD, CHECK, GOOD
+from offnorm.runtime.model.thresholds import Thresholds
 
 ANSWERS = GOOD, CHECK, BAD
 BINS = 48

@@ -10,7 +10,7 @@ import shapely.geometry
 
 from offnorm.base import access, files, progress, text
 from offnorm.base.errors import OffnormError
-from offnorm.reviewing import exports, findings, judging, models, store
+from offnorm.reviewing import findings, judging, models, store, verdict_files
 from offnorm.reviewing.findings import Findings
 from offnorm.reviewing.scores import ScoredImage
 from offnorm.reviewing.slides import OutlinedSlide, Region
@@ -19,10 +19,18 @@ from offnorm.reviewing.store import Verdict
 from offnorm.reviewing.worker import Worker
 
 if TYPE_CHECKING:
-    from offnorm.jobs.learning import Outcome
+    from offnorm.updating.learning import Outcome
 
 # All that it writes in the review folder.
-NAMES = (store.FILE, exports.MANIFEST, exports.REGIONS, judging.COPIES, findings.CACHE, models.IN_USE, models.KEPT)
+NAMES = (
+    store.FILE,
+    verdict_files.MANIFEST,
+    verdict_files.REGIONS,
+    judging.COPIES,
+    findings.CACHE,
+    models.IN_USE,
+    models.KEPT,
+)
 SCORING, LEARNING = "scoring", "learning"
 Item = ScoredImage | Region | OutlinedSlide
 
@@ -134,10 +142,10 @@ class Review:
     def export(self) -> None:
         """Brings the manifest and the GeoJSON files in the review folder up to date."""
         with self._lock:
-            exports.write_all(self.verdicts.values(), self.folder)
+            verdict_files.write_all(self.verdicts.values(), self.folder)
 
     def why_not_learn(self) -> str | None:
-        from offnorm.jobs import learning
+        from offnorm.updating import learning
 
         return learning.why_not(self.models.folder_of(self.models.history.named))
 
@@ -151,7 +159,7 @@ class Review:
             self.worker.replace_jobs((LEARNING, functools.partial(self._learn, verdicts)), self._scoring())
 
     def _learn(self, verdicts: list[Verdict]) -> None:
-        from offnorm.jobs import learning
+        from offnorm.updating import learning
 
         progress.advance("loading the model", 0, 0)
         self.models.keep_named()

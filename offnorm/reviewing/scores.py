@@ -18,12 +18,13 @@ import offnorm
 from offnorm.base import access, digests, files, limits
 from offnorm.base.errors import UnreadableError
 from offnorm.reviewing import pictures, store
-from offnorm.runtime import overlays, reading
-from offnorm.runtime.thresholds import Thresholds
-from offnorm.slides import shapes
+from offnorm.runtime.batch import overlays
+from offnorm.runtime.images import reading
+from offnorm.runtime.model.thresholds import Thresholds
+from offnorm.slides.reading import shapes
 
 if TYPE_CHECKING:
-    from offnorm.serving.model import Model, Prediction
+    from offnorm.export.saved_model.model import Model, Prediction
 
 FORMAT_VERSION = 2  # in the file's name, so that a cache of another version is passed over
 LOOK_SIDE = 16

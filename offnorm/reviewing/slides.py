@@ -20,7 +20,7 @@ from PIL import Image
 from offnorm.base import digests, files, limits
 from offnorm.base.errors import UnreadableError
 from offnorm.reviewing import pictures, sources
-from offnorm.slides import reading
+from offnorm.slides.reading import opening
 
 TILE = 256  # the viewer's
 OVERVIEW_SIDE = 1600
@@ -49,7 +49,7 @@ class OutlinedSlide:
     """Coordinates are in full-resolution pixels. Raises UnreadableError if the slide or its results cannot be read."""
 
     def __init__(self, folder: str) -> None:
-        from offnorm.outlining.results import SlideResult  # slow to import, and most reviews have no slide
+        from offnorm.slides.outlining.results import SlideResult  # slow to import, and most reviews have no slide
 
         self.folder, self.result = folder, SlideResult.load(folder)
         self.path, self._lock = _found(self.result.slide, folder), threading.Lock()
@@ -76,7 +76,7 @@ class OutlinedSlide:
         return posixpath.basename(self.path)
 
     @contextlib.contextmanager
-    def _opened(self) -> Iterator[reading.Slide]:
+    def _opened(self) -> Iterator[opening.Slide]:
         with self._lock:  # a slide opens itself anew after an error
             yield _kept_open(self.path).slide
 
@@ -158,7 +158,7 @@ class _OpenSlide:
     """It stays open for as long as it is kept, since opening one for every tile is slow."""
 
     def __init__(self, path: str) -> None:
-        self._context = reading.opened(path)
+        self._context = opening.opened(path)
         self.slide = self._context.__enter__()
 
 

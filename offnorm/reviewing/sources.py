@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 from offnorm.base import files, limits, text
 from offnorm.base.errors import OffnormError, UnreadableError
-from offnorm.runtime import batch, discovery, tables
-from offnorm.slides import reading
+from offnorm.runtime.batch import batch_job, tables
+from offnorm.runtime.images import discovery
+from offnorm.slides.reading import opening
 
 SLIDE_FILE = "slide.json"
 
@@ -61,7 +62,7 @@ def find(paths: Sequence[str]) -> Sources:
             loose += _files_in(path, given)
     for path in dict.fromkeys(loose):
         (found.slides if _is_slide(path) else found.images).append(path)
-    found.slides, found.outlined = reading.one_per_slide(found.slides), list(dict.fromkeys(found.outlined))
+    found.slides, found.outlined = opening.one_per_slide(found.slides), list(dict.fromkeys(found.outlined))
     return found
 
 
@@ -72,12 +73,12 @@ def _slide_results(folder: str) -> list[str]:
 
 
 def _is_slide(path: str) -> bool:
-    return discovery.is_slide(path) or (discovery.suffix(path) in (".tif", ".tiff") and reading.is_pyramid(path))
+    return discovery.is_slide(path) or (discovery.suffix(path) in (".tif", ".tiff") and opening.is_pyramid(path))
 
 
 def _files_in(path: str, given: str) -> list[str]:
     if not files.is_folder(path):
-        return [files.absolute(listed) for listed in batch.expand([path])]
+        return [files.absolute(listed) for listed in batch_job.expand([path])]
     inside = discovery.visible_files(path)
     # As in `offnorm slide`, small images beside real slides are thumbnails or masks.
     wanted = list(filter(_is_slide, inside)) or list(filter(discovery.is_image, inside))

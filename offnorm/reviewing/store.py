@@ -11,7 +11,7 @@ import pydantic
 
 from offnorm.base import files, migrations
 from offnorm.base.errors import OffnormError
-from offnorm.runtime.entries import Entry
+from offnorm.runtime.datasets.entries import Entry
 
 FILE = "verdicts.sqlite"
 FORMAT_VERSION = 1  # in SQLite's `user_version`

@@ -6,12 +6,12 @@ from offnorm.base import files, progress, text
 from offnorm.base.errors import OffnormError
 from offnorm.config.data import DataSettings
 from offnorm.data import listing
-from offnorm.data.labelling import exports
+from offnorm.data.labelling import annotated
 from offnorm.reviewing import store
-from offnorm.runtime import manifest
-from offnorm.runtime.answers import Answers
-from offnorm.runtime.entries import Entry, word
-from offnorm.runtime.naming import meaning_of
+from offnorm.runtime.datasets import manifest
+from offnorm.runtime.datasets.answers import Answers
+from offnorm.runtime.datasets.entries import Entry, word
+from offnorm.runtime.datasets.naming import meaning_of
 
 REMEDY = "Name a review folder, a manifest with a `label` column, or the folder that holds good/ and bad/."
 UNDECIDED = frozenset({"skip", "skipped", "unsure", "undecided", "unknown", "unlabelled", "unlabeled"})
@@ -27,7 +27,7 @@ def list_verdicts(location: str, settings: DataSettings) -> list[Entry]:
             return entries
         raise OffnormError(f"The review {location} has no good or bad verdict yet. Give some with `offnorm review`.")
 
-    if listing.is_manifest(exports.folder_of(root, settings.encoding)):
+    if listing.is_manifest(annotated.folder_of(root, settings.encoding)):
         answers = Answers(settings.good, settings.bad)
         entries = manifest.read_manifest(root, encoding=settings.encoding, must_label=True, answers=answers)
         answers.check()

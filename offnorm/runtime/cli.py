@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from ..base.terminal import Parser, Terminal
 from ..base.version import VERSION
-from .options import Options
+from .model.options import Options
 
 TOKEN = "OFFNORM_TOKEN"
 AFTER_INTERRUPTION = {"predict": "Run the same command to go on from the work that was saved."}

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 from ..base import files, outputs, progress, text
 from ..base.errors import OffnormError
 from ..base.terminal import LOG, Terminal
-from . import batch, drift, onnx_model
-from .card import Card
+from .batch import batch_job
+from .batch.tables import Scored
 from .cli import TOKEN
-from .options import Options
-from .tables import Scored
+from .model import drift, onnx_model
+from .model.card import Card
+from .model.options import Options
 
 if TYPE_CHECKING:
     from .line.station import Station
@@ -24,14 +25,14 @@ MB = 1_000_000
 
 def predict(args: argparse.Namespace, terminal: Terminal) -> int:
     """Score the images. The exit status is 1 if any has no score."""
-    folder, paths, options = onnx_model.folders(args.model)[0], batch.expand(args.paths), Options.given(args)
+    folder, paths, options = onnx_model.folders(args.model)[0], batch_job.expand(args.paths), Options.given(args)
     model = onnx_model.OnnxModel(folder, options, args.threads)
     model.judge.tell()
-    request = batch.Request(folder, files.absolute(args.out), args.maps, args.overlays, options)
+    request = batch_job.Request(folder, files.absolute(args.out), args.maps, args.overlays, options)
     with outputs.claim(args.out, (*request.names, LOG)):
         terminal.log_to(files.join(args.out, LOG))
-        score_units = functools.partial(batch.score_and_save, request, model)
-        outcome = batch.score_files(request, model.card, paths, score_units, functools.partial(_drift, model.card))
+        score_units = functools.partial(batch_job.score_and_save, request, model)
+        outcome = batch_job.score_files(request, model.card, paths, score_units, functools.partial(_drift, model.card))
     return outcome.tell(args.out, terminal.fail)
 
 
@@ -70,7 +71,7 @@ def watch(args: argparse.Namespace, terminal: Terminal) -> int:
     written = [out, _local(args.keep, "--keep")] if args.keep else [out]
     if len({folder, *written}) <= len(written):
         raise OffnormError("FOLDER, --out and --keep must be different folders.")
-    request = batch.Request(args.model, out, args.maps, args.overlays)
+    request = batch_job.Request(args.model, out, args.maps, args.overlays)
     if files.exists(files.join(out, request.names[0])) and not files.exists(files.join(out, ledger.FILE)):
         raise OffnormError(
             f"--out {args.out} holds a {request.names[0]}, and no {ledger.FILE} to say what `watch` has scored. "

@@ -1,1 +1,1 @@
-"""Reading whole-slide images: their tissue, their grid of tiles and their annotations."""
+"""Whole-slide images: reading them, and outlining what is not normal in them."""

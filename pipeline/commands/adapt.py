@@ -4,14 +4,14 @@ import argparse
 
 from offnorm.pipeline.commands import changing
 from offnorm.pipeline.terminal import Terminal
-from offnorm.runtime import card
+from offnorm.runtime.model import card
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:
     settings = changing.settings_for(args, card.find(args.model))
     entries = changing.good_images(args.normals, settings, args.confirmed)
     with changing.new_model(args.out, terminal) as scratch:
-        from offnorm.jobs import adapting
+        from offnorm.updating import adapting
 
         adapting.adapt(args.model, entries, settings.threshold, scratch)
     return 0

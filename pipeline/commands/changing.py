@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from offnorm.base import files, outputs, progress
 from offnorm.base.errors import OffnormError
 from offnorm.config import loading
-from offnorm.config.parts import AdaptSettings
+from offnorm.config.by_component import AdaptSettings
 from offnorm.data import listing
 from offnorm.pipeline import run_folder
 from offnorm.pipeline.settings import require_sections
 from offnorm.pipeline.terminal import Terminal
-from offnorm.runtime import card
-from offnorm.runtime.entries import Entry
+from offnorm.runtime.datasets.entries import Entry
+from offnorm.runtime.model import card
 
 
 def settings_for(args: argparse.Namespace, model: str) -> AdaptSettings:

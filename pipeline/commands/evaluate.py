@@ -10,7 +10,7 @@ from offnorm.pipeline.commands.train import NOT_BLESSED
 from offnorm.pipeline.run_folder import LOG, RESULTS, RunState
 from offnorm.pipeline.settings import load_config, require_sections
 from offnorm.pipeline.terminal import Terminal
-from offnorm.runtime import card
+from offnorm.runtime.model import card
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:
@@ -29,8 +29,7 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
         progress.say(f"Found {dataclasses.replace(found, entries=found.testing()).describe()}.")
         for warning in found.warnings:
             progress.warn(warning)
-        from offnorm.evaluation import report
-        from offnorm.jobs import evaluating
+        from offnorm.evaluation import evaluating, report
 
         metrics = evaluating.evaluate(folder, args.data, found, config, args.out)
     progress.say(metrics.describe())

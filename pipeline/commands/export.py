@@ -4,26 +4,26 @@ import argparse
 
 from offnorm.base import files, outputs, progress
 from offnorm.base.errors import OffnormError
-from offnorm.jobs import batch
+from offnorm.export.saved_model import batch
 from offnorm.pipeline.run_folder import LOG
 from offnorm.pipeline.terminal import Terminal
-from offnorm.runtime import card, onnx_scorer
+from offnorm.runtime.model import card, onnx_scorer
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:
     _check_options(args)
     folder, paths = card.find(args.model), batch.expand(args.check)
-    from offnorm.serving import litert
-    from offnorm.serving.agreement import Agreement
-    from offnorm.serving.model import Model
+    from offnorm.export import litert
+    from offnorm.export.agreement import Agreement
+    from offnorm.export.saved_model.model import Model
 
     names = (onnx_scorer.FILE, card.EXTRA) if args.format == "onnx" else (litert.FILE,)
     with outputs.claim(args.out, (*names, Agreement.FILE, LOG)):
         terminal.log_to(files.join(args.out, LOG))
         if args.format == "onnx":
-            from offnorm.serving.onnx import export
+            from offnorm.export.onnx import onnx_export
 
-            agreement = export.export(Model(folder), paths, args.out, int8=args.precision == "int8")
+            agreement = onnx_export.export(Model(folder), paths, args.out, int8=args.precision == "int8")
             detail = "and its card"
         else:
             agreement = litert.export(Model(folder), args.quantise, paths, args.out)

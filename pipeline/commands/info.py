@@ -11,7 +11,7 @@ from offnorm.config import Config, loading
 from offnorm.data.splitting import HOLDOUT
 from offnorm.pipeline import lineage, run_folder
 from offnorm.pipeline.terminal import Terminal
-from offnorm.runtime import card
+from offnorm.runtime.model import card
 
 SHOWN_RUNS = 20
 

@@ -5,12 +5,12 @@ import argparse
 from offnorm.base import progress
 from offnorm.base.errors import OffnormError
 from offnorm.config import loading
-from offnorm.config.parts import LearnSettings
+from offnorm.config.by_component import LearnSettings
 from offnorm.pipeline.commands import changing
 from offnorm.pipeline.settings import require_sections
 from offnorm.pipeline.terminal import Terminal
 from offnorm.reviewing import verdict_lists
-from offnorm.runtime import card
+from offnorm.runtime.model import card
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:
@@ -21,7 +21,7 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
         raise OffnormError("--set export.outputs: learn keeps the model's outputs. Train again to change them.")
     entries = verdict_lists.list_verdicts(args.verdicts, settings.data)
     with changing.new_model(args.out, terminal) as scratch:
-        from offnorm.jobs import learning
+        from offnorm.updating import learning
 
         outcome = learning.learn(args.model, entries, scratch, settings.threshold, settings.export.learnable)
         progress.say(outcome.describe())

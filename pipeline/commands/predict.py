@@ -4,11 +4,11 @@ import argparse
 
 from offnorm.base import files, outputs
 from offnorm.base.terminal import LOG
-from offnorm.jobs import batch
+from offnorm.export.saved_model import batch
 from offnorm.pipeline.terminal import Terminal
-from offnorm.runtime import card
-from offnorm.runtime.judge import Judge
-from offnorm.runtime.options import Options
+from offnorm.runtime.model import card
+from offnorm.runtime.model.judge import Judge
+from offnorm.runtime.model.options import Options
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:

@@ -9,7 +9,7 @@ from offnorm.base import files, outputs, progress
 from offnorm.base.errors import OffnormError
 from offnorm.pipeline import lineage, run_folder
 from offnorm.pipeline.terminal import Terminal
-from offnorm.runtime import card
+from offnorm.runtime.model import card
 
 
 def run(args: argparse.Namespace, _: Terminal) -> int:

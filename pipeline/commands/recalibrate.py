@@ -4,7 +4,7 @@ import argparse
 
 from offnorm.pipeline.commands import changing
 from offnorm.pipeline.terminal import Terminal
-from offnorm.runtime import card
+from offnorm.runtime.model import card
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:
@@ -12,8 +12,8 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
     settings = changing.settings_for(args, folder)
     entries = changing.good_images(args.data, settings, args.confirmed)
     with changing.new_model(args.out, terminal) as scratch:
-        from offnorm.serving import recalibration
-        from offnorm.serving.model import Model
+        from offnorm.export.saved_model.model import Model
+        from offnorm.updating import recalibrating
 
-        recalibration.recalibrate(Model(folder), entries, settings.threshold, scratch)
+        recalibrating.recalibrate(Model(folder), entries, settings.threshold, scratch)
     return 0

@@ -14,9 +14,9 @@ from offnorm.base import access, files, outputs, progress
 from offnorm.base.errors import OffnormError
 from offnorm.pipeline.run_folder import LOG
 from offnorm.pipeline.terminal import Terminal
-from offnorm.reviewing import exports, models, review, server, sources, store
+from offnorm.reviewing import models, review, server, sources, store, verdict_files
 from offnorm.reviewing.tokens import Tokens
-from offnorm.runtime import card
+from offnorm.runtime.model import card
 
 OPENER = ".open.html"
 
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
             with contextlib.suppress(KeyboardInterrupt):
                 server.create(current, tokens).run([listening])
     labels = collections.Counter(verdict.label for verdict in current.verdicts.values())
-    progress.say(f"{labels['good']:,} good and {labels['bad']:,} bad: {files.join(args.out, exports.MANIFEST)}")
+    progress.say(f"{labels['good']:,} good and {labels['bad']:,} bad: {files.join(args.out, verdict_files.MANIFEST)}")
     return 0
 
 

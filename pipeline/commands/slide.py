@@ -7,14 +7,14 @@ from offnorm.config import loading
 from offnorm.config.slides import SlideSettings
 from offnorm.pipeline.run_folder import LOG
 from offnorm.pipeline.terminal import Terminal
-from offnorm.runtime import card
+from offnorm.runtime.model import card
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:
     """Outline the slides. The exit status is 1 if any failed."""
     settings = loading.validate(SlideSettings, loading.merge(map(loading.parse_assignment, args.set)))
     model = card.find(args.model)
-    from offnorm.outlining import job
+    from offnorm.slides.outlining import job
 
     slides = job.expand(args.slides)
     with outputs.claim(args.out, (*job.folder_names(slides), job.TABLE, job.NORMAL, LOG)):

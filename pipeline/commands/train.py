@@ -13,9 +13,9 @@ from offnorm.data import grouping, listing
 from offnorm.pipeline import run_folder
 from offnorm.pipeline.settings import load_config
 from offnorm.pipeline.terminal import Terminal
-from offnorm.runtime import card
-from offnorm.runtime.entries import Listing
-from offnorm.runtime.thresholds import Thresholds
+from offnorm.runtime.datasets.entries import Listing
+from offnorm.runtime.model import card
+from offnorm.runtime.model.thresholds import Thresholds
 
 NOT_BLESSED = 3
 
@@ -86,7 +86,7 @@ def _check_inputs(config: Config) -> Listing:
         if path and not files.exists(path):
             raise OffnormError(f"{setting}: {path} does not exist. Correct the path.")
     if config.image.roi:
-        from offnorm.runtime import masks
+        from offnorm.runtime.images import masks
 
         masks.read_roi(config.image.roi)
     if (
@@ -110,7 +110,7 @@ def _check_backbones(settings: ReconstructorSettings) -> None:
     if settings.backbone.architecture in backbones.KINDS:
         weights.locate(settings.backbone)
     else:
-        from offnorm.reconstructors import features
+        from offnorm.backbones import features
 
         features.backbone_class(settings.backbone)
     if settings.layout_backbone:

@@ -13,7 +13,7 @@ from tfx.orchestration.portable import launcher
 
 import offnorm.pipeline.local  # noqa: F401
 from offnorm.pipeline import cli
-from offnorm.runtime import card
+from offnorm.runtime.model import card
 
 
 def kill_while_writing(component):
@@ -46,10 +46,10 @@ def fill_disk():
 
 def arm(fault):
     if fault == "full":
-        fail_in("offnorm.serving.export", "export", fill_disk)
+        fail_in("offnorm.export.saved_model.building", "export", fill_disk)
     elif fault == "ctrl-c":
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
-        fail_in("offnorm.calibration.training", "fit_thresholds", lambda: os.kill(os.getpid(), signal.SIGINT))
+        fail_in("offnorm.calibration.calibrating", "fit_thresholds", lambda: os.kill(os.getpid(), signal.SIGINT))
     elif fault == "Pusher":  # after its copy, and before that is given a version's name
         fail_in(
             "offnorm.base.files",

@@ -11,8 +11,8 @@ from offnorm.engine import feeding, replicas
 from offnorm.engine.loop import Job, Trainer
 from offnorm.pipeline import load_config
 from offnorm.reconstructors import Context
-from offnorm.reconstructors.gan.model import Gan
-from offnorm.runtime.frame import Frame
+from offnorm.reconstructors.gan.reconstructor import Gan
+from offnorm.runtime.model.frame import Frame
 
 TINY = ["image.size=8", "reconstructor.gan={filters: [6, 4], latent: 5, batch_size: 8, epochs: 1}"]
 EVERYTHING = (

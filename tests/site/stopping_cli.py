@@ -14,10 +14,10 @@ import threading
 
 import sklearn.metrics  # noqa: F401
 
-import offnorm.jobs.evaluating
-import offnorm.outlining.job
+import offnorm.evaluation.evaluating
+import offnorm.slides.outlining.job
+from offnorm.export.saved_model.model import Model
 from offnorm.pipeline import cli
-from offnorm.serving.model import Model
 
 
 def strike(fault):
@@ -42,7 +42,7 @@ def arm(fault, after, counter):
         return run(self, signature, batch)
 
     Model.run = counted
-    offnorm.outlining.steps.RUN_TILES = 32
+    offnorm.slides.outlining.steps.RUN_TILES = 32
 
 
 if __name__ == "__main__":

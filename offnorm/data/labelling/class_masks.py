@@ -10,8 +10,8 @@ import numpy as np
 from offnorm.base import files, limits, text
 from offnorm.base.errors import UnreadableError
 from offnorm.data.labelling import sheets
-from offnorm.runtime import masks, reading
-from offnorm.runtime.entries import Mark
+from offnorm.runtime.datasets.entries import Mark
+from offnorm.runtime.images import masks, reading
 
 FORMAT = "segmentation masks"
 BLACK, VOID = (0, 0, 0), 255  # VOC outlines its objects with the last index

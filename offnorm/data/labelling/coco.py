@@ -5,8 +5,8 @@ from typing import Any
 
 from offnorm.base.errors import UnreadableError
 from offnorm.data.labelling import sheets
-from offnorm.runtime.entries import ROLE_WORDS, Mark
-from offnorm.runtime.naming import meaning_of
+from offnorm.runtime.datasets.entries import ROLE_WORDS, Mark
+from offnorm.runtime.datasets.naming import meaning_of
 
 FORMAT = "COCO"
 

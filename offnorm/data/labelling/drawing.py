@@ -10,9 +10,9 @@ from pycocotools import mask as coco_mask
 
 from offnorm.base.errors import UnreadableError
 from offnorm.data.labelling import class_masks, yolo
-from offnorm.runtime import masks, reading
-from offnorm.runtime.entries import Mark
-from offnorm.slides import shapes
+from offnorm.runtime.datasets.entries import Mark
+from offnorm.runtime.images import masks, reading
+from offnorm.slides.reading import shapes
 
 LINE_RADIUS = 5  # in pixels, as labelme draws its lines and points
 

@@ -5,7 +5,7 @@ from typing import Any
 import shapely
 
 from offnorm.data.labelling import sheets
-from offnorm.runtime.entries import Mark
+from offnorm.runtime.datasets.entries import Mark
 
 FORMAT = "labelme"
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from offnorm.base import text
 from offnorm.base.errors import OffnormError
 from offnorm.data.labelling import sheets
-from offnorm.runtime.answers import key
-from offnorm.runtime.entries import ROLE_WORDS, Role, word
-from offnorm.runtime.naming import meaning_of
+from offnorm.runtime.datasets.answers import key
+from offnorm.runtime.datasets.entries import ROLE_WORDS, Role, word
+from offnorm.runtime.datasets.naming import meaning_of
 
 # The folders that keep images and annotations apart. Without them, the two have the same path.
 _PARTING = re.compile(r"(jpeg)?images|labels|annotations|segmentation_?(class|object)[a-z]*")

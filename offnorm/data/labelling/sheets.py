@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from offnorm.base import limits, text
 from offnorm.base.errors import OffnormError, UnreadableError
-from offnorm.runtime.entries import Mark, Role
+from offnorm.runtime.datasets.entries import Mark, Role
 
 
 @dataclasses.dataclass(frozen=True)

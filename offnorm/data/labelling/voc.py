@@ -6,8 +6,8 @@ from xml.etree.ElementTree import Element
 
 from offnorm.base import files, limits, text
 from offnorm.data.labelling import sheets
-from offnorm.runtime.answers import key
-from offnorm.runtime.entries import ROLE_WORDS, Mark, Role
+from offnorm.runtime.datasets.answers import key
+from offnorm.runtime.datasets.entries import ROLE_WORDS, Mark, Role
 
 FORMAT = "Pascal VOC"
 

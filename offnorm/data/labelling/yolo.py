@@ -11,9 +11,9 @@ import yaml
 from offnorm.base import files, limits, text
 from offnorm.base.errors import UnreadableError
 from offnorm.data.labelling import sheets
-from offnorm.runtime import discovery
-from offnorm.runtime.answers import key
-from offnorm.runtime.entries import Mark
+from offnorm.runtime.datasets.answers import key
+from offnorm.runtime.datasets.entries import Mark
+from offnorm.runtime.images import discovery
 
 FORMAT = "YOLO"
 UNIT_SQUARE = (1, 1)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from ...base import limits
 from ...base.errors import UnreadableError
-from .. import discovery
+from ..images import discovery
 from . import frames
 from .camera_folder import CameraFolder
 from .changes import Change, Changes, Urgency

@@ -13,9 +13,10 @@ from collections.abc import Iterator
 
 from ...base import access, digests, files, outputs
 from ...base.errors import OffnormError
-from .. import discovery, picture_files
-from ..prediction import Prediction
-from ..tables import PREDICTIONS, REGIONS, Scored
+from ..batch import picture_files
+from ..batch.tables import PREDICTIONS, REGIONS, Scored
+from ..images import discovery
+from ..model.prediction import Prediction
 from . import rows
 
 IMAGES = "images"

@@ -8,10 +8,10 @@ import numpy as np
 
 from ...base import files, progress
 from ...base.errors import OffnormError
-from .. import onnx_model, onnx_scorer
-from ..card import Card
-from ..onnx_model import OnnxModel
-from ..options import Options
+from ..model import onnx_model, onnx_scorer
+from ..model.card import Card
+from ..model.onnx_model import OnnxModel
+from ..model.options import Options
 
 LOOK_EVERY_S = 1.0
 Stamp = tuple[object, ...]  # a folder, and the sizes and times of its model's files

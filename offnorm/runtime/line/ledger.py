@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from ...base import files, progress
 from ...base.errors import OffnormError
-from ..tables import PREDICTIONS
+from ..batch.tables import PREDICTIONS
 from . import frozen, rows
 from .frames import Frame, Stamp
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import prometheus_client as prometheus
 from prometheus_client import core
 
-from ..prediction import Prediction
+from ..model.prediction import Prediction
 from .station import Station
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"

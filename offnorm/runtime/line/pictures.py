@@ -7,12 +7,12 @@ import os
 import re
 
 from ...base import access, files, progress
-from .. import batch
-from ..onnx_model import OnnxModel
-from ..picture import Picture
-from ..picture_files import MAPS, OVERLAYS
-from ..prediction import Prediction
-from ..tables import Scored
+from ..batch import batch_job
+from ..batch.picture_files import MAPS, OVERLAYS
+from ..batch.tables import Scored
+from ..images.picture import Picture
+from ..model.onnx_model import OnnxModel
+from ..model.prediction import Prediction
 from .spool import Spool
 
 _OURS = re.compile(r"(\d{6,})-.*\.(?:npy|png)")
@@ -21,7 +21,7 @@ _OURS = re.compile(r"(\d{6,})-.*\.(?:npy|png)")
 class Pictures:
     """The oldest make room. `quota` is in bytes, for both kinds together."""
 
-    def __init__(self, request: batch.Request, quota: int, spool: Spool) -> None:
+    def __init__(self, request: batch_job.Request, quota: int, spool: Spool) -> None:
         self._request, self._quota, self._spool = request, quota, spool
         self._is_failing = False
         folders = [files.join(request.out, one) for one in (MAPS, OVERLAYS) if request.maps or request.overlays]
@@ -45,7 +45,7 @@ class Pictures:
         drafts = drafting.pictures(index, path)
         try:
             self._spool.make_folder()
-            scored = batch.write_pictures(drafting, model, index, found, picture)
+            scored = batch_job.write_pictures(drafting, model, index, found, picture)
             self._place(dict(zip(drafts, self._request.pictures(index, path), strict=True)), mode)
         except OSError as error:
             if not self._is_failing:

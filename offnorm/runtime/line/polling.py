@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from ...base import limits
 from ...base.errors import UnreadableError
-from .. import discovery
+from ..images import discovery
 from . import frames
 from .arrivals import Inbox
 from .camera_folder import CameraFolder

@@ -6,11 +6,11 @@ from typing import Literal
 import pydantic
 from pydantic import Field
 
-from .. import picture_files
-from ..onnx_model import OnnxModel
-from ..picture import Picture
-from ..prediction import Prediction
-from ..regions import Region
+from ..batch import picture_files
+from ..images.picture import Picture
+from ..model.onnx_model import OnnxModel
+from ..model.prediction import Prediction
+from ..model.regions import Region
 
 MAP_DECIMALS = 5
 

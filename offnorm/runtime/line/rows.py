@@ -6,7 +6,7 @@ import os
 import stat
 
 from ...base import files, text
-from ..tables import PREDICTION_COLUMNS, PREDICTIONS, REGION_COLUMNS, REGIONS, Scored
+from ..batch.tables import PREDICTION_COLUMNS, PREDICTIONS, REGION_COLUMNS, REGIONS, Scored
 
 # Always all of them, since a new model or a restart may bring products or answers.
 COLUMNS = {PREDICTIONS: (*PREDICTION_COLUMNS, "product", "answer", "time", "model", "note"), REGIONS: REGION_COLUMNS}

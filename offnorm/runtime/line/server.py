@@ -24,9 +24,9 @@ from starlette.types import Receive, Scope, Send
 from ...base import machine, progress
 from ...base.errors import OffnormError
 from ...base.version import VERSION
-from ..onnx_model import OnnxModel
-from ..picture import Picture
-from ..prediction import Prediction, prepare
+from ..images.picture import Picture
+from ..model.onnx_model import OnnxModel
+from ..model.prediction import Prediction, prepare
 from . import frozen, metrics, replies, tf_serving
 from .station import Station
 

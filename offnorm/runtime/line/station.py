@@ -10,10 +10,10 @@ from PIL import Image
 
 from ...base import access, progress
 from ...base.errors import OffnormError
-from ..drift import DriftWatch
-from ..judge import CHECK
-from ..onnx_model import OnnxModel
-from ..prediction import Prediction
+from ..model.drift import DriftWatch
+from ..model.judge import CHECK
+from ..model.onnx_model import OnnxModel
+from ..model.prediction import Prediction
 from . import frozen
 from .kept import Kept
 from .latest import Latest

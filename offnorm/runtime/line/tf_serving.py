@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from ...base.errors import OffnormError
-from ..onnx_model import OnnxModel
-from ..prediction import Prediction
+from ..model.onnx_model import OnnxModel
+from ..model.prediction import Prediction
 from .replies import MAP_DECIMALS
 
 INPUTS = {"serving_default": "image_bytes", "scores": "image_bytes", "strict": "image_bytes", "pixels": "pixels"}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..reading import TIFF_MAGIC
+from ..images.reading import TIFF_MAGIC
 
 UNCOMPRESSED = (b"BM", b"P5", b"P6", b"\x93NUMPY", *TIFF_MAGIC)
 LEAST_BLANK = 16  # bytes

@@ -4,8 +4,8 @@ import dataclasses
 import time
 from collections.abc import Callable, Sequence
 
-from .. import batch
-from . import intake
+from ..batch import batch_job
+from . import taking
 from .arrivals import Inbox
 from .camera_folder import CameraFolder
 from .events import Events
@@ -24,7 +24,7 @@ class Settings:
 
     folder: str
     written: Sequence[str]
-    request: batch.Request
+    request: batch_job.Request
     settle: float
     patience: float
     quota: int
@@ -44,7 +44,7 @@ class Watch:
 
     def run(self, on_ready: Callable[[], None]) -> None:
         """Until it is interrupted. `on_ready` is called once no event can be missed."""
-        with intake.running(self.inbox, self.events, self.lister, self.live) as check:
+        with taking.running(self.inbox, self.events, self.lister, self.live) as check:
             on_ready()
             self.watcher.run(check)
 

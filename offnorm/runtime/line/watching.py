@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable
 
 from ...base import files, machine, progress
-from ..onnx_model import OnnxModel
-from ..picture import Picture
-from ..prediction import Prediction, prepare
-from ..tables import Scored
+from ..batch.tables import Scored
+from ..images.picture import Picture
+from ..model.onnx_model import OnnxModel
+from ..model.prediction import Prediction, prepare
 from . import frames, frozen, rows, unfinished
 from .camera_folder import CameraFolder
 from .frames import Frame, Stamp

@@ -1,0 +1,1 @@
+"""The SavedModel: building it, opening it, and scoring with it."""

@@ -1,0 +1,144 @@
+"""Scoring through the SavedModel. Every command and component that scores does it here."""
+
+import collections
+import concurrent.futures
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from offnorm.base.errors import OffnormError
+from offnorm.engine import graphs
+from offnorm.export.saved_model import verdicts
+from offnorm.images.geometry import HUGE_PIXELS
+from offnorm.runtime.images.picture import Picture
+from offnorm.runtime.model import card
+from offnorm.runtime.model.base import BaseModel
+from offnorm.runtime.model.options import Options
+from offnorm.runtime.model.prediction import Arrays, Prediction, Source, prepare
+from offnorm.scoring.descriptors import DESCRIPTORS
+
+__all__ = ["Arrays", "Model", "Prediction", "Source"]
+
+BATCH = 16
+BATCH_PIXELS = 40_000_000
+_JUDGED = ("p_value", "is_anomaly", "product")  # the graph knows only the stored thresholds
+
+
+@dataclasses.dataclass(frozen=True)
+class _Item:
+    """What is known of an image, and what the graph gets: a file's bytes, or an array as it is. None if unreadable."""
+
+    found: Prediction
+    data: bytes | np.ndarray | None
+    picture: Picture | None = None  # kept only for `min_area`
+
+    @property
+    def shape(self) -> tuple[int, ...] | None:
+        """An array's. A batch has only files, or only arrays of one shape."""
+        return self.data.shape if isinstance(self.data, np.ndarray) else None
+
+
+class Model(BaseModel):
+    """A SavedModel and its card. `location` is a run folder, a serving folder or the SavedModel's own."""
+
+    def __init__(self, location: str, options: Options | None = None) -> None:
+        super().__init__(card.find(location), options)
+        self.graph = graphs.load(self.folder)
+        if not self._card_fits():
+            raise OffnormError(
+                f"{self.folder} holds another model's {card.Card.FILE}. Copy the whole model folder again."
+            )
+        # The reader has checked each file, so the graph need not. Release 0.1's default signature does not either.
+        self._signature = "strict" if "strict" in self.graph.signatures else "serving_default"
+
+    def _card_fits(self) -> bool:
+        graph, thresholds = self.graph, self.card.thresholds
+        if hasattr(graph, "model_id"):
+            return bool(graph.model_id.numpy().decode() == self.card.id)
+        # A graph from release 0.1 has no id, but its calibration is as good as one.
+        in_graph = np.hstack([graph.image_threshold, graph.pixel_threshold, graph.calibration_scores])
+        return np.array_equal(in_graph, np.array([thresholds.image, thresholds.pixel, *thresholds.scores], np.float32))
+
+    def results(self, images: Iterable[Source], bgr: bool = False) -> Iterator[Prediction]:
+        # Two batches at a time keep the cores busy while one of them waits for its last image.
+        with concurrent.futures.ThreadPoolExecutor(2) as pool:
+            waiting: collections.deque[concurrent.futures.Future[list[Prediction]]] = collections.deque()
+            for batch in _batches(self._prepare(image, bgr) for image in images):
+                waiting.append(pool.submit(self._score, batch))
+                if len(waiting) > 1:
+                    yield from waiting.popleft().result()
+            for future in waiting:
+                yield from future.result()
+
+    def predict_decoded(self, image: np.ndarray) -> Prediction:
+        """For RGB [height, width, 3] from 0 to 1 as `geometry.decode` gives it, such as with a painted defect."""
+        pixels = np.round(image.clip(0, 1) * 255).astype(np.uint8)
+        return self._score([_Item(Prediction(size=(image.shape[0], image.shape[1])), pixels)])[0]
+
+    def run(self, signature: str, batch: Sequence[bytes] | np.ndarray) -> Arrays:
+        """The outputs of one of the SavedModel's signatures, each [batch, ...]."""
+        outputs = self.graph.signatures[signature](tf.constant(batch))
+        if "anomaly_map" in outputs and not all(np.isfinite(outputs[name]).all() for name in ("score", "anomaly_map")):
+            outputs = verdicts.decide_again(outputs, self.graph)
+        return {name: value.numpy() for name, value in outputs.items()}
+
+    def _prepare(self, source: Source, bgr: bool) -> _Item:
+        found, picture, is_array = prepare(source, self.card, bgr)
+        if picture is None:
+            return _Item(found, None)
+        if is_array:  # a camera may fill the same array again
+            picture = Picture(picture.pixels.copy())
+        # The `pixels` signature takes only bytes, and does not narrow a huge image strip by strip.
+        as_it_is = is_array and picture.pixels.dtype == np.uint8 and np.prod(picture.size) <= HUGE_PIXELS
+        return _Item(
+            found, picture.pixels if as_it_is else picture.encoded(), picture if self.judge.options.min_area else None
+        )
+
+    def _judged(self, found: Prediction, picture: Picture) -> Prediction:
+        return self._score([_Item(found, picture.encoded())])[0]
+
+    def _score(self, batch: list[_Item]) -> list[Prediction]:
+        readable: list = [item.data for item in batch if item.data is not None]
+        try:
+            if batch[0].shape:
+                outputs = self.run("pixels", np.stack(readable))
+            else:
+                outputs = self.run(self._signature, readable) if readable else {}
+        except tf.errors.InvalidArgumentError:  # a file that Pillow forgave and TensorFlow does not
+            if len(batch) > 1:
+                return [self._score([item])[0] for item in batch]
+            return [self.judge.rejected(dataclasses.replace(batch[0].found, error="the image is damaged"))]
+        rows = itertools.count()
+        return [
+            self.judge.rejected(item.found) if item.data is None else self._complete(item, outputs, next(rows))
+            for item in batch
+        ]
+
+    def _complete(self, item: _Item, outputs: Arrays, row: int) -> Prediction:
+        own = {name: values[row] for name, values in outputs.items() if name not in _JUDGED}
+        described = {name: own.pop(name) for name in DESCRIPTORS if name in own}
+        product = int(own.pop(verdicts.PRODUCT)) if verdicts.PRODUCT in own else None
+        found = self.judge.decide(item.found, float(own.pop("score")), own.pop("anomaly_map"), product)
+        if found.anomaly_map is None:
+            return found
+        found = self._past_specks(found, item.picture)
+        if "pixel_flags" in own and self.judge.options != Options():
+            flags = np.greater(*self.judge.outlined(found))
+            own |= {"pixel_flags": flags, "flagged_pixels": flags.sum(), "flagged_share": flags.mean(dtype=np.float32)}
+        return dataclasses.replace(found, extras=own, descriptors=described)
+
+
+def _batches(items: Iterable[_Item]) -> Iterator[list[_Item]]:
+    for _, alike in itertools.groupby(items, lambda item: item.shape):
+        batch, pixels = [], 0
+        for item in alike:
+            batch.append(item)
+            pixels += int(np.prod(item.found.size or 0))
+            if len(batch) == BATCH or pixels > BATCH_PIXELS:
+                yield batch
+                batch, pixels = [], 0
+        if batch:
+            yield batch

@@ -1,1 +1,0 @@
-"""Work on a finished model: scoring many files, and pushing it to a serving folder."""

@@ -1,0 +1,1 @@
+"""The default reconstructor: frozen features, rebuilt from codebooks of normal ones."""

@@ -1,0 +1,70 @@
+"""A whole-image error that is measured against the errors which are usual for that kind of image.
+
+Some kinds of normal tissue vary much more than others. Dividing by the neighbours' own errors, much as the local
+outlier factor does (Breunig et al. 2000), lets one threshold suit them all.
+"""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from offnorm.reconstructors.codebook import mixing
+from offnorm.reconstructors.codebook.books import WholeImageBook
+
+NEARBY = 4  # times the neighbours that rebuild an image. Fewer give a noisy divisor, which lifts the threshold
+POWER = 1.4  # a mean over so many blurs the kinds' differences, and this makes up for it
+AT_ONCE = 256
+LEAST_USUAL = 0.25  # of the median entry's, or among near twins such as blank tiles any noise would stand out
+
+
+def select(
+    fold_of: np.ndarray, allowed: np.ndarray, size: int, folds: int, random: np.random.Generator
+) -> list[np.ndarray]:
+    """As `coreset.select`, but at random: spreading the entries evenly would hide how closely each kind lies."""
+    order = random.permutation(len(allowed))
+    wanted = [allowed]
+    for division, fold in itertools.product(np.atleast_2d(fold_of), range(folds)):
+        available = allowed & (division != fold)
+        wanted.append(available if available.any() else division != fold)
+    return [order[among[order]][:size] for among in wanted]
+
+
+class RelativeBook(WholeImageBook):
+    """Each entry also has its usual error: the one that it gets from the entries of other images."""
+
+    def adaptable(self) -> dict[str, tf.Variable]:
+        return super().adaptable() | {"usual": self.usual}
+
+    def measure_usual(self, features: np.ndarray, images: np.ndarray, chosen: Sequence[np.ndarray]) -> None:
+        """`images` tells which image each row of `features` is from, and `chosen` is as for `fill`."""
+        specs = [tf.TensorSpec([None, features.shape[1]]), tf.TensorSpec([None, self._neighbours, features.shape[1]])]
+        residuals = tf.function(
+            lambda entries, nearest: mixing.residual_length(entries, nearest, self._ridge), specs, autograph=False
+        )
+        self.usual = tf.Variable(tf.ones([len(chosen), self.size]), trainable=False)
+        for number, rows in enumerate(chosen):
+            entries, errors = features[rows].astype(np.float32), []
+            found = _nearest_of_others(entries, images[rows], self._neighbours)
+            for start in range(0, len(rows), AT_ONCE):
+                span = slice(start, start + AT_ONCE)
+                errors.extend(residuals(entries[span], entries[found[span]]).numpy())
+            least = LEAST_USUAL * np.median(errors) or 1.0
+            self.usual[number].assign(np.resize(np.maximum(errors, least), self.size).astype(np.float32))
+
+    def __call__(self, features: tf.Tensor, fold: tf.Tensor | None = None) -> tf.Tensor:
+        """[batch, width] -> [batch]: the error, over the usual one of the entries nearby."""
+        nearby = self._nearest(features, fold, min(self.size, NEARBY * self._neighbours))
+        usual = tf.reduce_mean(tf.gather(tf.gather(self.usual, 0 if fold is None else fold + 1), nearby), 1)
+        return super().__call__(features, fold) / usual**POWER
+
+
+def _nearest_of_others(entries: np.ndarray, images: np.ndarray, count: int) -> np.ndarray:
+    """[entries, count] rows, none from the entry's own image. If those are too few, they repeat."""
+    products = entries @ entries.T
+    is_own = images[:, None] == images
+    distances = np.where(is_own, np.inf, np.diag(products) - 2 * products)
+    others = max(1, len(entries) - is_own.sum(1).max())
+    nearest = np.argpartition(distances, min(count, others) - 1, axis=1)
+    return nearest[:, np.arange(count) % others]

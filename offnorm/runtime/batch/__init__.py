@@ -1,0 +1,1 @@
+"""Scoring many files into tables, maps and overlays."""

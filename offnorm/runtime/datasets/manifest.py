@@ -1,0 +1,259 @@
+"""From a manifest's rows to entries: their files, labels, splits and masks."""
+
+import collections
+import csv
+import dataclasses
+import functools
+import itertools
+import posixpath
+import re
+import unicodedata
+from collections.abc import Callable
+
+from ...base import files, limits, progress, text
+from ...base.errors import OffnormError, UnreadableError
+from ..images import masks
+from . import alarms, columns, labels
+from .answers import UNLABELLED, Answers, Option
+from .entries import ROLE_WORDS, Entry, word
+from .labels import BLANK, doubt_about, is_anomalous
+from .manifest_rows import COLUMNS, Row, rows_in
+from .naming import meaning_of
+
+__all__ = ["COLUMNS", "describe_missing", "doubt_about", "is_anomalous", "missing_files", "read_manifest"]
+
+PRODUCT_COLUMNS = ("product", "class", "object")  # the last is VisA's
+_YES, _NO = ("true", "yes", "y", "x", "1"), ("false", "no", "n", "0", *BLANK)
+_ENCODING_HINT = "set data.encoding to the manifest's encoding, such as cp1251 or shift_jis"
+
+
+def read_manifest(
+    path: str,
+    labelled: bool = True,
+    encoding: str | None = None,
+    warn: Callable[[str], None] = progress.warn,
+    must_label: bool = False,
+    answers: Answers | None = None,
+) -> list[Entry]:
+    """An entry for each row, even if its file is missing. Unless `labelled`, only the paths are read.
+
+    With `must_label`, no row is taken as normal for want of a label. Doubts go to `answers`, or else stop it.
+    """
+    asked = answers or Answers()
+    try:
+        source = text.read_text(path, limits.MANIFEST_BYTES, encoding)
+        rows = [row for row in (rows_in(source) if labelled else rows_in(source, ["path"])) if any(row.cells.values())]
+        locate = _locator(posixpath.dirname(path))
+        entries = [_entry(row, locate) for row in rows]
+        if labelled:
+            entries = _Labeller(path, asked, must_label).labelled(rows, entries)
+    except text.EncodingError as error:
+        raise OffnormError(
+            f"Cannot use the manifest {path}: {error}. In train and evaluate you can also {_ENCODING_HINT}."
+        ) from error
+    except (UnreadableError, csv.Error) as error:
+        raise OffnormError(f"Cannot use the manifest {path}: {error}.") from error
+    if not answers:
+        asked.check()
+    if not entries:
+        raise OffnormError(f"The manifest {path} lists no images. Add a row for each one.")
+    if missing := missing_files(entries):
+        warn(describe_missing(path, missing, len(entries)))
+    # No error, since release 0.1 passed over such a column whatever it held.
+    confirmations = {row.cells.get("confirmed", "") for row in rows}
+    if unclear := sorted(repr(cell) for cell in confirmations if _answer(cell) not in _YES + _NO):
+        warn(f"Took {text.some(unclear)} under `confirmed` for no. Write true for an image that was found good.")
+    return entries
+
+
+def missing_files(entries: list[Entry]) -> list[Entry]:
+    """The entries whose local file does not exist."""
+    return [entry for entry in entries if not files.is_remote(entry.path) and not files.exists(entry.path)]
+
+
+def describe_missing(manifest: str, missing: list[Entry], listed: int) -> str:
+    """Names the files that were not found, and the likely causes."""
+    names = [entry.name for entry in missing]
+    message = f"{len(names):,} of the {listed:,} files in {manifest} were not found: {text.some(names)}."
+    if all(name.isascii() for name in names):
+        return f"{message} Give each path from the manifest's own folder."
+    return f"{message} If the names look wrong, save the manifest as UTF-8 or, in train and evaluate, {_ENCODING_HINT}."
+
+
+def _cell(row: Row, column: str) -> str:
+    cell = row.cells.get(column, "")
+    return "" if word(cell) in BLANK else cell
+
+
+def _answer(cell: str) -> str:
+    return word(labels.plain(cell))
+
+
+def _entry(row: Row, locate: Callable[[str], str]) -> Entry:
+    """All but the label."""
+    if not (path := row.cells["path"]):
+        raise UnreadableError(f"line {row.line} has no path; add one or remove the row")
+    split, mask = word(_cell(row, "split")), _cell(row, "mask")
+    if split and split not in ROLE_WORDS:
+        raise UnreadableError(f"line {row.line} has the split {row.cells['split']!r}; write train, test or validation")
+    return Entry(
+        path=locate(path),
+        name=path.replace("\\", "/"),
+        role=ROLE_WORDS[split or "train"],
+        mask=mask and locate(mask),
+        group=_cell(row, "group"),
+        image_class=next(filter(None, (_cell(row, name) for name in PRODUCT_COLUMNS)), ""),
+        confirmed=_answer(_cell(row, "confirmed")) in _YES,
+    )
+
+
+def _with_label(entry: Entry, row: Row, anomalous: bool, label: str = "") -> Entry:
+    if not anomalous:
+        return dataclasses.replace(entry, mask="")
+    kind = _cell(row, "kind") or (word(label) if labels.names_a_kind(word(label)) else "anomalous")
+    return dataclasses.replace(entry, anomalous=True, kind=kind, confirmed=False)
+
+
+class _Labeller:
+    """Gives each row its label: from `label`, from another column that the settings point to, or from its mask."""
+
+    def __init__(self, manifest: str, answers: Answers, must_label: bool) -> None:
+        self._manifest, self._answers, self._must_label = manifest, answers, must_label
+
+    def labelled(self, rows: list[Row], entries: list[Entry]) -> list[Entry]:
+        counts = collections.Counter(row.cells.get("label", "") for row in rows)
+        # A blank is no label, unless it is spelt out and named, as with data.good=none.
+        given = [cell for cell in counts if word(cell) not in BLANK or self._is_named(cell)]
+        self._answers.offer(*given)
+        said = labels.by_settings(given, self._answers)
+        self._ask_if_none_is_good(collections.Counter({cell: counts[cell] for cell in given}), said)
+        done: dict[int, Entry] = {}
+        labelled = set(given)
+        for row, entry in zip(rows, entries, strict=True):
+            if (cell := row.cells.get("label", "")) in labelled:
+                anomalous = said[cell] if cell in said else self._read(row)
+                done[row.line] = _with_label(entry, row, anomalous, cell)
+                if not anomalous and cell not in said and (against := _speaks_against(row, entry)):
+                    problem = f"has the label {cell!r}, but {against}; correct one of them"
+                    self._ask(row, problem, [Option("good", [cell], "the label is right in all such rows")])
+        others = [(row, entry) for row, entry in zip(rows, entries, strict=True) if row.line not in done]
+        says_good = any(entry.role == "train" and not entry.anomalous for entry in done.values())
+        done |= self._without_labels(others, says_good)
+        return [done[row.line] for row in rows]
+
+    def _is_named(self, cell: str) -> bool:
+        return bool(cell) and labels.named(cell, self._answers) is not None
+
+    def _ask(self, row: Row, problem: str, options: list[Option]) -> None:
+        self._answers.ask(f"Cannot use the manifest {self._manifest}: line {row.line} {problem}.", options)
+
+    def _read(self, row: Row) -> bool:
+        """Whether a label means anomalous. One that could mean either is asked about."""
+        cell = row.cells["label"]
+        label = word(cell)
+        anomalous, is_plain = is_anomalous(label), meaning_of(label).label == "anomalous" and meaning_of(label).plain
+        if doubt := doubt_about(label):
+            problem = f"has the label {cell!r}, {doubt}"
+        elif anomalous is None:
+            problem = f"has the label {cell!r}; write good or bad, or 0 or 1"
+        elif anomalous and word(_cell(row, "split")) == "train" and labels.names_a_kind(label) and not is_plain:
+            problem = f"is for training but has the label {cell!r}; write good or bad"
+        else:
+            return anomalous
+        self._ask(row, problem, [Option("good", [cell], "it means good"), Option("bad", [cell], "it means bad")])
+        return True
+
+    def _ask_if_none_is_good(self, counts: labels.Counts, said: dict[str, bool]) -> None:
+        unknown = collections.Counter({cell: counts[cell] for cell in counts if labels.is_unknown(word(cell))})
+        has_good = any(not said.get(cell, is_anomalous(word(cell)) is not False) for cell in counts)
+        if not has_good and len(labels.merged(unknown)) > 1 and not said.keys() >= unknown.keys():
+            self._answers.ask(
+                f"No label in the manifest {self._manifest} is known to mean good ({labels.describe(counts)}).",
+                [*labels.options(unknown), Option("bad", list(labels.merged(unknown)), "all are bad")],
+            )
+
+    def _without_labels(self, pairs: list[tuple[Row, Entry]], others_say_good: bool) -> dict[int, Entry]:
+        """`others_say_good` is true if training rows are labelled good, so that a blank is not just left unsaid."""
+        done = {
+            row.line: _with_label(entry, row, True)
+            for row, entry in pairs
+            if entry.mask and not self._must_label and self._may_be_blank(row) and not masks.is_empty(entry.mask)
+        }
+        pairs = [(row, entry) for row, entry in pairs if row.line not in done]
+        if chosen := columns.label_columns([_other_cells(row) for row, _ in pairs], self._answers, self._manifest):
+            return done | {row.line: _by_columns(entry, row, chosen) for row, entry in pairs}
+        said = self._answers.label(UNLABELLED) if pairs else None
+        for row, entry in pairs:
+            done[row.line] = _with_label(entry, row, said == "anomalous")
+            if said:
+                continue
+            if self._must_label or not self._may_be_blank(row) or (others_say_good and not entry.mask):
+                remedy = "write good or bad" + ("" if "label" in row.cells else " in a `label` column")
+                options = [Option("good", [UNLABELLED], "all such rows are good")]
+                self._ask(row, f"has no label; {remedy}", options)
+            elif not entry.mask and not entry.confirmed:
+                done[row.line] = dataclasses.replace(done[row.line], presumed=True)
+        return done
+
+    @staticmethod
+    def _may_be_blank(row: Row) -> bool:
+        split = word(_cell(row, "split"))
+        return split == "train" or ("label" not in row.cells and bool(_cell(row, "mask") or not split))
+
+
+def _speaks_against(row: Row, entry: Entry) -> str:
+    """What in a row that is labelled good says that it is not."""
+    for heading, cell in _other_cells(row).items():
+        if labels.names_labels(heading) and alarms.is_only_an_alarm(cell):
+            return f"{cell!r} under `{heading}`"
+    has_mask = entry.mask and files.exists(entry.mask)
+    return "its mask marks something" if has_mask and not masks.is_empty(entry.mask) else ""
+
+
+def _by_columns(entry: Entry, row: Row, chosen: columns.Chosen) -> Entry:
+    """A row is good only if every chosen column says so. A column of labels names no products."""
+    cells = _other_cells(row)
+    against = [cells.get(heading, "") for heading, said in chosen.items() if said.get(cells.get(heading, ""), True)]
+    products = [_cell(row, name) for name in PRODUCT_COLUMNS if name not in chosen]
+    entry = dataclasses.replace(entry, image_class=next(filter(None, products), ""))
+    return _with_label(entry, row, bool(against), "".join(against[:1]))
+
+
+def _other_cells(row: Row) -> columns.Cells:
+    """Those that may be labels. People call that column `class` or `kind` too."""
+    return {name: row.cells[name] for name in (*PRODUCT_COLUMNS, "kind") if name in row.cells} | row.unread
+
+
+def _loosely(name: str) -> str:
+    """macOS stores an accent apart from its letter, where other systems join the two."""
+    return unicodedata.normalize("NFC", name).lower()
+
+
+def _locator(base: str) -> Callable[[str], str]:
+    """Finds a file as Windows would: either slash, any letter case, and another machine's drive in front."""
+
+    @functools.cache
+    def by_case(folder: str) -> dict[str, str]:
+        return {_loosely(name): name for name in files.names(folder)}
+
+    def below(folder: str, parts: list[str]) -> str | None:
+        for part in parts:
+            name = part if part in (".", "..") else by_case(folder).get(_loosely(part))
+            if name is None:
+                return None
+            folder = files.join(folder, name)
+        return folder
+
+    def locate(cell: str) -> str:
+        if files.is_remote(cell):
+            return cell
+        for spelling in (cell, cell.replace("\\", "/")):
+            if files.exists(path := files.join(base, spelling)):
+                return path
+        parts = [part for part in re.split(r"[\\/]", cell) if part]
+        has_drive = re.match(r"[a-zA-Z]:[\\/]|\\\\", cell)
+        tries = [(base, parts[start:]) for start in range(len(parts) if has_drive else 1)]
+        tries.append((posixpath.dirname(base), parts))  # VisA keeps its manifests one folder down
+        return next(filter(None, itertools.starmap(below, tries)), path)
+
+    return locate

@@ -1,0 +1,1 @@
+"""What a model says about itself, and how its score becomes a verdict."""

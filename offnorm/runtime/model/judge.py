@@ -1,0 +1,118 @@
+"""From a score and a map to a verdict and regions, by a model's thresholds and the user's options."""
+
+import dataclasses
+
+import numpy as np
+
+from ...base import progress
+from ...base.errors import OffnormError
+from . import regions
+from .options import Options, named
+from .prediction import Prediction
+from .thresholds import Thresholds
+
+GOOD, CHECK, BAD = "good", "check", "bad"
+
+
+class Judge:
+    """Both runtimes decide here. `thresholds` are those in force."""
+
+    def __init__(self, stored: Thresholds, options: Options) -> None:
+        self.options, self.thresholds, self._check = options, stored, None
+        confidence = stored.settings.confidence
+        if options.false_alarm_rate is not None:
+            self.thresholds = stored.at_rate(options.false_alarm_rate, confidence)
+        elif options.threshold is not None:
+            self.thresholds = _at_score(stored, options.threshold)
+        if options.check_rate is not None:
+            self._check = stored.at_rate(options.check_rate, confidence)
+            if all(self._check.of(name).image >= self.thresholds.of(name).image for name in stored.products or [""]):
+                raise OffnormError(
+                    f"{named('check_rate')} {options.check_rate:g} leaves no score between good and bad. "
+                    "Give a rate well above the false-alarm rate."
+                )
+
+    def tell(self) -> None:
+        """Say what another false-alarm rate has led to, since too few calibration images make it an estimate."""
+        if self.options.false_alarm_rate is not None:
+            moved = "" if self.thresholds.products else f"The threshold is now {self.thresholds.image:.2f}. "
+            progress.say(moved + self.thresholds.describe())
+
+    def decide(
+        self, found: Prediction, score: float, anomaly_map: np.ndarray, product_index: int | None = None
+    ) -> Prediction:
+        """Completes what `prepare` found. `product_index` is below 0 for a product that the model does not know.
+
+        `min_area` only leaves regions out here. Whether they are all that is wrong takes another look at the image.
+        """
+        assert found.size is not None
+        names = list(self.thresholds.products)
+        product = None if product_index is None else names[product_index] if product_index >= 0 else ""
+        if not (np.isfinite(score) and np.isfinite(anomaly_map).all()):
+            failed = dataclasses.replace(
+                found, error=found.error or "its score is not a number; check the range of its values"
+            )
+            return self.unscored(dataclasses.replace(failed, product=product))
+        own = self.thresholds.of(product)
+        counted = regions.find_regions(anomaly_map, own.pixel, found.size, self.options.min_area)
+        found = dataclasses.replace(found, anomaly_map=anomaly_map, regions=counted)
+        if product == "":
+            return self._verdict(found, score, product, rank=np.inf, is_anomaly=True)
+        return self._verdict(found, score, product, rank=score, is_anomaly=_above(score, own) or bool(found.error))
+
+    def has_only_specks(self, found: Prediction) -> bool:
+        """Whether an image is flagged by its score alone, and has no region of `min_area`."""
+        return bool(
+            self.options.min_area and found.is_anomaly and not (found.regions or found.error or found.product == "")
+        )
+
+    def pardoned(self, found: Prediction) -> Prediction:
+        """The verdict on an image whose only faults are specks."""
+        assert found.score is not None
+        return self._verdict(found, found.score, found.product, rank=found.score, is_anomaly=False)
+
+    def rejected(self, found: Prediction) -> Prediction:
+        """The verdict on an image that was not inspected. `found.error` says why."""
+        return dataclasses.replace(found, is_anomaly=True, answer=None if self._check is None else BAD)
+
+    def unscored(self, found: Prediction) -> Prediction:
+        """Like `rejected`, with a score and a p-value as the graph gives them for such an image."""
+        return self._verdict(found, np.nan, found.product, rank=np.inf, is_anomaly=True)
+
+    def outlined(self, found: Prediction) -> tuple[np.ndarray, float]:
+        """The map to draw, in which only the regions that count lie above the threshold; and that threshold."""
+        assert found.anomaly_map is not None and found.size is not None
+        threshold = self.thresholds.of(found.product).pixel
+        smallest = min([self.options.min_area, *(region.area for region in found.regions)])
+        return regions.without_small(found.anomaly_map, threshold, found.size, smallest), threshold
+
+    def _verdict(
+        self, found: Prediction, score: float, product: str | None, rank: float, is_anomaly: bool
+    ) -> Prediction:
+        """`rank` is the score that the p-value goes by."""
+        # As in the graph, an unknown product is ranked among the first one's scores.
+        ranked_among = self.thresholds.of(product or next(iter(self.thresholds.products), None))
+        answer = None
+        if self._check is not None:
+            answer = BAD if is_anomaly else CHECK if _above(score, self._check.of(product)) else GOOD
+        p_value = float(np.float32(ranked_among.p_value(rank)))
+        return dataclasses.replace(
+            found, score=score, p_value=p_value, is_anomaly=is_anomaly, product=product, answer=answer
+        )
+
+
+def _above(score: float, thresholds: Thresholds) -> bool:
+    return bool(np.float32(score) > np.float32(thresholds.image))  # in the graph's precision
+
+
+def _at_score(stored: Thresholds, score: float) -> Thresholds:
+    """The pixel threshold follows where it was the image's, so that a flagged image still has a region."""
+    return stored.model_copy(
+        update={
+            "image": score,
+            "pixel": score if stored.pixel == stored.image else stored.pixel,
+            "rank": None,
+            "sensitivity": None,
+            "products": {name: _at_score(own, score) for name, own in stored.products.items()},
+        }
+    )

@@ -1,0 +1,1 @@
+"""From an image's errors to its map and its score."""

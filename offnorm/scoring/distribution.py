@@ -1,0 +1,186 @@
+"""The distribution of errors on normal images, and the map and score that follow from it."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import ClassVar, Literal
+
+import numpy as np
+import pydantic
+import safetensors.numpy
+import tensorflow as tf
+
+from offnorm.base import files
+from offnorm.base.migrations import Document
+from offnorm.base.stored import Stored
+from offnorm.images.filters import blur
+from offnorm.reconstructors.base import ChannelRule
+from offnorm.runtime.model.frame import Frame
+from offnorm.scoring.lesson import Lesson, peaks_of
+from offnorm.scoring.scaling import Scaling
+
+ARRAYS = "distribution.safetensors"
+KNEE = 1.0  # in deviations: how much of the map's top is bent toward the score
+SCORE_CELL = 4  # pixels between the map's samples that the score is taken from
+
+
+class ScoreRule(pydantic.BaseModel):
+    """How distances become a score: the record of those `distribution.*` settings that scoring needs."""
+
+    blur: float = 0.0
+    top_share: float = 0.01
+    map_gains: list[float] = []  # on each channel, for the map alone
+    background: float = 0.0
+    combine: Literal["mean", "soft_maximum"] = "mean"
+    diffuse_weights: list[float] = []  # one for each whole-image error
+
+
+def _rule_from_settings(document: Document) -> Document:
+    """Version 1 held all the settings, with one weight for every whole-image error."""
+    settings = document["settings"]
+    weights = [settings["diffuse_weight"]] * len(document["diffuse"])
+    return document | {
+        "rule": {"blur": settings["blur"], "top_share": settings["top_share"], "diffuse_weights": weights}
+    }
+
+
+class Fit(Stored):
+    """All of a distribution but its arrays."""
+
+    FILE: ClassVar[str] = "distribution.json"
+    MIGRATIONS = (_rule_from_settings,)
+
+    rule: ScoreRule
+    distance: ChannelRule
+    images: int
+    alignment: float
+    per_position: bool
+    local: Scaling = (0.0, 1.0)
+    diffuse: list[Scaling] = []  # empty where whole-image errors do not count
+    overall: Scaling = (0.0, 1.0)  # of the soft maximum
+    highest_median: float = 0.0  # of the normal images' maps
+    lowest_median: float | None = None
+    map_peak: Scaling = (0.0, 1.0)  # likewise used with the soft maximum alone
+
+
+@dataclasses.dataclass(frozen=True)
+class Distribution:
+    """What errors look like on normal images. Its methods take one image at a time."""
+
+    fit: Fit
+    mean: np.ndarray  # [rows, columns, channels], with one row and column if pooled
+    weights: np.ndarray  # like `mean` for a sum; with one more axis, the precision matrices
+    roi: np.ndarray | None = None
+    lesson: Lesson = dataclasses.field(default_factory=Lesson)  # what verdicts make of the score
+
+    def save(self, folder: str) -> None:
+        arrays = {"mean": self.mean, "weights": self.weights} | ({} if self.roi is None else {"roi": self.roi})
+        files.write(
+            files.join(folder, ARRAYS), safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in arrays.items()})
+        )
+        self.fit.save(folder)
+        self.lesson.save(folder)
+
+    @classmethod
+    def load(cls, folder: str) -> "Distribution":
+        fit, arrays = Fit.load(folder), safetensors.numpy.load(files.read(files.join(folder, ARRAYS)))
+        return cls(fit, **arrays, lesson=Lesson.load(folder))
+
+    def distances(self, errors: tf.Tensor) -> tf.Tensor:
+        """[rows, columns, channels] -> [rows, columns], as the score takes them."""
+        distances, background = self.plain_distances(errors), self.fit.rule.background
+        return distances - background * self._background(distances) if background else distances
+
+    def map_distances(self, errors: tf.Tensor) -> tf.Tensor:
+        """The same for the map. An image that is abnormal all over keeps that, so that all of it is outlined."""
+        distances, background = self.plain_distances(errors, self.fit.rule.map_gains), self.fit.rule.background
+        if not background:
+            return distances
+        return distances - background * tf.minimum(self._background(distances), self.fit.highest_median)
+
+    def plain_distances(self, errors: tf.Tensor, gains: Sequence[float] = ()) -> tf.Tensor:
+        """With their background. `gains` has a factor for each channel of a sum."""
+        cells, channels = tf.shape(errors)[:2], self.mean.shape[-1]
+
+        def at_cells(table: np.ndarray) -> tf.Tensor:
+            flat = table.reshape(*table.shape[:2], -1)
+            return tf.image.resize(flat, cells) if self.fit.per_position else tf.constant(flat)
+
+        offsets, weights = errors - at_cells(self.mean), at_cells(self.weights)
+        if self.fit.distance == "sum":
+            distances = tf.reduce_mean(offsets * (weights * list(gains) if gains else weights), -1)
+        else:
+            products = tf.reshape(offsets[..., None] * offsets[..., None, :], [cells[0], cells[1], channels**2])
+            distances = tf.sqrt(tf.maximum(tf.reduce_sum(products * weights, -1), 0.0))
+        return blur(distances[None, ..., None], self.fit.rule.blur)[0, ..., 0]
+
+    def map_at(self, distances: tf.Tensor, size: tf.Tensor | tuple[int, int]) -> tf.Tensor:
+        """Resized, with everything outside the region of interest at the lowest value inside it."""
+        resized = tf.image.resize(distances[..., None], size)[..., 0]
+        if self.roi is None:
+            return resized
+        inside = self._inside(size)
+        return tf.where(inside, resized, tf.reduce_min(tf.where(inside, resized, np.inf)))
+
+    def local_score(self, distances: tf.Tensor, frame: Frame) -> tf.Tensor:
+        """The mean of the map's top. That is a share of one tile, so that a large frame dilutes no small defect."""
+        zoom = max(1, frame.stride // SCORE_CELL)
+        values = tf.reshape(self.map_at(distances, tf.shape(distances) * zoom), [-1])
+        top = max(1, round(self.fit.rule.top_share * (frame.tile // frame.stride * zoom) ** 2))
+        return tf.reduce_mean(tf.math.top_k(values, tf.minimum(top, tf.size(values))).values)
+
+    def score(self, distances: tf.Tensor, diffuse: tf.Tensor | None, frame: Frame) -> tf.Tensor:
+        """In deviations of normal images' scores, which lie about 0."""
+        return _scaled(self.combined(self.local_score(distances, frame), diffuse), self.fit.overall)
+
+    def combined(self, local: tf.Tensor, diffuse: tf.Tensor | None) -> tf.Tensor:
+        """One number from the local score and the whole-image errors [parts]."""
+        local = _scaled(local, self.fit.local)
+        if diffuse is None or not self.fit.diffuse:
+            return local
+        centres, spreads = np.array(self.fit.diffuse, np.float32).T
+        weights = np.array(self.fit.rule.diffuse_weights, np.float32)
+        weighted = weights * (diffuse - centres) / spreads
+        if self.fit.rule.combine == "mean":
+            return (local + tf.reduce_mean(weighted)) / (1 + weights.mean())
+        parts = tf.concat([local[None], tf.gather(weighted, np.flatnonzero(weights))], 0)
+        highest = tf.reduce_max(parts)
+        return highest + tf.math.log(tf.reduce_sum(tf.exp(parts - highest)))
+
+    def anomaly_map(self, errors: tf.Tensor, score: tf.Tensor, frame: Frame) -> tf.Tensor:
+        """[map height, map width]. Under the soft maximum its peak is the score, so one threshold serves both."""
+        values = self.map_at(self.map_distances(errors), frame.map_size)
+        if self.fit.rule.combine == "mean":
+            return values
+        values = _scaled(values, self.fit.map_peak)
+        # Only the top of the map is stretched or squeezed to end at the score, so its order and its background stay.
+        peak = tf.reduce_max(values)
+        knee = tf.minimum(peak, score) - KNEE
+        slope = (score - knee) / tf.maximum(peak - knee, KNEE)
+        return tf.where(values > knee, score - slope * (peak - values), values)
+
+    def peaks(self, errors: tf.Tensor, frame: Frame) -> tf.Tensor:
+        """A coarse map, by which the lesson tells a confirmed image from the same with a further defect."""
+        return peaks_of(self.map_at(self.distances(errors), frame.map_size), frame.map_size)
+
+    def _background(self, distances: tf.Tensor) -> tf.Tensor:
+        """No lower than a normal image's, or whatever a codebook lacks of an image that it nearly holds stands out."""
+        median = self.median(distances)
+        return median if self.fit.lowest_median is None else tf.maximum(median, self.fit.lowest_median)
+
+    def _inside(self, size: tf.Tensor | tuple[int, int]) -> tf.Tensor:
+        assert self.roi is not None
+        share = tf.image.resize(self.roi[..., None].astype(np.float32), size, "area")[..., 0]
+        return share >= tf.minimum(0.5, tf.reduce_max(share))
+
+    def median(self, distances: tf.Tensor) -> tf.Tensor:
+        """Within the region of interest."""
+        count = tf.size(distances)
+        if self.roi is not None:
+            inside = self._inside(tf.shape(distances))
+            distances, count = tf.where(inside, distances, -np.inf), tf.reduce_sum(tf.cast(inside, tf.int32))
+        return tf.reduce_min(tf.math.top_k(tf.reshape(distances, [-1]), (count + 1) // 2).values)
+
+
+def _scaled(values: tf.Tensor, by: Scaling) -> tf.Tensor:
+    centre, spread = by
+    return (values - centre) / spread

@@ -1,0 +1,83 @@
+"""From one decoded image to its errors, map and score. Calibration and the export share this graph."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from offnorm.images import geometry
+from offnorm.reconstructors.stored import Trained
+from offnorm.runtime.model.frame import Frame
+from offnorm.scoring import descriptors
+from offnorm.scoring.distribution import Distribution
+from offnorm.scoring.lesson import PEAKS
+
+TILES_AT_ONCE = 8
+Named = dict[str, tf.Tensor]
+
+
+def typical_size(frame: Frame) -> tuple[int, int]:
+    """The working size of the median training image."""
+    with tf.init_scope():
+        height, width = geometry.working_size(tf.constant(frame.typical), frame).numpy().tolist()
+    return height, width
+
+
+def reconstruct(trained: Trained, image: tf.Tensor, fold: tf.Tensor | None = None) -> Named:
+    """Decoded RGB -> `errors` for the whole image, and any `diffuse`, `image`, `latent` and descriptors."""
+    frame = trained.frame
+    working = geometry.fit(image, frame)
+    size = tf.shape(working)[:2]
+    tile = geometry.tile_size(size, frame)
+    corners = geometry.corners(size, tile, frame.stride)
+    side = None if frame.flexible else frame.tile
+
+    def run(start: tf.Tensor) -> Named:
+        tiles = geometry.cut(working, corners[start : start + TILES_AT_ONCE], tile)
+        return descriptors.of_tiles(trained(tf.ensure_shape(tiles, [None, side, side, frame.channels]), fold))
+
+    found = _in_chunks(run, tf.shape(corners)[0], descriptors.names_after(trained.graph.reconstruct.structured_outputs))
+    errors = tf.image.resize(found["errors"], tile // frame.stride)
+    result = {"errors": geometry.stitch(errors, corners // frame.stride, size // frame.stride)}
+    result |= descriptors.of_image(found)
+    if "image" in found:
+        result["image"] = geometry.stitch(tf.image.resize(found["image"], tile), corners, size)
+    return result | {name: tf.reduce_mean(found[name], 0) for name in ("diffuse", "latent") if name in found}
+
+
+def _in_chunks(run: Callable[[tf.Tensor], Named], count: tf.Tensor, names: list[str]) -> Named:
+    """A few tiles at a time, so that memory does not grow with the image."""
+    shapes = {}  # noted while the loop is traced
+
+    def body(start: tf.Tensor, parts: dict[str, tf.TensorArray]) -> tuple[tf.Tensor, dict[str, tf.TensorArray]]:
+        found = run(start)
+        shapes.update({name: [None] * (value.shape.rank - 1) + [value.shape[-1]] for name, value in found.items()})
+        written = {name: parts[name].write(start // TILES_AT_ONCE, value) for name, value in found.items()}
+        return start + TILES_AT_ONCE, written
+
+    chunks = -(-count // TILES_AT_ONCE)
+    empty = {name: tf.TensorArray(tf.float32, chunks, infer_shape=False) for name in names}
+    _, parts = tf.while_loop(lambda start, _: start < count, body, (tf.constant(0), empty), parallel_iterations=2)
+    return {name: tf.ensure_shape(part.concat(), shapes[name]) for name, part in parts.items()}
+
+
+def score(trained: Trained, distribution: Distribution, image: tf.Tensor, fold: tf.Tensor | None = None) -> Named:
+    """Adds `score` and `anomaly_map` to what `reconstruct` gives."""
+    found = reconstruct(trained, image, fold)
+    return found | judge(distribution, found, trained.frame)
+
+
+def score_tile(trained: Trained, distribution: Distribution, tile: tf.Tensor) -> Named:
+    """Like `score`, of one [height, width, channels] of a static size, without loops or branches."""
+    frame, by_tile = trained.frame, descriptors.of_tiles(trained(tile[None]))
+    found = {name: values[0] for name, values in by_tile.items()}
+    found["errors"] = tf.image.resize(found["errors"], [side // frame.stride for side in tile.shape[:2]])
+    return found | judge(distribution, found, frame)
+
+
+def judge(distribution: Distribution, found: Named, frame: Frame) -> Named:
+    """`errors`, and perhaps `diffuse` and descriptors -> `score` and `anomaly_map`."""
+    errors = found["errors"]
+    plain_score = distribution.score(distribution.distances(errors), found.get("diffuse"), frame)
+    peaks = {PEAKS: distribution.peaks(errors, frame)} if distribution.lesson.confirmed else {}
+    image_score = distribution.lesson(plain_score, found | peaks)
+    return {"score": image_score, "anomaly_map": distribution.anomaly_map(errors, image_score, frame)}

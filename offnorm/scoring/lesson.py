@@ -1,0 +1,144 @@
+"""What verdicts have taught a model: heads that raise the score of known defects, and good images that pass."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+import safetensors.numpy
+import tensorflow as tf
+from scipy.spatial import distance
+
+from offnorm.base import files
+from offnorm.base.robust import robust_scale
+from offnorm.base.stored import Stored
+from offnorm.scoring.descriptors import SUMMARY
+
+ARRAYS = "lesson.safetensors"
+PEAKS = "peaks"  # the name of `peaks_of`'s result among an image's descriptors
+GRID = 16
+REACH = 0.5  # of the way to the nearest other image
+SAME_IMAGE = 0.1  # in usual distances between neighbouring normal images
+LEAST_REACH = 1e-4  # rounding must not put an image out of its own reach
+# A confirmed image may lie so many deviations higher, and a share more, as after another decoder or in lower precision.
+SCORE_SLACK, PEAK_SLACK, SLACK_SHARE = 1.0, 1.5, 0.1
+Arrays = dict[str, np.ndarray]
+Described = Mapping[str, Any]  # each descriptor by its name, as [width] or [images, width]
+
+
+def peaks_of(distances: tf.Tensor, size: tuple[int, int]) -> tf.Tensor:
+    """A map of that size -> the highest value in each cell of a coarse grid, as [cells]."""
+    cell = [math.ceil(side / GRID) for side in size]
+    return tf.reshape(tf.nn.max_pool2d(tf.reshape(distances, [1, *size, 1]), cell, cell, "SAME"), [-1])
+
+
+@dataclasses.dataclass(frozen=True)
+class Head:
+    """Linear in one descriptor. It adds to the score what it has above 0."""
+
+    direction: np.ndarray  # [width]
+    offset: np.ndarray  # []
+
+    def __call__(self, descriptor: Any) -> tf.Tensor:
+        # No matrix product, which a converter might quantise.
+        return tf.maximum(tf.reduce_sum(tf.cast(descriptor, tf.float32) * self.direction, -1) + self.offset, 0.0)
+
+    def recentred(self, new: np.ndarray, old: np.ndarray | None) -> "Head":
+        """So that good images with the descriptors `new` lie where the `old` ones lay or, lacking those, below 0."""
+        centre, spread = robust_scale(new @ self.direction + self.offset)
+        wanted = min(centre, -spread) if old is None else np.median(old @ self.direction + self.offset)
+        return Head(self.direction, np.array(self.offset + wanted - centre, np.float32))
+
+
+@dataclasses.dataclass(frozen=True)
+class Confirmed:
+    """Good images that pass. A small defect hardly moves a summary, so an image must be no worse anywhere, too."""
+
+    summaries: np.ndarray  # [images, width]
+    reaches: np.ndarray  # [images]: how far from the summary an image still counts as this one
+    highest_scores: np.ndarray  # [images], plain ones
+    highest_peaks: np.ndarray  # [images, cells]
+    passing: np.ndarray  # []: the highest score that such an image gets
+
+    @classmethod
+    def of(cls, good: Arrays, scores: np.ndarray, normal: np.ndarray, bad: np.ndarray, passing: float) -> "Confirmed":
+        """From descriptors and plain scores. The summaries `normal` and `bad` stay out of reach."""
+        between = distance.cdist(normal, normal)
+        np.fill_diagonal(between, np.inf)
+        usual = np.median(between.min(1)) if len(normal) > 1 else 0.0
+        to_normal = distance.cdist(good[SUMMARY], normal)
+        to_normal[to_normal < SAME_IMAGE * usual] = usual
+        to_nearest = np.hstack([to_normal, distance.cdist(good[SUMMARY], bad)]).min(1, initial=usual)
+        fields = (
+            good[SUMMARY],
+            np.maximum(REACH * to_nearest, LEAST_REACH),
+            scores + SCORE_SLACK + SLACK_SHARE * np.abs(scores),
+            good[PEAKS] + PEAK_SLACK + SLACK_SHARE * np.abs(good[PEAKS]),
+            passing,
+        )
+        return cls(*(np.array(values, np.float32, order="C") for values in fields))
+
+    def includes(self, score: Any, described: Described) -> tf.Tensor:
+        """Whether an image with this plain score is one of them."""
+        summary, peaks = (tf.expand_dims(described[name], -2) for name in (SUMMARY, PEAKS))
+        is_near = tf.reduce_sum(tf.square(summary - self.summaries), -1) <= self.reaches**2
+        excess = tf.maximum(
+            tf.reduce_max(peaks - self.highest_peaks, -1), tf.expand_dims(score, -1) - self.highest_scores
+        )
+        return tf.reduce_max(tf.cast(is_near & (excess <= 0), tf.float32), -1) > 0
+
+
+class _Contents(Stored):
+    FILE: ClassVar[str] = "lesson.json"
+
+    parts: list[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Lesson:
+    """From the plain score, which the errors give, to the model's. An empty one leaves every score as it is."""
+
+    heads: dict[str, Head] = dataclasses.field(default_factory=dict)  # by the descriptor that each reads
+    confirmed: Confirmed | None = None
+
+    @property
+    def reads(self) -> set[str]:
+        """The descriptors that it needs of the reconstructor."""
+        return {*self.heads, SUMMARY} if self.confirmed else set(self.heads)
+
+    def __call__(self, score: Any, described: Described) -> tf.Tensor:
+        """For one image in a graph, or for many."""
+        lifted = sum((head(described[name]) for name, head in self.heads.items()), score)
+        if not self.confirmed:
+            return lifted
+        is_confirmed = self.confirmed.includes(score, described)
+        return tf.where(is_confirmed, tf.minimum(lifted, self.confirmed.passing), lifted)
+
+    def lift(self, described: Described) -> np.ndarray:
+        """What the heads add to each image's score."""
+        return np.asarray(Lesson(self.heads)(np.zeros(len(described[SUMMARY]), np.float32), described))
+
+    def recentred(self, new: Described, old: Described | None) -> "Lesson":
+        """For a new condition, which moves all descriptors, and so would lift every image or deafen a head."""
+        heads = {name: head.recentred(new[name], old[name] if old else None) for name, head in self.heads.items()}
+        return Lesson(heads, self.confirmed)
+
+    def save(self, folder: str) -> None:
+        parts = self.heads | ({"confirmed": self.confirmed} if self.confirmed else {})
+        if parts:
+            arrays = {f"{part}/{name}": array for part, own in parts.items() for name, array in vars(own).items()}
+            files.write(files.join(folder, ARRAYS), safetensors.numpy.save(arrays))
+            _Contents(parts=list(parts)).save(folder)
+
+    @classmethod
+    def load(cls, folder: str) -> "Lesson":
+        """An empty one, if the folder has none."""
+        if not _Contents.is_in(folder):
+            return cls()
+        parts: dict[str, Arrays] = {part: {} for part in _Contents.load(folder).parts}
+        for key, array in safetensors.numpy.load(files.read(files.join(folder, ARRAYS))).items():
+            part, name = key.split("/")
+            parts[part][name] = array
+        confirmed = Confirmed(**parts.pop("confirmed")) if "confirmed" in parts else None
+        return cls({name: Head(**arrays) for name, arrays in parts.items()}, confirmed)

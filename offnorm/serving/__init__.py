@@ -1,1 +1,0 @@
-"""The exported model: building, opening, recalibrating and converting it."""

@@ -1,0 +1,1 @@
+"""Changing a trained model without its training data: adapt, learn and recalibrate."""
