@@ -8,9 +8,9 @@ import yaml
 from offnorm.base import files
 from offnorm.base.errors import OffnormError
 from offnorm.base.outputs import install_model
-from offnorm.base.stored import Stored
 from offnorm.base.terminal import LOG
 from offnorm.config import Config
+from offnorm.migrations.stored import Stored
 
 METADATA = "tfx/metadata.sqlite"
 RESULTS = ("metrics.json", "report.html")

@@ -1,1 +1,1 @@
-"""What every layer uses: errors, limits, text, files, and stored documents with their migrations."""
+"""What every layer uses: errors, limits, text and files."""

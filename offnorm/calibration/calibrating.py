@@ -10,7 +10,6 @@ import tensorflow as tf
 
 from offnorm.base import progress
 from offnorm.base.errors import OffnormError
-from offnorm.base.stored import Stored
 from offnorm.calibration import confirming, fitting, observed, passes, sensitivity, threshold_methods
 from offnorm.calibration.cases import Case, CrossFitted, held_out
 from offnorm.calibration.observed import Observed
@@ -18,6 +17,7 @@ from offnorm.calibration.products import Recogniser
 from offnorm.calibration.threshold_methods import LEAST_OF_A_PRODUCT
 from offnorm.config.by_component import CalibrationSettings, ErrorSettings
 from offnorm.data import painting, records, splitting
+from offnorm.migrations.stored import Stored
 from offnorm.reconstructors.choices import UPRIGHT_WEIGHT, Choices
 from offnorm.reconstructors.stored import Trained
 from offnorm.runtime.images import masks, properties, reading

@@ -8,7 +8,7 @@ import numpy as np
 import safetensors.numpy
 
 from offnorm.base import digests, files
-from offnorm.base.stored import Stored
+from offnorm.migrations.stored import Stored
 
 ARRAYS = "judged.safetensors"
 

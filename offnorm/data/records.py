@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from offnorm.base import digests, files, progress, text
-from offnorm.base.stored import Stored
+from offnorm.migrations.stored import Stored
 from offnorm.runtime.images.levels import Levels
 from offnorm.storage import copies
 

@@ -7,9 +7,9 @@ import tensorflow as tf
 
 from offnorm.base import files, text
 from offnorm.base.errors import OffnormError
-from offnorm.base.stored import Stored
 from offnorm.config.training import CheckpointSettings
 from offnorm.engine.callbacks import Position
+from offnorm.migrations.stored import Stored
 from offnorm.storage import copies
 
 

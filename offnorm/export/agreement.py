@@ -7,8 +7,8 @@ import numpy as np
 
 from offnorm.base import progress, text
 from offnorm.base.errors import OffnormError
-from offnorm.base.stored import Stored
 from offnorm.export.saved_model.model import Model
+from offnorm.migrations.stored import Stored
 from offnorm.runtime.images.picture import Picture
 from offnorm.runtime.model import prediction
 from offnorm.runtime.model.card import Card

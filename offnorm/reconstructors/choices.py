@@ -4,8 +4,8 @@ from typing import ClassVar
 
 import pydantic
 
-from offnorm.base.stored import Stored
 from offnorm.config.by_component import TrainerSettings
+from offnorm.migrations.stored import Stored
 
 # The whole-image error's weight. Things without an upright, such as tissue, more often go wrong as a whole.
 UPRIGHT_WEIGHT, ANY_POSE_WEIGHT = 0.35, 1.0

@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from offnorm.base import files
-from offnorm.base.stored import Stored
 from offnorm.data.grouping import Grouping
 from offnorm.engine import graphs
+from offnorm.migrations.stored import Stored
 from offnorm.reconstructors.base import ChannelRule, Reconstruction, Reconstructor
 from offnorm.runtime.model.frame import Frame
 

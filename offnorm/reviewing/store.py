@@ -9,8 +9,9 @@ from typing import Any, Literal
 
 import pydantic
 
-from offnorm.base import files, migrations
+from offnorm.base import files
 from offnorm.base.errors import OffnormError
+from offnorm.migrations import versions
 from offnorm.runtime.datasets.entries import Entry
 
 FILE = "verdicts.sqlite"
@@ -95,7 +96,7 @@ class Store:
             if create and not version:
                 database.executescript(SCHEMA)
             else:
-                migrations.upgrade({"format_version": version}, (), path)
+                versions.upgrade({"format_version": version}, (), path)
 
     @contextlib.contextmanager
     def _connected(self, mode: str = "rw") -> Iterator[sqlite3.Connection]:

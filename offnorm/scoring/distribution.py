@@ -10,9 +10,9 @@ import safetensors.numpy
 import tensorflow as tf
 
 from offnorm.base import files
-from offnorm.base.migrations import Document
-from offnorm.base.stored import Stored
 from offnorm.images.filters import blur
+from offnorm.migrations.stored import Stored
+from offnorm.migrations.versions import Document
 from offnorm.reconstructors.base import ChannelRule
 from offnorm.runtime.model.frame import Frame
 from offnorm.scoring.lesson import Lesson, peaks_of

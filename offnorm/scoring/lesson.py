@@ -12,7 +12,7 @@ from scipy.spatial import distance
 
 from offnorm.base import files
 from offnorm.base.robust import robust_scale
-from offnorm.base.stored import Stored
+from offnorm.migrations.stored import Stored
 from offnorm.scoring.descriptors import SUMMARY
 
 ARRAYS = "lesson.safetensors"

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from ...base import files, progress
 from ...base.errors import OffnormError
-from ...base.stored import Stored
+from ...migrations.stored import Stored
 from .frame import Frame
 from .thresholds import Thresholds
 

@@ -7,7 +7,7 @@ import numpy as np
 import pydantic
 
 from ...base import text
-from ...base.stored import Stored
+from ...migrations.stored import Stored
 from . import estimates
 from .conformal import ROUNDING, block_weights, conformal, conformal_rank, images_needed, p_value, rate_quantile
 

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from offnorm.base import files, text
-from offnorm.base.stored import Stored
 from offnorm.evaluation import charts, pages
+from offnorm.migrations.stored import Stored
 from offnorm.runtime.model import conformal
 from offnorm.slides.outlining.agreement import MARGINS, OutlineMetrics
 from offnorm.slides.outlining.evidence import MOST_SHIFT

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .errors import OffnormError
+from ..base.errors import OffnormError
 
 Document = dict[str, Any]
 Migration = Callable[[Document], Document]

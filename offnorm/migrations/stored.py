@@ -4,8 +4,9 @@ from typing import Any, ClassVar, TypeVar
 
 import pydantic
 
-from . import files, migrations
-from .errors import OffnormError
+from ..base import files
+from ..base.errors import OffnormError
+from . import versions
 
 T = TypeVar("T", bound="Stored")
 
@@ -17,12 +18,12 @@ class Stored(pydantic.BaseModel):
     """
 
     FILE: ClassVar[str]
-    MIGRATIONS: ClassVar[tuple[migrations.Migration, ...]] = ()
+    MIGRATIONS: ClassVar[tuple[versions.Migration, ...]] = ()
 
     format_version: int = 0  # always the current one, once the document is made
 
     def model_post_init(self, _context: Any) -> None:
-        self.format_version = migrations.current_version(self.MIGRATIONS)
+        self.format_version = versions.current_version(self.MIGRATIONS)
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -30,7 +31,7 @@ class Stored(pydantic.BaseModel):
         """A validator, so that a document inside another is migrated too."""
         if info.context is None or not isinstance(values, dict):
             return values
-        return migrations.upgrade(values, cls.MIGRATIONS, info.context["path"])
+        return versions.upgrade(values, cls.MIGRATIONS, info.context["path"])
 
     def save(self, folder: str) -> None:
         files.write_json(files.join(folder, self.FILE), self.model_dump(mode="json"))
