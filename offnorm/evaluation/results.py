@@ -8,23 +8,16 @@ from offnorm.base import text
 from offnorm.base.errors import OffnormError
 from offnorm.config.scoring import EvaluationSettings
 from offnorm.evaluation.metrics import Confusion
-from offnorm.migrations import versions
 from offnorm.migrations.stored import Stored
 
 KINDS = {"images": "a model's metrics on test images", "outlines": "a slide's agreement with its annotations"}
 NO_BAD_PART = "No bad part was tested, so it is not known whether the model finds your defects."
 
 
-def _add_kind(document: versions.Document) -> versions.Document:
-    """Version 1 did not say its kind. Only a slide's metrics have a sweep."""
-    return document | {"kind": "outlines" if "sweep" in document else "images"}
-
-
 class MetricsFile(Stored):
     """The base of the two documents that are called `metrics.json`. Each gives `kind` its own default."""
 
     FILE: ClassVar[str] = "metrics.json"
-    MIGRATIONS: ClassVar[tuple[versions.Migration, ...]] = (_add_kind,)
 
     kind: str
 

@@ -6,7 +6,7 @@ import pydantic
 
 from ..base import files
 from ..base.errors import OffnormError
-from . import versions
+from . import documents, versions
 
 T = TypeVar("T", bound="Stored")
 
@@ -14,16 +14,15 @@ T = TypeVar("T", bound="Stored")
 class Stored(pydantic.BaseModel):
     """A document with a schema of its own. It holds no class of the live settings, which are free to change.
 
-    A new field with a default needs nothing more. For any other change, append a function to `MIGRATIONS`.
+    A new field with a default needs nothing more. For any other change, append a step in `documents.py`.
     """
 
     FILE: ClassVar[str]
-    MIGRATIONS: ClassVar[tuple[versions.Migration, ...]] = ()
 
     format_version: int = 0  # always the current one, once the document is made
 
     def model_post_init(self, _context: Any) -> None:
-        self.format_version = versions.current_version(self.MIGRATIONS)
+        self.format_version = versions.current_version(documents.STEPS.get(self.FILE, ()))
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -31,7 +30,7 @@ class Stored(pydantic.BaseModel):
         """A validator, so that a document inside another is migrated too."""
         if info.context is None or not isinstance(values, dict):
             return values
-        return versions.upgrade(values, cls.MIGRATIONS, info.context["path"])
+        return versions.upgrade(values, documents.STEPS.get(cls.FILE, ()), info.context["path"])
 
     def save(self, folder: str) -> None:
         files.write_json(files.join(folder, self.FILE), self.model_dump(mode="json"))

@@ -12,7 +12,6 @@ import tensorflow as tf
 from offnorm.base import files
 from offnorm.images.filters import blur
 from offnorm.migrations.stored import Stored
-from offnorm.migrations.versions import Document
 from offnorm.reconstructors.base import ChannelRule
 from offnorm.runtime.model.frame import Frame
 from offnorm.scoring.lesson import Lesson, peaks_of
@@ -34,20 +33,10 @@ class ScoreRule(pydantic.BaseModel):
     diffuse_weights: list[float] = []  # one for each whole-image error
 
 
-def _rule_from_settings(document: Document) -> Document:
-    """Version 1 held all the settings, with one weight for every whole-image error."""
-    settings = document["settings"]
-    weights = [settings["diffuse_weight"]] * len(document["diffuse"])
-    return document | {
-        "rule": {"blur": settings["blur"], "top_share": settings["top_share"], "diffuse_weights": weights}
-    }
-
-
 class Fit(Stored):
     """All of a distribution but its arrays."""
 
     FILE: ClassVar[str] = "distribution.json"
-    MIGRATIONS = (_rule_from_settings,)
 
     rule: ScoreRule
     distance: ChannelRule
