@@ -53,7 +53,7 @@ def parser() -> argparse.ArgumentParser:
     demo = command("demo", "train on a small synthetic set, and write a report")
     demo.add_argument("--out", metavar="RUN", default="demo-run", help="the run folder (default: demo-run)")
 
-    train = command("train", "learn from normal images, calibrate, evaluate and export", out="RUN")
+    train = command("train", "learn from good images, set the threshold, and test the model", out="RUN")
     training(train)
     train.add_argument("--runner", choices=["local", "beam"], default="local", help="TFX's orchestrator")
 

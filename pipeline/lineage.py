@@ -47,7 +47,7 @@ class PipelineRun:
             return (
                 f"pushed as version {self.output('Pusher', 'pushed_model', 'pushed_version')}"
                 if pushed
-                else "not blessed"
+                else "not released"
             )
         failed = [name for name, step in self.steps.items() if step.state == "FAILED"]
         return f"failed in {failed[0]}" if failed else "interrupted"

@@ -74,8 +74,8 @@ def test_objections():
     metrics = Metrics(image_auroc=0.9, false_alarm_rate=0.1, served_image_auroc=0.91)
     assert objections(metrics, EvaluationSettings(min_image_auroc=0.9, max_false_alarm_rate=0.1)) == []
     for limits, said in (
-        ({"min_image_auroc": 0.95}, "95.0%, and the model has 90.0%"),
-        ({"max_false_alarm_rate": 0.05}, "5.0%, and the model has 10.0%"),
+        ({"min_image_auroc": 0.95}, "image AUROC is 90.0%, and you asked for at least 95.0%"),
+        ({"max_false_alarm_rate": 0.05}, "rejected 10.0% of the good parts, and you asked for at most 5.0%"),
         ({"min_recall": 0.5}, "cannot measure"),
         ({"max_auroc_drop": 0}, "served model's 91.0%"),
     ):

@@ -64,7 +64,7 @@ def test_the_life_of_a_run(data, tmp_path):
         "image.size = 32",
         "image AUROC",
         "failed in ReconstructionTrainer",
-        "not blessed",
+        "not released",
     ):
         assert said in info
 

@@ -134,7 +134,7 @@ def test_info_and_prune(old):
     model_id = read_json(run / "model/assets.extra/offnorm.json")["id"]
     for words in (model_id, "codebook at 56 px", "image.size = 56", "pushed as version 1", "pushed as version 2"):
         assert words in said
-    assert "No model has been blessed" in in_process.offnorm("info", old / "gan-stopped")
+    assert "No model has been released" in in_process.offnorm("info", old / "gan-stopped")
 
     in_process.offnorm("prune", run, "--keep", "1")
     assert [path.name for path in (run / "serving").iterdir()] == ["2"]

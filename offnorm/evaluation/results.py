@@ -12,6 +12,12 @@ from offnorm.migrations.stored import Stored
 
 KINDS = {"images": "a model's metrics on test images", "outlines": "a slide's agreement with its annotations"}
 NO_BAD_PART = "No bad part was tested, so it is not known whether the model finds your defects."
+MEASURED = {
+    "recall": "It found {:.1%} of the bad parts",
+    "false_alarm_rate": "It rejected {:.1%} of the good parts",
+    "image_auroc": "Its image AUROC is {:.1%}",
+    "pixel_auroc": "Its pixel AUROC is {:.1%}",
+}
 
 
 class MetricsFile(Stored):
@@ -100,7 +106,8 @@ def objections(metrics: Metrics, limits: EvaluationSettings) -> list[str]:
         if value is None:
             found.append(f"evaluation.{setting} is set, but the test data cannot measure it.")
         elif (side == "min" and value < limit) or (side == "max" and value > limit):
-            found.append(f"evaluation.{setting} is {limit:.1%}, and the model has {value:.1%}.")
+            asked = f"you asked for {'at least' if side == 'min' else 'at most'} {limit:.1%} (evaluation.{setting})"
+            found.append(f"{MEASURED[figure].format(value)}, and {asked}.")
     own, served, drop = metrics.image_auroc, metrics.served_image_auroc, limits.max_auroc_drop
     if own is not None and served is not None and drop is not None and own < served - drop:
         found.append(

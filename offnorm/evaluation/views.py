@@ -45,7 +45,7 @@ def choices(folder: str) -> str:
 
 def reconstructor(folder: str) -> str:
     found = Description.load(folder)
-    rows = [("kind", found.kind), ("tile", f"{found.frame.tile} px"), ("folds for cross-fitting", found.folds)]
+    rows = [("kind", found.kind), ("tile", f"{found.frame.tile} px"), ("folds", found.folds)]
     return _page("Reconstructor", rows, trained=folder)
 
 

@@ -32,8 +32,8 @@ def adapt(model: str, entries: Sequence[Entry], settings: ThresholdSettings, out
     old = Parts.open(model, "adapt")
     if not old.trained.adaptable:
         raise OffnormError(
-            f"{model} is a {old.trained.description.kind}, and only a codebook can adapt. Train it again on images "
-            "of the new condition, or move its threshold with `offnorm recalibrate`."
+            f"{model} is a {old.trained.description.kind}, and that kind of model cannot adapt. Train it again on "
+            "images of the new condition, or move its threshold with `offnorm recalibrate`."
         )
     sieve = Sieve(
         normals.read(entries, Card.load(card.find(model)), old.seen, "Adapting")[:MOST_IMAGES], old.properties

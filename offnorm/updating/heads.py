@@ -97,7 +97,7 @@ def fit(cases: Cases) -> Fitted:
             heads[name] = Head(np.array(weighted.direction, np.float32), np.array(weighted.offset, np.float32))
             scores = scores + np.maximum(weighted.held_out, 0)
     if _misordered(scores, cases) >= misordered:
-        return declined("cross-validation shows no gain. The bad images may have too little in common; judge more")
+        return declined("a trial shows no gain. The bad images may have too little in common; judge more")
     return Fitted(heads, scores)
 
 

@@ -61,7 +61,7 @@ class Outcome:
             if missed := [text.printable(one.entry.name) for one in bad if not one.flagged_after]:
                 lines.append(f"It passes {len(missed):,} of the {len(bad):,} bad images: {text.some(missed)}.")
         else:
-            lines.append("Each judged as if it were new, by cross-validation:")
+            lines.append("Each image was judged by a model that had not learned from it:")
             for name, own, is_wrong in (("Bad images missed", bad, False), ("Good images rejected", good, True)):
                 before = sum(one.flagged_before == is_wrong for one in own)
                 after = sum(one.flagged_after == is_wrong for one in own)
@@ -85,11 +85,11 @@ def why_not(model: str) -> str | None:
         return None
     if model_card.kind == "codebook":
         return (
-            "This model was exported without its calibration images' descriptors, which it needs to learn. Use the "
+            "This model was exported without what it needs to learn (export.learnable=false). Use the "
             "model that it was made from, or train again with export.learnable=true."
         )
     return (
-        f"This model is a {model_card.kind}, which gives no features to learn from; only a codebook does. Train one "
+        f"This model is a {model_card.kind}, and that kind of model cannot learn from verdicts. Train one "
         "with the default preset, or train this kind again with the good images added."
     )
 

@@ -6,7 +6,7 @@ import dataclasses
 from offnorm.base import files, outputs, progress
 from offnorm.base.errors import OffnormError
 from offnorm.data import listing
-from offnorm.pipeline.commands.train import NOT_BLESSED
+from offnorm.pipeline.commands.train import NOT_RELEASED
 from offnorm.pipeline.run_folder import LOG, RESULTS, RunState
 from offnorm.pipeline.settings import load_config, require_sections
 from offnorm.pipeline.terminal import Terminal
@@ -35,5 +35,5 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
     progress.say(metrics.describe())
     progress.say(f"Report: {files.join(args.out, report.FILE)}")
     if not metrics.blessed:
-        terminal.fail(f"Not blessed. {' '.join(metrics.objections)}")
-    return 0 if metrics.blessed else NOT_BLESSED
+        terminal.fail(f"This model is not fit for release. {' '.join(metrics.objections)}")
+    return 0 if metrics.blessed else NOT_RELEASED

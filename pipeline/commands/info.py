@@ -20,10 +20,10 @@ def run(args: argparse.Namespace, _: Terminal) -> int:
     is_run = run_folder.RunState.is_in(args.run)
     runs = lineage.history(args.run) if is_run else []
     if is_run and not card.is_model(os.path.join(args.run, "model")):
-        progress.say("No model has been blessed yet.")
+        progress.say("No model has been released yet.")
     else:
         model = card.Card.load(card.find(args.run))
-        progress.say(f"Model       {model.id}, a {model.kind} at {model.frame.tile} px")
+        progress.say(f"Model       {model.id}, which works at {model.frame.tile} px")
         progress.say(f"Thresholds  {model.thresholds.describe()}")
         if made := [one for one in runs if one.model_id == model.id and one.outcome.startswith("pushed")]:
             _describe(made[-1], first=made[0])

@@ -17,7 +17,7 @@ from offnorm.runtime.datasets.entries import Listing
 from offnorm.runtime.model import card
 from offnorm.runtime.model.thresholds import Thresholds
 
-NOT_BLESSED = 3
+NOT_RELEASED = 3
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:
@@ -54,8 +54,8 @@ def train(config: Config, out: str, runner: str, terminal: Terminal) -> int:
         progress.say(f"Model:  {os.path.join(out, 'model')}")
     progress.say(f"Report: {os.path.join(out, 'report.html')}")
     if not metrics.blessed:
-        terminal.fail(f"Not blessed, so what was served stays. {' '.join(metrics.objections)}")
-    return 0 if metrics.blessed else NOT_BLESSED
+        terminal.fail(f"This model was not released, so any earlier one stays in use. {' '.join(metrics.objections)}")
+    return 0 if metrics.blessed else NOT_RELEASED
 
 
 def _describe_thresholds(thresholds: Thresholds, smallest_defect: float | None) -> None:

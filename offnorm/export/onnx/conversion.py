@@ -41,7 +41,7 @@ def convert(graph: Any, card: Card, builder: Builder) -> bytes:
     model.producer_name, model.producer_version = "offnorm", offnorm.__version__
     onnx.helper.set_model_props(model, {onnx_scorer.MODEL_ID: card.id})
     if model.ByteSize() > MOST_BYTES:
-        raise OffnormError("The model is over the 2 GB that an ONNX file holds. Train it with a smaller codebook.")
+        raise OffnormError("The model is over the 2 GB that an ONNX file holds. Train it with a smaller preset.")
     return bytes(model.SerializeToString())
 
 

@@ -61,7 +61,7 @@ export class LearnScreen {
       declined ? paragraph(`The new model judges new images as the old one does: ${declined}.`, ".note.warning") : null,
       table(["On your verdicts", "The model you started with", "The new model"], [row("Good parts rejected", "good"), row("Bad parts missed", "bad")]),
       paragraph(
-        "Each image was judged by a model that had not learned from it (cross-validation), as a new image would be. " +
+        "Each image was judged by a model that had not learned from it, as a new image would be. " +
           "The very images that you judged good always pass in the new model.",
         ".small",
       ),

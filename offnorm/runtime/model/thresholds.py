@@ -160,7 +160,6 @@ class Thresholds(Stored):
         held = f"with {100 * rule.confidence:g}% confidence" if rule.confidence else "on average"
         source = f"{self._images:,} calibration images"
         source += f" in {self.independent:,} groups" if self.grouped else ""
-        source += f", {self.cross_fitted - self.copies:,} cross-fitted" if self.cross_fitted else ""
         expected = f"{low:.1%} to {high:.1%} on images like these"
         if self.grouped:
             expected = f"up to {high:.1%} over many new groups, and more on some"
