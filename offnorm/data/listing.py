@@ -116,21 +116,21 @@ def _list_folder(root: str, location: str, settings: DataSettings, answers: Answ
     visible = discovery.visible_files(root) if is_folder else [root]
     source, paths = _classify(visible, settings)
     others = sorted(set(visible) - set(paths))
-    export = annotated.Export(paths)
+    marked = annotated.Annotated(paths)
     if source == "images":
-        export = annotated.read(root, paths, others, answers, settings.encoding)
-    if not export.images:
+        marked = annotated.read(root, paths, others, answers, settings.encoding)
+    if not marked.images:
         raise OffnormError(f"{location} holds no images, slides or TFRecords. Name a folder with normal images.")
     entries, warnings = folders.label_files(
-        root, export.images, answers, _explainer(settings), export.annotations, _own_files(source, settings)
+        root, marked.images, answers, _explainer(settings), marked.annotations, _own_files(source, settings)
     )
     others = [
-        path for path in others if path not in export.files and not _LITTER.fullmatch(key(posixpath.basename(path)))
+        path for path in others if path not in marked.files and not _LITTER.fullmatch(key(posixpath.basename(path)))
     ]
     if source != "records":
         tables = [path for path in others if source == "images" or discovery.suffix(path) in unread.TABLES[:2]]
         unread.ask(root, tables, [entry for entry in entries if not entry.anomalous], answers)
-    found = Listing(source, entries, warnings + export.warnings + _passed_over(root, others, source))
+    found = Listing(source, entries, warnings + marked.warnings + _passed_over(root, others, source))
     return _with_own_name(found, posixpath.basename(root), answers) if is_folder else found
 
 
@@ -168,7 +168,7 @@ def _hint(entries: list[Entry], answers: Answers) -> str:
 
 
 def _passed_over(root: str, paths: list[str], source: SourceKind) -> list[str]:
-    if source == "slides":  # their annotations and further parts lie beside them
+    if source == "slides":  # their annotations and further files lie beside them
         paths = [path for path in paths if discovery.suffix(path) in discovery.IMAGE_SUFFIXES]
     if not paths:
         return []

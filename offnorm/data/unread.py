@@ -65,8 +65,8 @@ def _content(path: str) -> str:
         if discovery.suffix(path) not in WORKBOOKS:
             return text.read_text(path, limits.MANIFEST_BYTES)
         with zipfile.ZipFile(io.BytesIO(limits.read_bounded(path, limits.MANIFEST_BYTES))) as book:
-            parts = [name for name in book.namelist() if re.search(r"(sharedStrings|sheet1|content)\.xml$", name)]
-            return "".join(book.open(name).read(limits.ANNOTATION_BYTES).decode(errors="replace") for name in parts)
+            members = [name for name in book.namelist() if re.search(r"(sharedStrings|sheet1|content)\.xml$", name)]
+            return "".join(book.open(name).read(limits.ANNOTATION_BYTES).decode(errors="replace") for name in members)
     return ""
 
 
@@ -76,7 +76,7 @@ def _mentions(path: str, entries: Sequence[Entry]) -> bool:
         return False
     content = key(_content(path))
     cells = {cell.strip() for cell in re.split(r"""[\r\n\t,;|"'<>/\\]""", content)}
-    cells |= {part for cell in cells for part in cell.split()}
+    cells |= {word for cell in cells for word in cell.split()}
     names = {key(posixpath.basename(entry.name)) for entry in entries}
     stems = {stem(name) for name in names if not re.fullmatch(r"0|[1-9]\d*", stem(name))}
     if discovery.suffix(path) == ".txt":

@@ -18,22 +18,22 @@ from offnorm.runtime.images import discovery
 from offnorm.slides.reading import drawings
 
 NO_CLASS = ("background", "ignore")
-_EXPORT_NAME = re.compile(r"annotation|instances|coco|label|/(train|val|valid|test|result)\.json$")
-_EXPORT_KEY = re.compile(r"""<annotation[\s>]|["'](shapes|annotations|images|categories|licenses)["']""")
+_TOOL_NAME = re.compile(r"annotation|instances|coco|label|/(train|val|valid|test|result)\.json$")
+_TOOL_KEY = re.compile(r"""<annotation[\s>]|["'](shapes|annotations|images|categories|licenses)["']""")
 
 
 @dataclasses.dataclass(frozen=True)
-class Export:
-    """`annotations` has every image's, by its path, and is empty if there is no export."""
+class Annotated:
+    """`annotations` has every image's, by its path, and is empty if no tool has left any."""
 
-    images: list[str]  # without the export's own masks
+    images: list[str]  # without the tool's own masks
     annotations: dict[str, Annotation] = dataclasses.field(default_factory=dict)
-    files: set[str] = dataclasses.field(default_factory=set)  # all that belong to the export
+    files: set[str] = dataclasses.field(default_factory=set)  # all that the tool wrote, but for the images
     warnings: list[str] = dataclasses.field(default_factory=list)
 
 
 def folder_of(path: str, encoding: str | None) -> str:
-    """The export that a COCO file or a `data.yaml` stands for. Any other path stands for itself."""
+    """The folder that a COCO file or a `data.yaml` stands for. Any other path stands for itself."""
     suffix = "" if files.is_folder(path) else discovery.suffix(path)
     if suffix not in (".yaml", ".yml") and not (suffix == ".json" and _is_coco(path, encoding)):
         return path
@@ -48,17 +48,17 @@ def _is_coco(path: str, encoding: str | None) -> bool:
     return False
 
 
-def read(root: str, images: Sequence[str], others: Sequence[str], answers: Answers, encoding: str | None) -> Export:
+def read(root: str, images: Sequence[str], others: Sequence[str], answers: Answers, encoding: str | None) -> Annotated:
     """`images` and `others` are all the files below `root`."""
-    parts = {path for path in (*images, *others) if class_masks.is_part(path.removeprefix(root))}
-    pictures = [path for path in images if path in parts]
-    images = [path for path in images if path not in parts]
+    mask_files = {path for path in (*images, *others) if class_masks.is_in_mask_folder(path.removeprefix(root))}
+    pictures = [path for path in images if path in mask_files]
+    images = [path for path in images if path not in mask_files]
     by_name = pairing.Images(root, images)
     found, companions = yolo.read(root, [path for path in others if not voc.is_list(path)], by_name.by_stem, encoding)
     found += class_masks.read(pictures, list(filter(class_masks.is_list, others)))
     found += [sheet for path in others for sheet in read_file(root, path, by_name.by_stem, encoding)]
     if not found:
-        return Export(images, files=parts)
+        return Annotated(images, files=mask_files)
     of_image, strays = collections.defaultdict(list), []
     for sheet in found:
         for path in (paired := by_name.of(sheet)):
@@ -80,23 +80,23 @@ def read(root: str, images: Sequence[str], others: Sequence[str], answers: Answe
             annotations[path] = Annotation(drawn.file, _finest(own, defects), role)
         else:
             annotations[path] = Annotation(role=role, doubt=doubt)
-    used = parts | set(companions) | {sheet.file for sheet in found}
+    used = mask_files | set(companions) | {sheet.file for sheet in found}
     used |= {path for path in others if voc.is_list(path) or class_masks.is_list(path)}
     warnings = [f"Passed over {_describe(root, strays)}."] if strays else []
-    return Export(images, annotations, used, warnings)
+    return Annotated(images, annotations, used, warnings)
 
 
 def read_file(root: str, path: str, stems: Collection[str], encoding: str | None) -> list[Sheet]:
-    """Those of a JSON or XML file; none if it is no export. `stems` are the images'.
+    """Those of a JSON or XML file; none if no labelling tool wrote it. `stems` are the images'.
 
-    One that is empty or cut off stops the run if its name or its keys are an export's.
+    One that is empty or cut off stops the run if its name or its keys are a tool's.
     """
-    has_the_name = key(sheets.stem(path)) in stems or _EXPORT_NAME.search(path.removeprefix(root).lower()) is not None
+    has_the_name = key(sheets.stem(path)) in stems or _TOOL_NAME.search(path.removeprefix(root).lower()) is not None
     if discovery.suffix(path) not in (".json", ".xml") or not (has_the_name or files.stat(path)[0]):
         return []
     with sheets.reading(path):
         source = text.read_text(path, limits.ANNOTATION_BYTES, encoding).lstrip()
-        if not has_the_name and not _EXPORT_KEY.search(source):
+        if not has_the_name and not _TOOL_KEY.search(source):
             return []
         if discovery.suffix(path) == ".xml":
             top = drawings.parse_xml(source)
@@ -104,7 +104,7 @@ def read_file(root: str, path: str, stems: Collection[str], encoding: str | None
         try:
             tree = text.parse_json(source)
         except UnreadableError:
-            if re.match(r"\{.*\}\s*\n\s*\{", source):  # JSON Lines, which no tool exports these as
+            if re.match(r"\{.*\}\s*\n\s*\{", source):  # JSON Lines, which no tool writes these as
                 return []
             raise
         if coco.is_coco(tree):
@@ -127,7 +127,7 @@ def _classes(own: Sequence[Sheet], among: set[str]) -> set[str]:
 
 
 def _finest(own: Sequence[Sheet], defects: set[str]) -> tuple[Mark, ...]:
-    """An export with both masks and boxes has each defect twice."""
+    """Where a tool wrote both masks and boxes, each defect is there twice."""
     marks = [mark for sheet in own for mark in sheet.marks if mark.label in defects]
     painted = {mark.label for mark in marks if mark.form in ("colour", "index")}
     return tuple(mark for mark in marks if mark.form != "box" or not painted & {mark.label, "anomalous"})

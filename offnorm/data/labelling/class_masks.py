@@ -20,7 +20,7 @@ _FOLDER = re.compile(r"/(segmentation_?(class|object)|annotationsvis)([a-z]*)/")
 Colour = tuple[int, ...]
 
 
-def is_part(name: str) -> bool:
+def is_in_mask_folder(name: str) -> bool:
     """Whether a file, by its path below the data, is a mask or a picture of one."""
     return _FOLDER.search(f"/{name.lower()}") is not None
 

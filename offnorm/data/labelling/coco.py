@@ -45,8 +45,8 @@ def _marks(annotation: dict[str, Any], label: str, canvas: tuple[int, int] | Non
         else:
             yield Mark(label, "runs", sheets.numbers(counts), size)
         return
-    polygons = outline if all(isinstance(part, list) for part in outline) else [outline]
-    if drawn := [Mark(label, "polygon", sheets.numbers(part), canvas) for part in polygons if len(part) >= 6]:
+    polygons = outline if all(isinstance(ring, list) for ring in outline) else [outline]
+    if drawn := [Mark(label, "polygon", sheets.numbers(ring), canvas) for ring in polygons if len(ring) >= 6]:
         yield from drawn
     elif annotation.get("bbox"):
         left, top, width, height = sheets.numbers(annotation["bbox"])

@@ -1,4 +1,4 @@
-"""Which image an annotation is about. Exports are moved and their images converted, so only the stem must match."""
+"""Which image an annotation is about. Files are moved and images converted, so only the stem must match."""
 
 import posixpath
 import re
@@ -12,7 +12,7 @@ from offnorm.runtime.datasets.entries import ROLE_WORDS, Role, word
 from offnorm.runtime.datasets.naming import meaning_of
 
 # The folders that keep images and annotations apart. Without them, the two have the same path.
-_PARTING = re.compile(r"(jpeg)?images|labels|annotations|segmentation_?(class|object)[a-z]*")
+_DIVIDING = re.compile(r"(jpeg)?images|labels|annotations|segmentation_?(class|object)[a-z]*")
 Folders = tuple[str, ...]
 
 
@@ -44,7 +44,7 @@ class Images:
 
     def _folders(self, path: str) -> Folders:
         names = map(key, posixpath.normpath(path).removeprefix(self._root).split("/")[:-1])
-        return tuple(name for name in names if name and not _PARTING.fullmatch(name))
+        return tuple(name for name in names if name and not _DIVIDING.fullmatch(name))
 
 
 def _likeliest(places: Iterable[Folders], folders: Folders, sheet: sheets.Sheet) -> list[Folders]:

@@ -66,5 +66,5 @@ def reading(file: str) -> Iterator[None]:
     except (UnreadableError, ValueError, TypeError, KeyError, IndexError, AttributeError) as error:
         reasons = {UnreadableError: str(error), text.EncodingError: str(error), KeyError: f"{error} is missing"}
         reason = reasons.get(type(error), f"it is malformed ({error})")
-        message = f"Cannot use the annotations {file}: {reason}. Correct them, or export them again."
+        message = f"Cannot use the annotations {file}: {reason}. Correct them, or have the tool write them again."
         raise OffnormError(text.printable(message)) from error

@@ -22,7 +22,7 @@ def read(file: str, root: Element) -> list[sheets.Sheet]:
 def _mark(found: Element, canvas: tuple[int, int] | None) -> Mark:
     """Roboflow and the first LabelMe add a polygon, whose x and y are its only numbers."""
     label = sheets.label(found.findtext("name"))
-    corners = [part.text for part in found.iterfind("polygon//*") if part.tag.rstrip("0123456789") in ("x", "y")]
+    corners = [node.text for node in found.iterfind("polygon//*") if node.tag.rstrip("0123456789") in ("x", "y")]
     if len(corners) >= 6:
         return Mark(label, "polygon", sheets.numbers(corners), canvas)
     if (box := found.find("bndbox")) is not None:

@@ -21,7 +21,7 @@ from .saved_rows import Part, SavedRow
 from .tables import Scored
 
 UNIT = 64  # images whose rows are saved together, and that one Beam worker gets at a time
-DRIFT_IMAGES = 5000  # about the most whose properties are compared with the training images'
+COMPARED_IMAGES = 5000  # about the most whose properties are compared with the training images'
 
 
 @dataclasses.dataclass(frozen=True)
@@ -203,7 +203,7 @@ def _write_tables(
     request: Request, model_card: card.Card, count: int, describe_drift: Callable[[Sequence[Scored]], str]
 ) -> Outcome:
     flagged, failures, notes, sample = 0, [], [], []
-    every, with_answers = 1 + count // DRIFT_IMAGES, request.options.check_rate is not None
+    every, with_answers = 1 + count // COMPARED_IMAGES, request.options.check_rate is not None
     with tables.writing(request.out, bool(model_card.thresholds.products), with_answers) as add:
         for number, scored in enumerate(_saved(request.out, count), 1):
             add(scored)

@@ -50,7 +50,7 @@ def bad_by_name(names: Collection[str], answers: Answers, folders: Collection[st
         file = posixpath.basename(name)
         stem = posixpath.splitext(file)[0]
         phrase = alarm(stem)
-        contained = [word for word, parts in words.items() if _says(stem, parts)]
+        contained = [word for word, spelt in words.items() if _says(stem, spelt)]
         said = answers.label(name, file) or answers.label(phrase, *contained)
         if said == "anomalous":
             bad[name] = next(filter(None, [phrase, *contained]), "anomalous")

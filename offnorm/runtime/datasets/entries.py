@@ -30,7 +30,7 @@ MOST_FOLDERS = 20
 
 
 def word(raw: str) -> str:
-    """A label or a heading in lower case, with `_` between its parts and no stray marks around it."""
+    """A label or a heading in lower case, with `_` between its words and no stray marks around it."""
     return re.sub(r"[-\s_]+", "_", unicodedata.normalize("NFKC", raw).strip().strip(".*:#\0").lower())
 
 
@@ -62,7 +62,7 @@ class Mark:
 
 @dataclasses.dataclass(frozen=True)
 class Annotation:
-    """What a labelling tool's export says about one image. Without a `file`, it says nothing."""
+    """What a labelling tool's files say about one image. Without a `file`, they say nothing."""
 
     file: str = ""
     defects: tuple[Mark, ...] = ()
@@ -115,19 +115,19 @@ class Listing:
     def describe(self) -> str:
         """The counts, and the folders that feed training, to follow the word `Found`."""
         noun = {"images": "image", "records": "TFRecord file", "slides": "slide"}[self.source]
-        parts = []
+        clauses = []
         if training := self.training():
             groups = {entry.group for entry in training if entry.group}
             grouped = f", in {text.count(len(groups), 'group')}" if groups else ""
             folders = by_folder([entry.name for entry in training])
-            parts.append(f"{text.count(len(training), f'normal {noun}')} to learn from{grouped} ({folders})")
+            clauses.append(f"{text.count(len(training), f'normal {noun}')} to learn from{grouped} ({folders})")
         if held := [entry for entry in self.entries if entry.role != "train" or entry.anomalous]:
             kinds = collections.Counter(entry.kind for entry in held if entry.anomalous)
             counted = [f"{kind} {number}" for kind, number in sorted(kinds.items())]
             by_kind = f" ({text.some(counted, 8)})" if kinds else ""
-            parts.append(
+            clauses.append(
                 f"{len(held) - kinds.total():,} normal and {kinds.total():,} anomalous {noun}s to test on{by_kind}"
             )
         if masks := sum(bool(entry.mask) for entry in held):
-            parts.append(text.count(masks, "mask"))
-        return "; ".join(parts) or f"no {noun}s to use"
+            clauses.append(text.count(masks, "mask"))
+        return "; ".join(clauses) or f"no {noun}s to use"

@@ -167,12 +167,12 @@ def files_below(root: str, paths: Sequence[str], answers: Answers, explained: Ex
     }
     shared = shared_length(folders.values())
     samples = {posixpath.dirname(name): name for name in names}
-    unexplained = {parent: _without(parts, explained(samples[parent])) for parent, parts in folders.items()}
+    unexplained = {parent: _without(path, explained(samples[parent])) for parent, path in folders.items()}
     gists = series.gists(set(unexplained.values()))
     named = _named(set(folders.values()), answers)
     places = {}
-    for parent, parts in sorted(folders.items()):
-        place = Place(parts, shared, gists[unexplained[parent]], named[parts])
+    for parent, path in sorted(folders.items()):
+        place = Place(path, shared, gists[unexplained[parent]], named[path])
         is_loose = not (place.gist or place.plain_label) and place.role in (None, "train")
         places[parent] = dataclasses.replace(place, loose=answers.label(LOOSE)) if is_loose else place
         answers.offer(*place.topics)
@@ -189,10 +189,10 @@ def shared_length(paths: Collection[Sequence[str]]) -> int:
 
 def _without(folders: tuple[str, ...], groups: Sequence[str]) -> tuple[str, ...]:
     """The folders, with a lot's name in place of the image's group or product, which is no label."""
-    parts = [part for group in groups for part in group.split("/") if part]
-    if not parts:
+    names = [name for group in groups for name in group.split("/") if name]
+    if not names:
         return folders
-    found = re.compile(rf"(?<![^\W_])(?:{'|'.join(map(re.escape, parts))})(?![^\W_])")
+    found = re.compile(rf"(?<![^\W_])(?:{'|'.join(map(re.escape, names))})(?![^\W_])")
     return tuple(found.sub("lot 0", name) for name in folders)
 
 
@@ -210,7 +210,7 @@ def _named(paths: Collection[tuple[str, ...]], answers: Answers) -> Mapping[tupl
     def labels(path: tuple[str, ...]) -> tuple[Label | None, ...]:
         found: list[Label | None] = [None] * len(path)
         for at, name in enumerate(path):
-            # Beside `0/`, the folder `1/0/` is a part of `1/`.
+            # Beside `0/`, the folder `1/0/` belongs to `1/`.
             if not name.isdecimal() or numbers_above(path, at) == outermost[name]:
                 found[at] = answers.label(name, f"{name}/", f"./{name}")
             for start in range(at):
@@ -221,7 +221,7 @@ def _named(paths: Collection[tuple[str, ...]], answers: Answers) -> Mapping[tupl
     return {path: labels(path) for path in paths}
 
 
-def part_depth(found: list[File]) -> tuple[list[File], list[File]]:
+def separate_depth(found: list[File]) -> tuple[list[File], list[File]]:
     """Pictures, and the depth maps or point clouds that lie beside them, as `xyz/` does beside `rgb/`."""
     places = {file.place for file in found}
     of_pictures = {(place.role, place.topics) for place in places}
@@ -234,7 +234,7 @@ def part_depth(found: list[File]) -> tuple[list[File], list[File]]:
     return [file for file in found if file.place not in depth], [file for file in found if file.place in depth]
 
 
-def part_masks(found: list[File]) -> tuple[list[File], dict[str, list[File]]]:
+def separate_masks(found: list[File]) -> tuple[list[File], dict[str, list[File]]]:
     """Images, and masks by the stem of their image."""
     places, stems = {file.place for file in found}, {file.stem for file in found}
     meanings = [meaning_of(name) for place in places for name in place.folders]

@@ -9,11 +9,9 @@ from ...base.errors import OffnormError
 from . import alarms, folder_tree, questions
 from .answers import Answers
 from .entries import ROLE_WORDS, Annotation, Entry, Role, by_folder, word
-from .folder_tree import MASK_SUFFIX, Explained, Place
+from .folder_tree import Explained, Place
 from .naming import meaning_of
 from .sorting import LEFT_OUT, Image, Verdict, sort
-
-__all__ = ["MASK_SUFFIX", "label_files", "label_listed"]
 
 
 def label_files(
@@ -26,11 +24,11 @@ def label_files(
 ) -> tuple[list[Entry], list[str]]:
     """Entries for the files that are not masks, and warnings. Doubts go to `answers`, or else stop it.
 
-    `is_settled` is true of a file that says itself which of its parts are normal, as labelled records do.
+    `is_settled` is true of a file that says itself what in it is normal, as labelled records do.
     """
     asked = answers or Answers()
-    found, masks_by_stem = folder_tree.part_masks(folder_tree.files_below(root, paths, asked, explained))
-    found, depth = folder_tree.part_depth(found)
+    found, masks_by_stem = folder_tree.separate_masks(folder_tree.files_below(root, paths, asked, explained))
+    found, depth = folder_tree.separate_depth(found)
     images = [Image(file, folder_tree.mask_for(file, masks_by_stem)) for file in found]
     if annotations:
         _annotate(images, annotations)
@@ -79,7 +77,7 @@ def label_listed(
 
 def _below_the_data(names: list[str]) -> list[str]:
     """A manifest's paths without their splits, which it gives itself, or the folders that lead to all of the data."""
-    paths = [[part for part in name.split("/") if part.strip(".") and word(part) not in ROLE_WORDS] for name in names]
+    paths = [[step for step in name.split("/") if step.strip(".") and word(step) not in ROLE_WORDS] for name in names]
     shared = folder_tree.shared_length([path[:-1] for path in paths])
     own = paths[0][shared - 1] if shared else ""
     is_telling = meaning_of(own).label is None or alarms.names_defects(own)

@@ -17,10 +17,8 @@ from . import alarms, columns, labels
 from .answers import UNLABELLED, Answers, Option
 from .entries import ROLE_WORDS, Entry, word
 from .labels import BLANK, doubt_about, is_anomalous
-from .manifest_rows import COLUMNS, Row, rows_in
+from .manifest_rows import Row, rows_in
 from .naming import meaning_of
-
-__all__ = ["COLUMNS", "describe_missing", "doubt_about", "is_anomalous", "missing_files", "read_manifest"]
 
 PRODUCT_COLUMNS = ("product", "class", "object")  # the last is VisA's
 _YES, _NO = ("true", "yes", "y", "x", "1"), ("false", "no", "n", "0", *BLANK)
@@ -236,9 +234,9 @@ def _locator(base: str) -> Callable[[str], str]:
     def by_case(folder: str) -> dict[str, str]:
         return {_loosely(name): name for name in files.names(folder)}
 
-    def below(folder: str, parts: list[str]) -> str | None:
-        for part in parts:
-            name = part if part in (".", "..") else by_case(folder).get(_loosely(part))
+    def below(folder: str, steps: list[str]) -> str | None:
+        for step in steps:
+            name = step if step in (".", "..") else by_case(folder).get(_loosely(step))
             if name is None:
                 return None
             folder = files.join(folder, name)
@@ -250,10 +248,10 @@ def _locator(base: str) -> Callable[[str], str]:
         for spelling in (cell, cell.replace("\\", "/")):
             if files.exists(path := files.join(base, spelling)):
                 return path
-        parts = [part for part in re.split(r"[\\/]", cell) if part]
+        steps = [step for step in re.split(r"[\\/]", cell) if step]
         has_drive = re.match(r"[a-zA-Z]:[\\/]|\\\\", cell)
-        tries = [(base, parts[start:]) for start in range(len(parts) if has_drive else 1)]
-        tries.append((posixpath.dirname(base), parts))  # VisA keeps its manifests one folder down
+        tries = [(base, steps[start:]) for start in range(len(steps) if has_drive else 1)]
+        tries.append((posixpath.dirname(base), steps))  # VisA keeps its manifests one folder down
         return next(filter(None, itertools.starmap(below, tries)), path)
 
     return locate

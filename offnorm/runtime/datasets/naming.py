@@ -113,8 +113,8 @@ def _split(name: str) -> tuple[str, ...]:
     for run in runs:
         pieces = [run] if _known_words(run.lower()) else CAMEL_CASE.split(run)
         for piece in map(str.lower, pieces):
-            for part in [piece] if _known_words(piece) else filter(None, _GLUED.split(piece)):
-                words += _known_words(part) or (part,)
+            for unglued in [piece] if _known_words(piece) else filter(None, _GLUED.split(piece)):
+                words += _known_words(unglued) or (unglued,)
     return tuple(_PHRASES.sub(lambda phrase: phrase[0].replace(" ", "-"), " ".join(words)).split())
 
 

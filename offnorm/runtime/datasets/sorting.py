@@ -35,7 +35,7 @@ BY_FOLDER = (Verdict.NORMAL, Verdict.PRESUMED)
 
 @dataclasses.dataclass
 class Image:
-    """An image, and all that speaks of it. `annotation` is None unless the data is a labelling tool's export."""
+    """An image, and all that speaks of it. `annotation` is None unless the data has a labelling tool's files."""
 
     file: File
     mask: File | None = None
@@ -106,7 +106,7 @@ class _Judge:
         place = image.place
         if place.label == "anomalous" or (image.annotation and image.annotation.defects):
             return Verdict.ANOMALOUS
-        if place.role is None and self._has_train and not place.is_named:  # so probably not part of the set
+        if place.role is None and self._has_train and not place.is_named:  # so it probably does not belong to the set
             return Verdict.UNLABELLED
         if place.plain_label == "normal":
             return Verdict.NORMAL

@@ -12,7 +12,7 @@ from offnorm.base import files
 from offnorm.base.errors import UnreadableError
 from offnorm.config.slides import Origin
 from offnorm.runtime.datasets.answers import key
-from offnorm.runtime.datasets.folders import MASK_SUFFIX
+from offnorm.runtime.datasets.folder_tree import MASK_SUFFIX
 from offnorm.runtime.images import discovery, masks, reading
 from offnorm.slides.reading import classes, drawings, shapes
 from offnorm.slides.reading.drawings import Drawn

@@ -31,7 +31,7 @@ class Selection:
         removed = shapes.polygons_of(shapes.union(region.shape for region in self.cut_out))
         pieces = shapes.polygons_of(kept)
         # A normal region that surrounds a lesion does not undo it.
-        inner = [part for part in removed if not any(part.contains(piece) for piece in pieces)]
+        inner = [hole for hole in removed if not any(hole.contains(piece) for piece in pieces)]
         return kept.difference(shapely.union_all(inner))
 
     def tally(self) -> "Tally":
@@ -56,12 +56,12 @@ class Tally:
 
     def describe(self) -> str:
         """For example: counted Tumor (2); cut out Normal (1); passed over Stroma (4)."""
-        parts = [f"counted {_listed(self.counted) or 'nothing'}"]
+        clauses = [f"counted {_listed(self.counted) or 'nothing'}"]
         if self.cut_out:
-            parts.append(f"cut out {_listed(self.cut_out)}")
+            clauses.append(f"cut out {_listed(self.cut_out)}")
         if self.passed_over:
-            parts.append(f"passed over {_listed(self.passed_over)}")
-        return "; ".join(parts)
+            clauses.append(f"passed over {_listed(self.passed_over)}")
+        return "; ".join(clauses)
 
 
 def _listed(counts: collections.Counter[str]) -> str:

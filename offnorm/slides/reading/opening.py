@@ -1,4 +1,4 @@
-"""Reading parts of a slide through OpenSlide, and plain large images in the same way."""
+"""Reading regions of a slide through OpenSlide, and plain large images in the same way."""
 
 import contextlib
 import dataclasses
@@ -41,11 +41,11 @@ def is_pyramid(path: str) -> bool:
 
 
 def one_per_slide(paths: list[str]) -> list[str]:
-    """Without the files that are only a part of another slide. Any file of a DICOM series opens the whole."""
-    parts = {part for path in paths if discovery.suffix(path) != ".dcm" for part in storage.companions(path)}
+    """Without the files that only belong to another slide. Any file of a DICOM series opens the whole."""
+    companions = {file for path in paths if discovery.suffix(path) != ".dcm" for file in storage.companions(path)}
     first_files: dict[object, str] = {}
     for path in paths:
-        if path not in parts:
+        if path not in companions:
             first_files.setdefault(_dicom_series(path) or path, path)
     return list(first_files.values())
 

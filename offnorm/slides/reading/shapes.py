@@ -8,14 +8,14 @@ import shapely
 
 
 def polygons_of(geometry: shapely.Geometry) -> list[shapely.Polygon]:
-    """The parts of any geometry that have an area."""
-    parts = shapely.get_parts(shapely.get_parts(geometry))
-    return [part for part in parts if isinstance(part, shapely.Polygon) and part.area > 0]
+    """The pieces of any geometry that have an area."""
+    pieces = shapely.get_parts(shapely.get_parts(geometry))
+    return [piece for piece in pieces if isinstance(piece, shapely.Polygon) and piece.area > 0]
 
 
 def union(geometries: Iterable[shapely.Geometry]) -> shapely.Geometry:
     """Outlines drawn freehand often cross themselves, so each is mended first."""
-    return shapely.union_all([part for geometry in geometries for part in polygons_of(shapely.make_valid(geometry))])
+    return shapely.union_all([piece for geometry in geometries for piece in polygons_of(shapely.make_valid(geometry))])
 
 
 def trace(

@@ -45,15 +45,15 @@ def stamps(path: str) -> tuple[Stamp, ...]:
     if not files.exists(path):
         return ()
     folder = posixpath.dirname(path)
-    parts = sorted([path, *companions(path)])
-    return tuple((part.removeprefix(folder).lstrip("/"), *files.stat(part)) for part in parts)
+    members = sorted([path, *companions(path)])
+    return tuple((file.removeprefix(folder).lstrip("/"), *files.stat(file)) for file in members)
 
 
 @functools.lru_cache(maxsize=1)
-def _download(folder: str, parts: tuple[Stamp, ...]) -> "tempfile.TemporaryDirectory[str]":
+def _download(folder: str, members: tuple[Stamp, ...]) -> "tempfile.TemporaryDirectory[str]":
     """The last copy is kept, since a slide is opened once for every run of tiles. It goes with its last user."""
     scratch = tempfile.TemporaryDirectory(prefix="offnorm-")
-    for name, _size, _changed in parts:
+    for name, _size, _changed in members:
         files.copy(files.join(folder, name), os.path.join(scratch.name, name))
     return scratch
 
@@ -64,9 +64,9 @@ def local_copy(path: str) -> Iterator[str]:
     if not files.is_remote(path):
         yield path
         return
-    parts = stamps(path)
-    if not parts:
+    members = stamps(path)
+    if not members:
         raise UnreadableError("the file does not exist")
     with _COPYING:
-        scratch = _download(posixpath.dirname(path), parts)
+        scratch = _download(posixpath.dirname(path), members)
     yield os.path.join(scratch.name, posixpath.basename(path))

@@ -85,19 +85,19 @@ class ColourPlanes:
     def read_region(self, location: tuple[int, int], level: int, size: tuple[int, int]) -> Image.Image:
         """RGBA, transparent outside the slide. `location` is (x, y) at full resolution."""
         left, top = (round(value / self.level_downsamples[level]) for value in location)
-        layout = self._planes[level][0].keyframe
-        segment_height, segment_width = layout.chunks
-        segments_across = math.ceil(layout.imagewidth / segment_width)
-        rows = _touched(top, size[1], segment_height, layout.imagelength)
-        columns = _touched(left, size[0], segment_width, layout.imagewidth)
+        page = self._planes[level][0].keyframe
+        segment_height, segment_width = page.chunks
+        segments_across = math.ceil(page.imagewidth / segment_width)
+        rows = _touched(top, size[1], segment_height, page.imagelength)
+        columns = _touched(left, size[0], segment_width, page.imagewidth)
         region = Image.new("RGBA", size)
         for row, column in itertools.product(rows, columns):
             planes = [self._segment(level, colour, row * segments_across + column) for colour in range(3)]
             if any(plane is None for plane in planes):  # not scanned
                 continue
             x, y = column * segment_width, row * segment_height
-            down = slice(max(0, top - y), min(top + size[1], layout.imagelength) - y)
-            across = slice(max(0, left - x), min(left + size[0], layout.imagewidth) - x)
+            down = slice(max(0, top - y), min(top + size[1], page.imagelength) - y)
+            across = slice(max(0, left - x), min(left + size[0], page.imagewidth) - x)
             pixels = np.dstack([plane[down, across] for plane in planes if plane is not None])
             region.paste(Image.fromarray(pixels), (max(0, x - left), max(0, y - top)))
         return region

@@ -23,7 +23,7 @@ def mask_of(overview: np.ndarray) -> np.ndarray:
     step = 1 + len(overview) // 512
     glass = _glass_colour(overview[::step, ::step])
     strips = [_classify(overview[top : top + STRIP], glass) for top in range(0, len(overview), STRIP)]
-    stained, pen = (np.concatenate(parts) for parts in zip(*strips, strict=True))
+    stained, pen = (np.concatenate(pieces) for pieces in zip(*strips, strict=True))
     # Ink has a pale fringe, and fat is a net of thin walls around glass-coloured cells.
     pen = ndimage.binary_dilation(ndimage.binary_opening(pen, np.ones((2, 2))), np.ones((3, 3))) | pen
     closed = ndimage.minimum_filter(ndimage.maximum_filter(stained & ~pen, 5), 5)

@@ -6,7 +6,7 @@ import pytest
 from offnorm import OffnormError
 from offnorm.config.data import DataSettings
 from offnorm.data import listing
-from offnorm.runtime.datasets import manifest
+from offnorm.runtime.datasets import labels, manifest
 from offnorm.runtime.images import masks
 from tests.support import encoded, messages, write_images
 
@@ -214,9 +214,9 @@ def test_an_unknown_or_wrong_encoding_is_named(tmp_path):
 
 
 def test_labels_near_a_word_for_normal_that_are_no_slip():
-    labels = ["nok", "ko", "nio", "abnormal", "not_ok", "ic", "good_part", "no_defects"]
-    assert [manifest.is_anomalous(label) for label in labels] == [True] * 6 + [False] * 2
-    assert not any(map(manifest.doubt_about, labels))
+    cells = ["nok", "ko", "nio", "abnormal", "not_ok", "ic", "good_part", "no_defects"]
+    assert [labels.is_anomalous(cell) for cell in cells] == [True] * 6 + [False] * 2
+    assert not any(map(labels.doubt_about, cells))
 
 
 def test_several_categories_are_refused(tmp_path):
