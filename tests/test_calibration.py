@@ -14,6 +14,7 @@ from offnorm.config.scoring import DistributionSettings, ThresholdSettings
 from offnorm.runtime.model.frame import Frame
 from offnorm.runtime.model.thresholds import images_needed
 
+PLAIN = {"per_position": "auto", "map_weights": (), "top_share": 0.01, "background": 0, "combine": "mean"}
 FRAME = Frame(tile=6, stride=1, flexible=False, area=36, typical=(6, 6))
 
 
@@ -28,7 +29,7 @@ def test_merged_moments_are_those_of_all_the_data(sizes, offset):
 
 def fitted(errors, distance, **settings):
     batches = [(part, None) for part in np.array_split(np.float32(errors), 3)]
-    return fitting.fit(batches, DistributionSettings(ridge=1e-9, **settings), distance, FRAME)
+    return fitting.fit(batches, DistributionSettings(ridge=1e-9, **PLAIN | settings), distance, FRAME)
 
 
 def test_distances_are_mahalanobis_or_a_sum_of_standard_scores():
@@ -57,7 +58,7 @@ def test_pixel_errors_lead_the_whole_image_error_only_on_aligned_parts(edge, map
     random = np.random.default_rng(0)
     errors, whole = np.float32(random.normal(size=(60, 6, 6, 1))), np.float32(random.normal(size=(60, 1)))
     errors[:, 0] += edge
-    found = fitting.fit([(errors, whole)], DistributionSettings(diffuse_weight="auto"), "mahalanobis", FRAME)
+    found = fitting.fit([(errors, whole)], DistributionSettings(**PLAIN, diffuse_weight="auto"), "mahalanobis", FRAME)
     (local, local_spread), (diffuse, diffuse_spread) = found.fit.local, found.fit.diffuse[0]
     by_map = found.combined(np.float32(local + 5 * local_spread), np.float32([diffuse]))
     by_whole = found.combined(np.float32(local), np.float32([diffuse + 5 * diffuse_spread]))

@@ -20,6 +20,7 @@ class SecondFormat:
 
 class LaterImage(ImageSettings):
     added: int = 0
+    reduction: float = 4.0
 
 
 class LaterSettings(TrainerSettings):
@@ -45,11 +46,6 @@ def write_checkpoint(run, weight, step=1):
     return checkpoints.save(f"{run}/checkpoints/training", marker, CheckpointSettings(), model=module)
 
 
-def test_the_key_is_stable(tmp_path):
-    """A new value here means that an upgrade throws away users' checkpoints."""
-    assert name(tmp_path, settings_of()) == "85cf41c5804b0cb9"
-
-
 def test_the_key_follows_only_what_is_learned(tmp_path):
     usual = name(tmp_path, settings_of())
     for unread in (
@@ -72,8 +68,23 @@ def test_a_setting_of_a_later_release_counts_only_once_it_is_set(tmp_path, monke
     bare = LaterSettings.model_validate(tree)
     used = LaterSettings.model_validate(tree | {"image": tree["image"] | {"added": 1}})
     assert name(tmp_path, bare) == usual != name(tmp_path, used)
-    (tmp_path / RELEASED[0][2]).mkdir()
-    assert name(tmp_path, used) != RELEASED[0][2] == name(tmp_path, bare)
+    (tmp_path / "old" / RELEASED[0][2]).mkdir(parents=True)
+    assert name(tmp_path / "old", used) != RELEASED[0][2] == name(tmp_path / "old", bare)
+
+
+def test_a_later_default_leaves_each_folder_with_its_training(tmp_path, monkeypatch):
+    trainings = [settings_of(), settings_of("image.reduction=4")]
+    before = [name(tmp_path, settings) for settings in trainings]
+    monkeypatch.setattr(checkpoint_key, "TrainerSettings", LaterSettings)
+    assert [name(tmp_path, LaterSettings.model_validate(settings.model_dump())) for settings in trainings] == before
+
+
+def test_each_worker_keeps_a_folder_of_its_own(tmp_path):
+    def folders():
+        return [checkpoint_key.training_folder(str(tmp_path), "", settings_of(), object, "", who) for who in ("", "w1")]
+
+    chief, worker = folders()
+    assert worker == f"{chief}-w1" and folders() == [chief, worker]
 
 
 def test_a_warm_start_counts_by_its_weights(tmp_path):
@@ -113,5 +124,6 @@ def test_a_folder_of_the_first_release_is_found(preset, assignments, folder, tmp
     settings = settings_of(*assignments, preset=preset)
     assert name(tmp_path, settings, SecondFormat) != folder
     assert name(tmp_path, settings) == name(tmp_path, settings) == folder
-    (tmp_path / folder / checkpoint_key.ADOPTED_AS).write_text("the key of another warm start")
-    assert name(tmp_path, settings) != folder
+    (tmp_path / "taken" / folder).mkdir(parents=True)
+    (tmp_path / "taken" / folder / "key.txt").write_text("the key of another warm start")
+    assert name(tmp_path / "taken", settings) != folder

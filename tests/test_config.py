@@ -19,6 +19,10 @@ def test_a_saved_config_loads_as_it_was(preset, tmp_path):
     assert load_config(file=tmp_path / "config.yaml") == config
 
 
+def test_a_setting_has_one_default():
+    assert Config() == load_config() == load_config("default")
+
+
 def test_assignments_override_the_file_which_overrides_the_preset(tmp_path):
     (tmp_path / "c.yaml").write_text("preset: gan\nseed: 1\nimage: {size: 32}\nthreshold:\n")
     config = load_config(file=tmp_path / "c.yaml", assignments=["seed=2"])
@@ -54,7 +58,7 @@ def test_files_as_people_save_them(content, tmp_path):
         ("image.tiling=maybe", "auto, true or false"),
         ("data.group_pattern=(", "regular expression"),
         ("preset=fsat", "Did you mean 'fast'"),
-        ("version=3", "upgrade"),
+        ("version=4", "upgrade"),
         ("export.outputs=[latent]", "has no reconstruction or latent"),
     ],
 )

@@ -57,7 +57,9 @@ def test_screening_finds_a_repeated_defect():
     random = np.random.default_rng(0)
     sample = np.float16(random.normal(size=(100, 200, 16)))
     sample[[3, 14, 25, 36], 0] += np.float16(12)
-    found = screening.screen([sample], [], np.arange(100), CodebookSettings(screen=0.04), random)
+    found = screening.screen(
+        [sample], [], np.arange(100), CodebookSettings(screen=0.04, screen_deviations=3, doubt_deviations=None), random
+    )
     assert set(found.suspects) == {3, 14, 25, 36} and not found.rare.any()
 
 

@@ -235,7 +235,7 @@ def test_a_grey_berg_model_exports_every_output_and_ignores_its_batch(tmp_path):
         "reconstructor.gan={norm: batch, batch_norm: {conditional: true}, share_pass: false}",
         "reconstructor.gan.errors=[pixel, ssim, critic]",
         "reconstructor.gan.losses.penalty_every=1",
-        "data.class_pattern=^[ab]",
+        "data.product_pattern=^[ab]",
         "training.log.export_each=stage",
         "export.outputs=[reconstruction, latent, error, pixel_flags, samples]",
     ]

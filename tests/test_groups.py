@@ -27,10 +27,10 @@ MAP = np.zeros((1, 1))
 
 def plan_of(*settings):
     prep = by_component.PrepSettings.for_training(load_config(None, None, settings))
-    split = prep.split
+    split, shares = prep.split, prep.split.shares(prep.cross_fitted)
     quotas = [
-        splitting.Quota(splitting.THRESHOLD, split.threshold, split.max_threshold, 0),
-        splitting.Quota(splitting.ERROR_DISTRIBUTION, split.error_distribution, split.max_error_distribution, 0),
+        splitting.Quota(splitting.THRESHOLD, shares.threshold, split.max_threshold, 0),
+        splitting.Quota(splitting.ERROR_DISTRIBUTION, shares.error_distribution, split.max_error_distribution, 0),
     ]
     return planning.Plan(quotas, splitting.RECONSTRUCTION, split.max_reconstruction, 0, cross_fitted=prep.cross_fitted)
 

@@ -15,7 +15,14 @@ from offnorm.scoring import distribution, scaling
 from tests import support
 
 FRAME = Frame(tile=9, stride=1, flexible=False, area=81, typical=(9, 9))
-SOFT = {"combine": "soft_maximum", "per_position": False, "background": 0.6, "diffuse_weight": 0.5}
+SOFT = {
+    "combine": "soft_maximum",
+    "per_position": False,
+    "background": 0.6,
+    "top_share": 0.01,
+    "map_weights": (),
+    "diffuse_weight": 0.5,
+}
 
 
 @pytest.mark.parametrize("law", [stats.expon(3, 2), stats.gumbel_r(40, 5)])
@@ -117,4 +124,5 @@ def test_the_other_feature_presets_find_defects(preset, settings, data, tmp_path
     ],
 )
 def test_the_calibration_split_is_small_only_under_cross_fitting(settings, share):
-    assert load_config(None, None, settings).split.threshold == share
+    config = load_config(None, None, settings)
+    assert config.split.shares(config.reconstructor.cross_fits).threshold == share

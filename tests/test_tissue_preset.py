@@ -25,7 +25,7 @@ def folder(tmp_path):
         ("missing", [], "default"),
         ("slides", ["preset=fast"], "fast"),
         ("slides", ["version=1"], "default"),
-        ("slides", ["reconstructor.kind=gan", "image.size=64"], "default"),
+        ("slides", ["reconstructor.kind=gan", "image.size=64"], "gan"),
         ("slides", ["choose.smallest_defect=8"], "default"),
     ],
 )

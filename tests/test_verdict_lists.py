@@ -83,6 +83,13 @@ def test_screening_keeps_all_of_a_confirmed_image():
     sample = random.standard_normal((30, 20, 8)).astype(np.float32)
     sample[3, :4] += 30
     sample[7, :4] -= 30
-    found = screening.screen([sample], [], np.arange(30), CodebookSettings(screen=0.1), random, confirmed=(3,))
+    found = screening.screen(
+        [sample],
+        [],
+        np.arange(30),
+        CodebookSettings(screen=0.1, screen_deviations=3, doubt_deviations=None),
+        random,
+        confirmed=(3,),
+    )
     assert 7 in found.suspects and 3 not in found.suspects
     assert not found.doubtful[3] and not found.rare[3].any()

@@ -9,7 +9,7 @@ from offnorm.backbones.features import Features
 from offnorm.base import progress
 from offnorm.choosing import scales, symmetry, trial
 from offnorm.config.by_component import TrainerSettings
-from offnorm.config.tolerance import ToleranceSettings
+from offnorm.config.tolerance import NO_TOLERANCE
 from offnorm.data import records, splitting
 from offnorm.engine import graphs
 from offnorm.images import geometry, poses
@@ -69,7 +69,7 @@ class _Bench:
         return trial.Backend(Features(chosen.backbone, chosen.codebook.views), chosen.codebook)
 
     def _at(self, scale: Scale) -> TrainerSettings:
-        return Choices(scale=scale).applied_to(self.settings.model_copy(update={"tolerance": ToleranceSettings()}))
+        return Choices(scale=scale).applied_to(self.settings.model_copy(update={"tolerance": NO_TOLERANCE}))
 
 
 def _choose_scale(bench: _Bench, choices: Choices) -> None:

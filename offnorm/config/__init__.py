@@ -14,16 +14,15 @@ from offnorm.config.reconstructors import ReconstructorSettings
 from offnorm.config.scoring import DistributionSettings, EvaluationSettings, ExportSettings, ThresholdSettings
 from offnorm.config.tolerance import ToleranceSettings
 from offnorm.config.training import TrainingSettings
+from offnorm.migrations.configs import VERSION
 
 __all__ = ["Config"]
 
-VERSION = 2  # of config files; version 1 builds on the first release's presets
-
 
 class Config(Section):
-    """Every setting of a pipeline. `offnorm.pipeline.load_config` makes one from a preset."""
+    """Every setting of a pipeline. `Config()` is the preset `default`; `offnorm.pipeline.load_config` gives others."""
 
-    version: Whole = Field(VERSION, description="The version of this format; 1 builds on the presets of release 0.1.")
+    version: Whole = Field(VERSION, description="A file that states it trains the same after an upgrade.")
     preset: str = Field("default", description="The preset that these settings build on.")
     seed: Annotated[Whole, Field(lt=2**31)] = Field(0, description="Seeds the splits and the training.")
     data: DataSettings = DataSettings()
@@ -43,7 +42,7 @@ class Config(Section):
     @pydantic.field_validator("version")
     @classmethod
     def _readable(cls, version: int) -> int:
-        if not 1 <= version <= VERSION:
+        if version != VERSION:
             raise ValueError(f"this offnorm reads versions 1 to {VERSION}, so upgrade it")
         return version
 
@@ -51,6 +50,8 @@ class Config(Section):
     def _consistent(self) -> "Config":
         size, choose = self.image.size, self.choose
         self.reconstructor.check(size, self.training, self.export.outputs)
+        if sum(self.split.shares(self.reconstructor.cross_fits)) + self.split.holdout > 0.9:
+            raise ValueError("split.error_distribution, split.threshold and split.holdout must add up to 0.9 at most")
         if (choose.smallest_defect or choose.seconds) and not (size == "auto" and self.reconstructor.can_choose):
             raise ValueError("choose.smallest_defect and choose.seconds need a codebook with image.size: auto")
         if self.pipeline.adapt_to and not self.reconstructor.can_adapt:

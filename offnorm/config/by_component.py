@@ -2,6 +2,7 @@
 
 import math
 
+from offnorm.base import trees
 from offnorm.config import Config
 from offnorm.config.base import Section
 from offnorm.config.choosing import ChooseSettings
@@ -23,12 +24,12 @@ class PrepSettings(Section):
     @classmethod
     def for_training(cls, config: Config, images: int | None = None) -> "PrepSettings":
         """Given the number of images, a lower rate changes nothing unless it can enlarge the threshold split."""
-        split = config.split
+        split, cross_fitted = config.split, config.reconstructor.cross_fits
         most = split.max_threshold
-        if images is None or images * split.threshold > most:
+        if images is None or images * split.shares(cross_fitted).threshold > most:
             most = calibration_images(config)
         split = split.model_copy(update={"max_threshold": most})
-        return cls(data=config.data, split=split, seed=config.seed, cross_fitted=config.reconstructor.cross_fits)
+        return cls(data=config.data, split=split, seed=config.seed, cross_fitted=cross_fitted)
 
     @classmethod
     def for_eval(cls, config: Config) -> "PrepSettings":
@@ -81,10 +82,11 @@ class TrainerSettings(Section):
         """Whether Chooser has anything to settle."""
         return self.reconstructor.can_choose and "auto" in (self.image.size, self.reconstructor.codebook.poses)
 
-    def what_is_learned(self) -> str:
+    def what_is_learned(self) -> trees.Tree:
         """Without the settings that may change between a kill and its resumption."""
         free = {"eager", "xla", "tpu", "steps_per_call", "max_rollbacks", "callbacks", "checkpoints", "log"}
-        return self.model_dump_json(exclude={"checks": True, "training": free, "reconstructor": {"gan": {"diffuse"}}})
+        unread = {"gan": {"diffuse"}, **dict.fromkeys(self.reconstructor.unread_sections, True)}
+        return self.model_dump(mode="json", exclude={"checks": True, "training": free, "reconstructor": unread})
 
 
 class ErrorSettings(Section):

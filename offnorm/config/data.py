@@ -1,14 +1,13 @@
 """Settings for reading, splitting and checking data."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import pydantic
 from pydantic import BeforeValidator, Field
 
 from offnorm.base import text
 from offnorm.config.base import Count, Positive, Rate, Section, Share
-from offnorm.config.image import ImageSettings as ImageSettings  # its path in release 0.1
 from offnorm.config.slides import TilingSettings
 from offnorm.runtime.datasets.answers import key
 
@@ -46,7 +45,6 @@ class DataSettings(Section):
         None, description="A regular expression that finds the group (slide, patient, lot) in a file's name."
     )
     product_pattern: str | None = Field(None, description="Likewise for the product; each gets its own threshold.")
-    class_pattern: str | None = Field(None, description="The name that `product_pattern` had in release 0.1.")
     max_unreadable: Share = Field(0.1, description="Training stops if more than this share of files is unreadable.")
     measured: Literal["auto"] | bool = Field(
         "auto", description="Whether deep grey images hold measurements, such as heights, and are no photographs."
@@ -58,7 +56,7 @@ class DataSettings(Section):
     records: RecordSettings = RecordSettings()
     slides: TilingSettings = TilingSettings()
 
-    @pydantic.field_validator("group_pattern", "product_pattern", "class_pattern")
+    @pydantic.field_validator("group_pattern", "product_pattern")
     @classmethod
     def _compiles(cls, pattern: str | None) -> str | None:
         try:
@@ -83,11 +81,28 @@ class DataSettings(Section):
         return name
 
 
+class Shares(NamedTuple):
+    """Of the normal images, for the two splits that calibrate."""
+
+    error_distribution: float
+    threshold: float
+
+
+USUAL_SHARES = Shares(0.15, 0.2)
+CROSS_FITTED_SHARES = Shares(0.004, 0.004)  # next to nothing, since the training images then calibrate too
+
+
 class SplitSettings(Section):
     """The shares and caps of the splits."""
 
-    error_distribution: Rate = Field(0.15, description="The share of normal images that fits the error distribution.")
-    threshold: Rate = Field(0.2, description="The largest share that calibrates the thresholds.")
+    error_distribution: Rate | Literal["auto"] = Field(
+        "auto",
+        description="The share of good images that shows what normal errors are. `auto` is 0.4% for a codebook with "
+        "`folds`, whose training images serve too, and otherwise 15%.",
+    )
+    threshold: Rate | Literal["auto"] = Field(
+        "auto", description="The largest share that sets the thresholds. `auto` is likewise 0.4% or 20%."
+    )
     holdout: Annotated[Share, Field(le=0.5)] = Field(
         0.1, description="The share kept for evaluation when the data has no normal test images."
     )
@@ -97,11 +112,13 @@ class SplitSettings(Section):
     max_threshold: Count = Field(1000, description="The most that calibrate, unless the false-alarm rate needs more.")
     max_eval: Count = Field(5000, description="The most images that are evaluated.")
 
-    @pydantic.model_validator(mode="after")
-    def _leaves_some(self) -> "SplitSettings":
-        if self.error_distribution + self.threshold + self.holdout > 0.9:
-            raise ValueError("error_distribution, threshold and holdout must add up to 0.9 at most")
-        return self
+    def shares(self, cross_fitted: bool) -> Shares:
+        """With numbers in place of `auto`."""
+        usual = CROSS_FITTED_SHARES if cross_fitted else USUAL_SHARES
+        return Shares(
+            usual.error_distribution if self.error_distribution == "auto" else self.error_distribution,
+            usual.threshold if self.threshold == "auto" else self.threshold,
+        )
 
 
 class CheckSettings(Section):

@@ -12,7 +12,8 @@ Size = Annotated[Whole, Field(ge=4, le=2048)]
 
 class ImageSettings(Section):
     size: Size | Literal["auto"] = Field(
-        280, description="Images keep their shape and are resized to about size² pixels; `auto` tries `choose.sizes`."
+        "auto",
+        description="Images keep their shape and are resized to about size² pixels; `auto` tries `choose.sizes`.",
     )
     tiling: Literal["auto"] | bool = Field("auto", description="Score in tiles; `auto` does above 2 megapixels.")
     reduction: Annotated[Number, Field(ge=1)] = Field(2.5, description="By how much tiled images are shrunk first.")

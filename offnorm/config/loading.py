@@ -1,6 +1,5 @@
 """From YAML files and `--set` assignments to a validated configuration."""
 
-from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import pydantic
@@ -8,9 +7,11 @@ import yaml
 
 from offnorm.base import limits, text
 from offnorm.base.errors import OffnormError, UnreadableError
+from offnorm.base.trees import Tree, nested
+from offnorm.base.trees import merge as merge
 from offnorm.config.base import Section, plain_key
+from offnorm.migrations import configs
 
-Tree = dict[str, Any]
 S = TypeVar("S", bound=Section)
 MAX_VALUES = 20_000
 TOO_DEEP = f"it is nested more than {limits.NESTING} levels deep"
@@ -45,17 +46,6 @@ def parse_assignment(assignment: str) -> Tree:
     return _nest(key, parsed)
 
 
-def merge(trees: Iterable[Tree]) -> Tree:
-    """Later trees override earlier ones, key by key."""
-    merged: Tree = {}
-    for tree in trees:
-        for key, value in tree.items():
-            if isinstance(merged.get(key), dict) and isinstance(value, dict | None):
-                value = merge([merged[key], value or {}])
-            merged[key] = value
-    return merged
-
-
 def validate(section: type[S], tree: Tree, origin: str = "") -> S:
     """The tree as a `section`, or an error that names the first bad setting, after the words in `origin`."""
     try:
@@ -68,6 +58,8 @@ def _explain(section: type[Section], error: pydantic.ValidationError) -> str:
     problem = error.errors()[0]
     key = ".".join(str(part) for part in problem["loc"] if "[" not in str(part))
     if problem["type"] == "extra_forbidden":
+        if key in configs.REMOVED:
+            return f"'{key}' is no longer a setting. {configs.REMOVED[key].remedy}"
         nearest = section.nearest_key(key)
         if isinstance(problem["input"], dict) and len(problem["input"]) == 1:
             inner = next(iter(problem["input"]))
@@ -89,9 +81,7 @@ def _explain(section: type[Section], error: pydantic.ValidationError) -> str:
 
 
 def _nest(key: str, value: Any) -> Tree:
-    for part in reversed(key.split(".")):
-        value = {plain_key(part): value}
-    return value
+    return nested(".".join(map(plain_key, key.split("."))), value)
 
 
 class _Loader(yaml.SafeLoader):

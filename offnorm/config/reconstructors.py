@@ -26,39 +26,37 @@ class View(Section):
 
 class CodebookSettings(Section):
     views: Annotated[tuple[View, ...], Field(min_length=1)] = Field(
-        (View(blocks=(3, 4)), View(blocks=(5, 6), pool=3)),
+        (View(blocks=(3, 4)), View(blocks=(5, 6))),
         description="Each has a codebook, and gives an error channel.",
     )
     diffuse: tuple[View, ...] = Field(
-        (View(blocks=(6,)),), description="Each gives a whole-image error, from its mean."
+        (View(blocks=(5, 6)),), description="Each gives a whole-image error, from its mean."
     )
-    size: Annotated[Count, Field(ge=16)] = Field(4096, description="Entries in each codebook.")
-    sample: Count = Field(60_000, description="Features from which the entries are chosen.")
+    size: Annotated[Count, Field(ge=16)] = Field(8192, description="Entries in each codebook.")
+    sample: Count = Field(80_000, description="Features from which the entries are chosen.")
     axes: Count = Field(128, description="Principal axes along which neighbours are sought.")
     neighbours: Annotated[Count, Field(le=16)] = Field(8, description="Entries that are mixed to rebuild a feature.")
     ridge: Positive = Field(0.01, description="The ridge of that mix, as a share of the Gram matrix's trace.")
     diffuse_neighbours: Annotated[Count, Field(le=64)] = Field(32, description="`neighbours`, for mean features.")
     diffuse_ridge: Positive = Field(1e-4, description="`ridge`, for mean features.")
-    diffuse_spread: Weight = Field(0.0, description="Join the features' deviation to their mean, with this weight.")
+    diffuse_spread: Weight = Field(2.5, description="Join the features' deviation to their mean, with this weight.")
     diffuse_relative: bool = Field(False, description="Divide a whole-image error by its neighbours' own errors.")
     orientations: Annotated[Count, Field(le=8)] = Field(
         1, description="Flips and turns of a training image whose mean features count as normal; 1 for none."
     )
     poses: tuple[Pose, ...] | Literal["auto"] = Field(
-        (),
+        "auto",
         description="Mirrorings and turns after which a good image is still good, and can be learned.",
     )
-    layout: Literal["auto"] | bool = Field(
-        False, description="Also learn what belongs where. `auto` is the same as `true`."
-    )
+    layout: bool = Field(True, description="Also learn what belongs where.")
     layout_weights: str | None = Field(None, description="A folder with ResNet-18's `model.safetensors`, for `layout`.")
     folds: Annotated[Whole, Field(le=20)] = Field(10, description="Folds for cross-fitted calibration; 0 for none.")
     screen: Annotated[Share, Field(le=0.5)] = Field(
         0.1, description="The largest share left out as suspect; 0 for none."
     )
-    screen_deviations: Positive = Field(3.0, description="How far an image must stand out to be suspect.")
+    screen_deviations: Positive = Field(7.0, description="How far an image must stand out to be suspect.")
     doubt_deviations: Positive | None = Field(
-        None, description="From here on an image is doubtful, and learned without its rarest features."
+        3.0, description="From here on an image is doubtful, and learned without its rarest features."
     )
 
     @property
@@ -107,6 +105,12 @@ class ReconstructorSettings(Section):
     @property
     def is_plug_in(self) -> bool:
         return self.kind not in KINDS
+
+    @property
+    def unread_sections(self) -> list[str]:
+        """Those that are for other kinds. A plug-in may read any."""
+        others = ("options", *KINDS, *(() if self.uses_backbone else ("backbone",)))
+        return [] if self.is_plug_in else [name for name in others if name != self.kind]
 
     @property
     def uses_backbone(self) -> bool:

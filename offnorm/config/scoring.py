@@ -5,14 +5,14 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from offnorm.config.base import Positive, Rate, Section, Share, Weight
-from offnorm.config.slides import SlideSettings as SlideSettings  # its path in release 0.1
+from offnorm.config.slides import SlideSettings as SlideSettings  # its public path
 
 ExtraOutput = Literal["reconstruction", "latent", "error", "pixel_flags", "samples"]
 
 
 class DistributionSettings(Section):
     per_position: Literal["auto"] | bool = Field(
-        "auto", description="Keep statistics for each position; `auto` does where the images prove aligned."
+        False, description="Keep statistics for each position; `auto` does where the images prove aligned."
     )
     shrinkage: Weight = Field(10.0, description="How many images' worth of pooled statistics each position gets.")
     ridge: Positive = Field(1e-3, description="The share of the pooled variance that is added before inverting.")
@@ -20,16 +20,16 @@ class DistributionSettings(Section):
         (), description="For features: each error channel's weight in the sum."
     )
     map_weights: tuple[Positive, ...] = Field(
-        (), description="Factors on those weights for the map, but not the score."
+        (3.0, 1.0), description="Factors on those weights for the map, but not the score."
     )
     blur: Annotated[Weight, Field(le=32)] = Field(0.0, description="A Gaussian blur of the map, in error cells.")
-    top_share: Rate = Field(0.01, description="The local score is the mean of this top share of a tile's map.")
-    background: Share = Field(0.0, description="The share of an image's median distance that is taken off its map.")
+    top_share: Rate = Field(0.003, description="The local score is the mean of this top share of a tile's map.")
+    background: Share = Field(0.6, description="The share of an image's median distance that is taken off its map.")
     combine: Literal["mean", "soft_maximum"] = Field(
-        "mean", description="How the local score and the whole-image errors make one score."
+        "soft_maximum", description="How the local score and the whole-image errors make one score."
     )
     diffuse_weight: Weight | Literal["auto"] = Field(
-        1.0,
+        "auto",
         description="The weight of whole-image errors; 0 for none. `auto` follows from the normal poses or, for a GAN, "
         "from whether the parts are aligned.",
     )
@@ -42,7 +42,7 @@ class ThresholdSettings(Section):
     confidence: Rate | None = Field(None, description="Hold the rate with this probability, not only on average.")
     sigmas: Positive = Field(3.0, description="For `sigma`: standard deviations above the mean.")
     beta: Positive = Field(1.0, description="For `supervised`: the beta of F-beta; above 1 favours recall.")
-    paint_defects: bool = Field(False, description="Measure the smallest painted defect that the threshold finds.")
+    paint_defects: bool = Field(True, description="Measure the smallest painted defect that the threshold finds.")
 
 
 class ExportSettings(Section):

@@ -219,7 +219,7 @@ def _found_by(pattern: str | None, name: str) -> str | None:
 
 
 def _explainer(settings: DataSettings) -> Explained:
-    patterns = (settings.group_pattern, settings.product_pattern or settings.class_pattern)
+    patterns = (settings.group_pattern, settings.product_pattern)
     return lambda name: [_found_by(pattern, name) or "" for pattern in patterns]
 
 
@@ -231,8 +231,7 @@ def _with_names(entry: Entry, settings: DataSettings, source: SourceKind) -> Ent
         return found or ""
 
     group = entry.group or find(settings.group_pattern, "group_pattern") or (entry.name if source == "slides" else "")
-    product_setting = "product_pattern" if settings.product_pattern else "class_pattern"
-    image_class = entry.image_class or find(getattr(settings, product_setting), product_setting)
+    image_class = entry.image_class or find(settings.product_pattern, "product_pattern")
     return dataclasses.replace(entry, group=group, image_class=image_class)
 
 

@@ -36,12 +36,13 @@ def holdout_share(found: Listing, settings: SplitSettings) -> float:
 def prepare_training(found: Listing, settings: PrepSettings, out: Outputs, beam_args: Sequence[str] = ()) -> None:
     """The splits of the normal training images."""
     split, data = settings.split, settings.data
+    shares = split.shares(settings.cross_fitted)
     quotas = [
         # Without a seed, so that models of different seeds are judged on the same images.
         splitting.Quota(splitting.HOLDOUT, holdout_share(found, split), split.max_eval, -1),
-        splitting.Quota(splitting.THRESHOLD, split.threshold, split.max_threshold, settings.seed),
+        splitting.Quota(splitting.THRESHOLD, shares.threshold, split.max_threshold, settings.seed),
         splitting.Quota(
-            splitting.ERROR_DISTRIBUTION, split.error_distribution, split.max_error_distribution, settings.seed
+            splitting.ERROR_DISTRIBUTION, shares.error_distribution, split.max_error_distribution, settings.seed
         ),
     ]
     quotas = [quota for quota in quotas if quota.share]

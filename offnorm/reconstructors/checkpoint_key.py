@@ -1,7 +1,8 @@
 """Which folder holds a training's checkpoints, so that the same training resumes after a kill or an upgrade.
 
-The folder's name is a key of the data, the settings that shape what is learned, the files that those settings name,
-and the reconstructor's training format. The library's code is no part of it.
+A training is its data, the settings that shape what is learned, the files that those settings name, and the
+reconstructor's training format. The library's code is no part of it. Each folder has a record of its training, which
+is read as any stored settings are. So a later setting or default leaves a folder with its training.
 
 A reconstructor class gives its format as `training_format`, which is 1 unless it says otherwise. Raise it when the
 class can no longer continue from the checkpoints that it used to write.
@@ -9,22 +10,40 @@ class can no longer continue from the checkpoints that it used to write.
 
 import importlib.util
 import json
-from typing import Any
+from typing import ClassVar
 
 from offnorm.backbones import weights
-from offnorm.base import digests, files
+from offnorm.base import digests, files, trees
+from offnorm.config import carried
 from offnorm.config.by_component import TrainerSettings
 from offnorm.data import listing
 from offnorm.engine import checkpoints
-from offnorm.reconstructors import first_release
+from offnorm.migrations import checkpoints as earlier
+from offnorm.migrations.stored import Stored
 
-# The sections under `reconstructor` that each built-in kind reads. A plug-in may read any.
-SECTIONS_READ = {"codebook": ("backbone", "codebook"), "decoder": ("backbone", "decoder"), "gan": ("gan",)}
-ADOPTED_AS = "key.txt"
+
+class Record(Stored):
+    """Whose checkpoints a folder holds."""
+
+    FILE: ClassVar[str] = "training.json"
+
+    data: str
+    training_format: int
+    code: str
+    warm_start: str
+    worker: str
+    settings: str  # as a component carries them
+
+    def key(self) -> str:
+        """Equal for the same training. It is never stored as such, since it changes when a setting is added."""
+        learned = carried.load(TrainerSettings, self.settings).what_is_learned()
+        learned = trees.without(learned, ["training.warm_start"])  # it counts by its content
+        parts = [self.data, learned, self.training_format, self.code, self.warm_start]
+        return digests.key_of(json.dumps(parts, sort_keys=True))
 
 
 def training_folder(root: str, data: str, settings: TrainerSettings, kind: type, code: str, worker: str = "") -> str:
-    """The folder below `root` for this training, which need not exist yet.
+    """The folder below `root` for this training. It is made if there is none.
 
     `data` is the examples' digest, and `code` any further text on which the training depends.
     """
@@ -32,15 +51,33 @@ def training_folder(root: str, data: str, settings: TrainerSettings, kind: type,
     def folder_of(name: str) -> str:
         return files.join(root, f"{name}-{worker}" if worker else name)
 
-    training_format = getattr(kind, "training_format", 1)
-    changed = _changed_settings(settings)
-    parts = [data, changed, training_format, code, _warm_start(settings, root)]
-    key = digests.key_of(json.dumps(parts, sort_keys=True))
-    if training_format == 1 and not files.exists(folder_of(key)) and first_release.had(changed):
-        for name in first_release.folder_names(data, settings, code, _plugin_file(settings.reconstructor.kind)):
-            if _adopt(folder_of(name), key):
-                return folder_of(name)
-    return folder_of(key)
+    record = Record(
+        data=data,
+        training_format=getattr(kind, "training_format", 1),
+        code=code,
+        warm_start=_warm_start(settings, root),
+        worker=worker,
+        settings=carried.dump(settings),
+    )
+    key = record.key()
+    for folder in filter(Record.is_in, (files.join(root, name) for name in files.names(root))):
+        found = Record.load(folder)
+        if (found.data, found.worker) == (data, worker) and found.key() == key:
+            return folder
+    unrecorded = earlier.earlier_folders(_described(record, settings), folder_of)
+    folder = next((folder for folder in unrecorded if not Record.is_in(folder)), folder_of(key))
+    record.save(folder)
+    return folder
+
+
+def _described(record: Record, settings: TrainerSettings) -> earlier.Training:
+    chosen, usual = settings.reconstructor, trees.leaves(TrainerSettings().model_dump(mode="json"))
+    return earlier.Training(
+        **record.model_dump(include={"data", "training_format", "code", "warm_start"}),
+        settings=settings.model_dump(mode="json"),
+        changed=[key for key, value in trees.leaves(settings.what_is_learned()).items() if value != usual.get(key)],
+        files=listing.fingerprint_local([chosen.backbone.weights, _plugin_file(chosen.kind)]),
+    )
 
 
 def fingerprint(settings: TrainerSettings, root: str | None) -> str:
@@ -50,7 +87,7 @@ def fingerprint(settings: TrainerSettings, root: str | None) -> str:
     """
     chosen = settings.reconstructor
     parts = [listing.fingerprint_local([_plugin_file(chosen.kind)])]
-    if "backbone" in SECTIONS_READ.get(chosen.kind, ("backbone",)):
+    if "backbone" not in chosen.unread_sections:
         for backbone in filter(None, (chosen.backbone, chosen.layout_backbone)):
             parts.append(listing.fingerprint_local([backbone.weights, _plugin_file(backbone.architecture)]))
             parts.append(backbone.revision or weights.REVISIONS.get(backbone.name, ""))
@@ -59,16 +96,6 @@ def fingerprint(settings: TrainerSettings, root: str | None) -> str:
     if settings.training.warm_start and not files.is_remote(settings.training.warm_start):
         parts.append(_warm_start(settings, root))
     return digests.key_of(*parts)
-
-
-def _changed_settings(settings: TrainerSettings) -> dict[str, Any]:
-    """Only values that differ from their bare defaults, so that a release can add settings without changing keys."""
-    tree = json.loads(settings.what_is_learned())
-    kind = settings.reconstructor.kind
-    if kind in SECTIONS_READ:
-        tree["reconstructor"] = {name: tree["reconstructor"][name] for name in ("kind", *SECTIONS_READ[kind])}
-    del tree["training"]["warm_start"]  # it counts by its content
-    return TrainerSettings.model_validate(tree).model_dump(mode="json", exclude_defaults=True)
 
 
 def _warm_start(settings: TrainerSettings, root: str | None) -> str:
@@ -87,19 +114,6 @@ def _warm_start(settings: TrainerSettings, root: str | None) -> str:
     # The index holds a checksum of every variable, so the large file with their values need not be read.
     index = files.join(checkpoints.find(wanted, trainings, "warm_start").folder, "variables.index")
     return digests.key_of(files.read(index)) if files.exists(index) else wanted
-
-
-def _adopt(folder: str, key: str) -> bool:
-    """Claim a folder of the first release for `key`, unless it is missing or another key has it.
-
-    Its name does not tell warm starts apart, so the first training to find it keeps it.
-    """
-    if not files.is_folder(folder):
-        return False
-    claim = files.join(folder, ADOPTED_AS)
-    if not files.exists(claim):
-        files.write(claim, key)
-    return files.read(claim).decode() == key
 
 
 def _plugin_file(kind: str) -> str | None:

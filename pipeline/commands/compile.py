@@ -16,5 +16,5 @@ def run(args: argparse.Namespace, _: Terminal) -> int:
     specs.write(compiling.compile_job(config, args.image, args.spec_version), args.out)
     if files.is_remote(args.pipeline_root) and not files.is_remote(args.data):
         progress.warn(f"{config.pipeline.data} is a local path, so it must be mounted in the containers too.")
-    progress.say(f"Wrote {args.out}. Send it with `offnorm submit`.")
+    progress.say(f"Wrote {args.out}, with the preset {config.preset}. Send it with `offnorm submit`.")
     return 0

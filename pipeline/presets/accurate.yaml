@@ -1,5 +1,4 @@
 # The default method with a finer size on offer, and with larger codebooks, which leave more room for turned copies.
-preset: default
 choose:
   sizes: [224, 280, 448]
 reconstructor:

@@ -1,4 +1,5 @@
 # The Berg form: a generator on random latents, and an encoder that inverts it. Sized for a CPU.
+preset: plain
 image:
   size: 32
 split:
@@ -23,5 +24,6 @@ reconstructor:
     encoder: {learning_rate: 4e-3, beta1: 0.5, schedule: cosine}
     critic: {learning_rate: 2e-3}
 distribution:
+  per_position: auto
   blur: 1
   diffuse_weight: 0.05

@@ -1,4 +1,5 @@
 # A trained decoder of frozen features, after Dinomaly. Meant for a GPU or TPU.
+preset: plain
 image:
   size: 392
 reconstructor:
@@ -18,4 +19,4 @@ training:
   checkpoints: {every_epochs: 0}
   log: {validate_every_epochs: 25}
 distribution:
-  per_position: false
+  diffuse_weight: 1

@@ -1,5 +1,4 @@
 # The default method on fewer pixels, with smaller codebooks and without the layout.
-preset: default
 image:
   size: 196
 reconstructor:

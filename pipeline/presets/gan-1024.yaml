@@ -1,4 +1,5 @@
 # P-CEAD's full sizes, for accelerators.
+preset: plain
 image:
   size: 1024
   tiling: false
@@ -14,6 +15,8 @@ reconstructor:
     share_pass: false
     losses:
       image: {l2: 100}
-    mask: {share: 0.2, fill: shuffle}
+    mask: {fill: shuffle}
 distribution:
+  per_position: auto
   blur: 4
+  diffuse_weight: 1

@@ -1,8 +1,8 @@
 # For stained tissue: a tile is judged as a whole, in any orientation, against the normal tiles that are most like it.
 image:
   size: 168
+tolerance: {light: 0, colour: 0, move: 0, turn: 0, blur: 0, noise: 0, jpeg: 0}
 reconstructor:
-  kind: codebook
   codebook:
     views:
       - {blocks: [3, 4], zoom: 0.67}
@@ -13,10 +13,14 @@ reconstructor:
     poses: [diagonal, mirror]
     size: 2048
     sample: 30000
-    screen_deviations: 7
+    diffuse_spread: 0
+    layout: false
+    doubt_deviations: null
 distribution:
-  per_position: false
+  map_weights: []
+  background: 0
   top_share: 0.03
-  combine: soft_maximum
   # Local errors are mostly noise on tissue, so only a blatant one counts, such as a patch of a foreign colour.
   diffuse_weight: 4
+threshold:
+  paint_defects: false
