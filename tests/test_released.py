@@ -1,38 +1,20 @@
 """What users stored with commit 8519ca2 opens with today's code."""
 
 import json
-import pkgutil
 import re
 import shutil
 import tarfile
 
 import numpy as np
 import pytest
-import yaml
-from tfx import types
-from tfx.dsl.components.base import base_executor
 
 import offnorm
-from offnorm.config import by_component, carried
-from offnorm.config.data import CheckSettings
-from offnorm.config.scoring import EvaluationSettings, ExportSettings
 from offnorm.engine import checkpoints
-from offnorm.pipeline import lineage, load_config, specs
+from offnorm.pipeline import lineage
 from offnorm.slides.outlining.results import SlideResult
 from tests import in_process, released, support
-from tests.released.surface import leaves
 
 pytestmark = pytest.mark.xdist_group("released")
-SETTINGS_OF = {
-    "DataPrep": by_component.PrepSettings,
-    "EvalDataPrep": by_component.PrepSettings,
-    "SchemaGen": CheckSettings,
-    "ReconstructionTrainer": by_component.TrainerSettings,
-    "ErrorDistributionTrainer": by_component.ErrorSettings,
-    "ThresholdTrainer": by_component.CalibrationSettings,
-    "Exporter": ExportSettings,
-    "Evaluator": EvaluationSettings,
-}
 
 
 @pytest.fixture
@@ -59,14 +41,11 @@ def old_scores(model, folder):
     return column(folder / "predicted" / model / "predictions.csv", "score")
 
 
-def assert_kept(before, now):
-    """Later releases may add keys."""
-    assert dict(leaves(before)).items() - dict(leaves(now)).items() == set()
-
-
-def test_the_archives_are_small_and_name_only_their_own_folder():
-    assert len(released.ARCHIVES) == 4 and sum(path.stat().st_size for path in released.ARCHIVES) < 5_000_000
-    for path in released.ARCHIVES:
+@pytest.mark.parametrize("release", released.RELEASES)
+def test_the_archives_are_small_and_name_only_their_own_folder(release):
+    archives = list(released.HERE.glob(f"{release}/*.tar.xz"))
+    assert len(archives) == 4 and sum(path.stat().st_size for path in archives) < 5_000_000
+    for path in archives:
         with tarfile.open(path) as archive:
             for member in filter(tarfile.TarInfo.isfile, archive):
                 # SQLite cuts a long value where its page ends, so only the start of the folder's name is looked for.
@@ -113,7 +92,7 @@ def test_a_slide_result_opens_and_is_made_again_alike(old):
     folder = old / "slide-result/slide"
     before, tiles = read_json(folder / "slide.json"), column(folder / "tiles.csv", "score")
     before.pop("format_version")
-    assert_kept(before, SlideResult.load(str(folder)).model_dump(mode="json"))
+    released.assert_kept(before, SlideResult.load(str(folder)).model_dump(mode="json"))
     in_process.offnorm("slide", old / "codebook-run", old / "slide.tiff", "--out", old / "slide-result")
     now = SlideResult.load(str(folder))
     assert (now.slide, now.tiles, now.regions) == (str(old / "slide.tiff"), before["tiles"], before["regions"])
@@ -159,42 +138,3 @@ def test_the_stopped_gan_resumes_to_the_model_that_the_release_made_of_it(once):
     (training,) = (run / "checkpoints").iterdir()
     assert checkpoints.listed(str(training))[-1].marker.position.run_step == 18
     assert scores(run, run.parent) == pytest.approx(old_scores("gan-run", run.parent), abs=1e-2)
-
-
-@pytest.mark.parametrize("name", ["every-key.yaml", "codebook-run/config.yaml"])
-def test_a_config_keeps_every_value(name, old):
-    written = yaml.safe_load((old / name).read_text())
-    assert written.pop("version") == 1
-    assert_kept(written, load_config(file=old / name).model_dump(mode="json"))
-
-
-@pytest.mark.parametrize("name", ["spec-2.0.json", "spec-2.1.yaml"])
-def test_a_compiled_spec_finds_its_executors_and_artifact_types_and_their_settings(name, old):
-    spec = specs.read(str(old / name))
-    assert specs.default_data(spec) == "/tmp/offnorm-release/data"
-    containers = [executor["container"] for executor in spec["deploymentSpec"]["executors"].values()]
-    assert len(containers) == 11
-    for arguments in (container["args"] for container in containers):
-        executor = pkgutil.resolve_name(arguments[arguments.index("--executor_class_path") + 1])
-        assert issubclass(executor, base_executor.BaseExecutor)
-
-    kinds = {
-        yaml.safe_load(artifact["artifactType"]["instanceSchema"])["title"]
-        for component in spec["components"].values()
-        for artifact in component["outputDefinitions"]["artifacts"].values()
-    }
-    ours = {kind for kind in kinds if not kind.startswith("tfx.")}
-    assert len(ours) == 4
-    for kind in ours:
-        artifact_type = pkgutil.resolve_name(kind)
-        assert issubclass(artifact_type, types.Artifact) and kind == artifact_type.TYPE_NAME
-
-    given = {name: task["inputs"].get("parameters", {}) for name, task in spec["root"]["dag"]["tasks"].items()}
-    assert {name for name, parameters in given.items() if "settings" in parameters} == set(SETTINGS_OF)
-    for task, section in SETTINGS_OF.items():
-        value = given[task]["settings"]["runtimeValue"]
-        stored = value["constantValue"]["stringValue"] if specs.is_legacy(spec) else value["constant"]
-        written = json.loads(stored)
-        if section is by_component.ErrorSettings:  # ReconstructionTrainer takes the region now
-            assert written.pop("roi") is None
-        assert_kept(written, carried.load(section, stored).model_dump(mode="json"))

@@ -1,21 +1,40 @@
-"""Files that commit 8519ca2 wrote (see `make.py`), and ways to open them with today's code."""
+"""Files that each release wrote (see `make_*.py`), and ways to open them with today's code."""
 
+import json
 import tarfile
 from pathlib import Path
 
 from tests import in_process
 
-ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
+HERE = Path(__file__).parent
+RELEASES = ("8519ca2",)
 
 
-def unpack(folder):
-    for path in ARCHIVES:
+def unpack(folder, release="8519ca2"):
+    for path in sorted(HERE.glob(f"{release}/*.tar.xz")):
         with tarfile.open(path) as archive:
             archive.extractall(folder, filter="data")
 
 
+def leaves(tree, path=""):
+    """(dotted key, value) for each plain value in a nested document. A list of sections also gives its length."""
+    if isinstance(tree, list) and tree and isinstance(tree[0], dict):
+        yield path, f"{len(tree)} entries"
+        tree = dict(enumerate(tree))
+    if isinstance(tree, dict) and tree:
+        for key, value in tree.items():
+            yield from leaves(value, f"{path}.{key}".lstrip("."))
+    else:
+        yield path, json.dumps(tree)
+
+
+def assert_kept(before, now):
+    """Later releases may add keys."""
+    assert dict(leaves(before)).items() - dict(leaves(now)).items() == set()
+
+
 def trained_again(once, kind):
-    """A copy in which today's `train` went on in an old run folder. What it printed is in `output.txt`."""
+    """A copy in which today's `train` went on in a run folder of 8519ca2. What it printed is in `output.txt`."""
     run = {"codebook": "codebook-run", "gan": "gan-stopped"}[kind]
 
     def build(folder):
