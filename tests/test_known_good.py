@@ -209,6 +209,95 @@ def test_a_name_like_a_defect_among_good_images_stops_the_run(odd, data):
     assert learned(data, *good) == sorted([usual, odd])
 
 
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [
+        ({"good": 6}, {"good/schlecht": 2}),
+        ({"good": 2}, {"good/不良品": 2}),
+        ({"train/good/gut": 6}, {"train/good/schlecht": 2}),
+        ({"good/0": 6}, {"good/1": 2}),
+        ({"OK/lot1": 2, "OK/lot2": 2}, {"OK/lot1/Ausschuss": 1, "OK/lot2/Ausschuss": 1}),
+        ({"good/top": 4, "good/side": 4}, {"good/nicht_ok": 1}),
+        ({"good/top": 2, "good/side": 2}, {"good/top/mauvais": 2}),
+    ],
+)
+def test_an_odd_subfolder_of_a_good_folder_stops_the_run(usual, odd, data):
+    good, doubted = (sorted(name for names in fill(data, sizes).values() for name in names) for sizes in (usual, odd))
+    message = refusal(data)
+    assert all(f"in {folder}/" in message for folder in odd)
+    assert [learned(data, *choice) for choice in offered(message)] == [good, sorted(good + doubted)]
+
+
+def test_advice_about_a_subfolder_leaves_its_namesake_bad(data):
+    names = fill(data, {"good": 3, "good/schlecht": 1, "schlecht": 1})
+    assert learned(data, *offered(refusal(data))[1]) == names["good"] + names["good/schlecht"]
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        {"good": 6, "good/2024-03-01": 1, "good/lot7": 1, "good/cam2": 1, "good/samples": 1},
+        {"good/cam_top": 6, "good/cam_side": 1},
+        {"good/top": 5, "good/side": 3},
+        {"good/can": 5, "good/jar": 4, "good/tube": 3, "good/box": 1},
+        {"good/bottles": 2, "bad": 1},
+    ],
+)
+def test_subfolders_of_a_good_folder_that_need_no_setting(sizes, data):
+    fill(data, sizes)
+    assert len(learned(data)) == sum(size for folder, size in sizes.items() if folder != "bad")
+
+
+def numbered(*series):
+    return sorted(f"{shape.format(n)}.png" for shape, size in series for n in range(size))
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [
+        ([("{:03}", 6)], "schlecht_{}"),
+        ([("good/img_{:03}", 6)], "good/img_{:03}_mauvais"),
+        ([("gut{}", 6)], "Ausschuss{}"),
+        ([("teil_ok_{}", 6)], "teil_nicht_ok_{}"),
+        ([("IMG_{:04}", 3), ("DSC_{:04}", 3)], "IMG_{:04} брак"),
+        ([("2024-03-01_10-00-0{}", 6)], "不良{}"),
+        ([("top_{}", 8), ("side_{}", 8)], "kaputt_{}"),
+        ([("lot{}/view0", 6)], "lot{}/view1_schlecht"),
+        ([("lot1/alfa_{}", 6), ("lot2/beta_{}", 6)], "lot2/schlecht_{}"),
+    ],
+)
+def test_a_few_files_that_are_named_unlike_their_series_stop_the_run(usual, odd, data):
+    good, doubted = numbered(*usual), numbered((odd, 2))
+    support.write_images(data, good + doubted)
+    message = refusal(data)
+    assert f"named unlike the rest: {', '.join(doubted)}." in message
+    assert [learned(data, *choice) for choice in offered(message)] == [good, sorted(good + doubted)]
+
+
+@pytest.mark.parametrize(
+    "series",
+    [
+        [("img_{}", 6), ("frame_{}", 1), ("2024-03-01T10-00-0{}Z", 1), ("img_{} - Copy", 1)],
+        [("IMG_{:04}", 6), ("DSC_{:04}", 1), ("_DSC{:04}", 1), ("PXL_20240301_{:06}", 1)],
+        [("cam_top_{}", 6), ("cam_side_{}", 1), ("lot_AB_{}", 1), ("KW12_{}", 1)],
+        [("bottle_{}", 6), ("{}", 1), ("bottle_{}b", 1), ("good_{}", 1)],
+        [("{}", 6), ("overview", 1)],
+        [("can_{}", 6), ("jar_{}", 5), ("tube_{}", 3), ("box_{}", 1)],
+        [("lot1/basler_{}", 6), ("lot2/hikrobot_{}", 2)],
+        [("3f2b8c1{}", 6), ("deadbeef", 1), ("1234abcd", 1)],
+    ],
+)
+def test_dates_lots_cameras_and_mixed_names_of_files_need_no_setting(series, data):
+    support.write_images(data, numbered(*series))
+    assert learned(data) == numbered(*series)
+
+
+def test_a_pattern_explains_odd_names_and_a_manifest_does_not(data):
+    names = numbered(("can_{}", 6), ("jar_{}", 2))
+    assert "jar_0.png" in refusal(write_manifest(data, "", [""] * 8, names))
+    assert learned(data / "list.csv", "data.product_pattern=^[a-z]+") == names
+
+
 def test_advice_about_a_file_never_makes_a_bad_folder_good(data):
     support.write_images(data, ["good/defect_1.png", "defect/1.png"])
     assert learned(data, *offered(refusal(data))[1]) == ["good/defect_1.png"]
@@ -221,13 +310,21 @@ def test_names_that_only_seem_alarming_and_a_word_in_another_language(data):
     assert learned(data, "data.bad=schlecht") == sorted(names[:-1])
 
 
-@pytest.mark.parametrize("name", ["bad", "NG", "cracked_bottles", "defect_dataset", "test_defects"])
+@pytest.mark.parametrize(
+    "name", ["bad", "NG", "cracked_bottles", "defect_dataset", "test_defects", "test_of_defect_rig"]
+)
 def test_a_folder_that_is_called_bad_is_not_learned_unasked(name, tmp_path):
     fill(tmp_path / name, {"": 5})
     (choice,) = offered(refusal(tmp_path / name))
     with pytest.raises(OffnormError, match="own folder"):
         listing.list_normals(str(tmp_path / name), settings())
     assert len(listing.list_normals(str(tmp_path / name), settings(*choice))) == 5
+
+
+def test_nor_is_it_through_a_manifest_without_labels(data):
+    path = write_manifest(data, "", [""] * 2, ["crack_test/1.png", "crack_test/2.png"])
+    (choice,) = offered(refusal(path))
+    assert not listed(path, *choice).objection
 
 
 def write_mask(path, marked=True):
@@ -243,6 +340,14 @@ def test_a_copy_of_a_bad_image_is_not_learned(data):
     (data / "bad/copy.png").write_bytes((data / "images/3.png").read_bytes())
     with pytest.raises(OffnormError, match=r"good and the bad images: images/3\.png and bad/copy\.png\. Remove"):
         listing.require_enough(listed(data), "data")
+
+
+def test_an_image_without_a_mask_is_in_doubt_where_good_ones_have_an_empty_one(data):
+    fill(data, {"images": 3})
+    write_mask(data / "masks/0.png")
+    write_mask(data / "masks/1.png", marked=False)
+    message = refusal(data)
+    assert "(images/2.png)" in message and [len(learned(data, *choice)) for choice in offered(message)] == [2, 1]
 
 
 def test_a_misnamed_mask_stops_the_run(data):

@@ -74,6 +74,12 @@ def yolo(row=YOLO_BOX, images="images", labels="labels", names=("data.yaml", "na
     return make
 
 
+def cvat_ultralytics(data):
+    names = ("data.yaml", "Train: Train.txt\nnames:\n  0: dent\n  1: Riß\npath: .")
+    yolo(images="images/Train", labels="labels/Train", names=names, good=None)(data)
+    write(data / "Train.txt", "".join(f"data/images/Train/{stem}.jpg\n" for stem in (*GOOD, *BAD)))
+
+
 def voc_file(kind):
     box = f"<xmin>{LEFT}</xmin><ymin>{TOP}.0</ymin><xmax>{RIGHT}</xmax><ymax>{BOTTOM}</ymax>"
     found = f"<object><name>{kind}</name><bndbox>{box}</bndbox></object>" if kind else ""
@@ -94,7 +100,7 @@ def labelme_file(kind, shape=None):
     return {"version": "5.5.0", "flags": {}, "shapes": shapes, "imageHeight": HEIGHT, "imageWidth": WIDTH}
 
 
-def labelme(shape=None, stems=BAD):
+def labelme(shape=None, stems=(*GOOD, *BAD)):
     def make(data):
         photos(data)
         for stem in stems:
@@ -103,7 +109,7 @@ def labelme(shape=None, stems=BAD):
     return make
 
 
-def cvat(mode="RGB", background=(0, 0, 0)):
+def cvat(mode="RGB", background=(0, 0, 0), stems=(*GOOD, *BAD)):
     colours = [background, (250, 50, 83), (1, 0, 2)]
 
     def make(data):
@@ -111,7 +117,7 @@ def cvat(mode="RGB", background=(0, 0, 0)):
         rows = [f"{n}:{','.join(map(str, c))}::" for n, c in zip(["background", *BAD.values()], colours, strict=True)]
         write(data / "labelmap.txt", "\n".join(["# label:color_rgb:parts:actions", *rows]))
         write(data / "ImageSets/Segmentation/default.txt", "\n".join([*GOOD, *BAD]))
-        for stem in (*GOOD, *BAD):
+        for stem in stems:
             image = Image.fromarray(BOX * np.uint8(list(BAD).index(stem) + 1 if stem in BAD else 0))
             if mode != "L":
                 image.putpalette([value for colour in colours for value in colour])
@@ -134,21 +140,22 @@ EXPORTS = {
     "COCO runs": coco({"segmentation": {"size": [HEIGHT, WIDTH], "counts": plain_runs()}}),
     "COCO compressed runs": coco({"segmentation": {"size": [HEIGHT, WIDTH], "counts": COMPRESSED}}),
     "YOLO boxes": yolo(),
-    "YOLO without files for good images": yolo(good=None),
+    "CVAT's Ultralytics YOLO, which only lists good images": cvat_ultralytics,
     "YOLO polygons": yolo(YOLO_POLYGON, names=("data.yaml", "nc: 2\nnames: ['dent', 'Riß']")),
     "YOLO with confidences and decimal commas": yolo("0,35 0,5 0,5 0,5 0,9"),
     "YOLO poses": yolo(f"{YOLO_BOX} 0.1 0.1 2", names=("data.yaml", "kpt_shape: [1, 3]\nnames: [dent, Riß]")),
     "Darknet": yolo(images="obj_train_data", labels="obj_train_data", names=("obj.names", "dent\nRiß\n")),
-    "labelImg's YOLO": yolo(images="", labels="", names=("classes.txt", "dent\nRiß"), good=None),
+    "labelImg's YOLO": yolo(images="", labels="", names=("classes.txt", "dent\nRiß")),
     "VOC": voc(),
-    "labelImg's VOC": voc("", "", BAD),
+    "labelImg's VOC": voc("", ""),
     "labelme polygons": labelme(),
-    "labelme rectangles": labelme({"shape_type": "rectangle", "points": [CORNERS[2], CORNERS[0]]}, (*GOOD, *BAD)),
+    "labelme rectangles": labelme({"shape_type": "rectangle", "points": [CORNERS[2], CORNERS[0]]}),
     "labelme masks": labelme({"shape_type": "mask", "points": [CORNERS[0], CORNERS[2]], "mask": BITMAP}),
     "CVAT colours": cvat(),
     "CVAT with a coloured background": cvat(background=(0, 128, 0)),
     "CVAT palette": cvat("P"),
     "CVAT indices": cvat("L"),
+    "CVAT's masks, which only list good images": cvat(stems=BAD),
     "CVAT's VOC, with boxes and masks": lambda data: (voc()(data), cvat()(data)),
 }
 
@@ -231,8 +238,8 @@ def yolo_in(shape):
     def make(data, split, kinds):
         photos(data / shape.format(split=split, part="images"))
         write(data / "data.yaml", "names: [dent]")
-        for stem in kinds:
-            write(data / shape.format(split=split, part="labels") / f"{stem}.txt", f"0 {YOLO_BOX}")
+        for stem in (*GOOD, *BAD):
+            write(data / shape.format(split=split, part="labels") / f"{stem}.txt", f"0 {YOLO_BOX}" * (stem in kinds))
 
     return make
 
@@ -283,6 +290,7 @@ def test_the_images_alone_are_not_learned_past_their_labels(name, folder, data):
     ("name", "change", "said"),
     [
         ("COCO boxes", lambda data: photos(data / "images/default", ["part7"]), "the COCO file does not list them"),
+        ("YOLO boxes", lambda data: photos(data / "images", ["part7"]), "have a file that marks nothing"),
         ("VOC", lambda data: photos(data / "JPEGImages", ["part7"]), "have a file that marks nothing"),
         ("CVAT colours", lambda data: photos(data / "JPEGImages", ["part7"]), "have a file that marks nothing"),
         ("labelme polygons", lambda data: (data / "part5.json").rename(data / "prat5.json"), "prat5.json"),
@@ -295,6 +303,48 @@ def test_an_image_without_an_annotation_is_in_doubt_where_it_should_have_one(nam
     message = refusal(data)
     good, bad = offered(message)
     assert said in message and len(learned(data, *good)) == 6 and len(learned(data, *bad)) <= 5
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        yolo(good=None),
+        yolo(images="images/train", labels="labels/train", names=("data.yaml", "train: images/train"), good=None),
+        yolo(images="", labels="", names=("classes.txt", "dent\nRiß"), good=None),
+        voc("", "", BAD),
+        lambda data: (voc(stems=BAD)(data), write(data / "ImageSets/Main/train.txt", "\n".join([*GOOD, *BAD]))),
+        labelme(stems=BAD),
+        lambda data: (cvat(stems=BAD)(data), shutil.rmtree(data / "ImageSets")),
+    ],
+)
+def test_an_image_that_the_tool_says_nothing_of_may_not_be_labelled_yet(make, data):
+    make(data)
+    message = refusal(data)
+    assert "5 images with nothing marked" in message and "may not have been labelled yet" in message
+    assert [len(learned(data, *choice)) for choice in offered(message)] == [5, 0]
+
+
+@pytest.mark.parametrize(("make", "folder"), [(cvat_ultralytics, "images/Train"), (cvat(stems=BAD), "JPEGImages")])
+def test_a_list_speaks_only_for_the_images_in_it(make, folder, data):
+    make(data)
+    photos(data / folder, ["part7"])
+    assert f"1 image with nothing marked ({folder}/part7.jpg)" in refusal(data)
+
+
+def test_lists_keep_to_their_splits_although_names_repeat(data):
+    cvat_ultralytics(data)
+    photos(data / "images/Validation", ["part0", "part1"])
+    write(data / "data.yaml", "Train: Train.txt\nValidation: Validation.txt\nnames: [dent, Riß]")
+    write(data / "Validation.txt", "data/images/Validation/part1.jpg")
+    assert "1 image with nothing marked (images/Validation/part0.jpg)" in refusal(data)
+
+
+@pytest.mark.parametrize(("good", "bad"), [("good", "bad"), ("parts", "bad"), ("train", "test/dent")])
+def test_annotations_of_sorted_images_only_give_their_masks(good, bad, data):
+    photos(data / good, GOOD)
+    photos(data / bad, ["part5"])
+    write(data / bad / "part5.json", labelme_file("dent"))
+    assert len(learned(data)) == 5 and listed(data).testing()[0].marks
 
 
 def test_a_class_may_mean_good_or_outline_the_part(data):

@@ -51,13 +51,14 @@ def test_no_image_is_good_for_want_of_a_label(tmp_path, location, words):
 
 
 def test_confirmed_is_read_as_people_write_it(tmp_path):
-    cells = {"TRUE": True, "x": True, "1.0": True, "": False, "no": False, "N/A": False, "by Ann": False}
+    cells = {"TRUE": True, "x": True, "1.0": True, "": False, "no": False, "N/A": False}
     rows = [f"a.png,good,{cell}" for cell in cells]
     (tmp_path / "list.csv").write_text("\n".join(["path,label,Confirmed", *rows, "a.png,bad,true"]))
-    warnings = []
-    entries = manifest.read_manifest(str(tmp_path / "list.csv"), warn=warnings.append)
+    entries = manifest.read_manifest(str(tmp_path / "list.csv"), warn=lambda _: None)
     assert [entry.confirmed for entry in entries] == [*cells.values(), False]
-    assert "Took 'by Ann' under `confirmed` for no" in warnings[-1]
+    (tmp_path / "list.csv").write_text("path,confirmed\na.png,true\nb.png,by Ann")
+    with pytest.raises(OffnormError, match="line 3 has 'by Ann' under `confirmed`; write true or false"):
+        manifest.read_manifest(str(tmp_path / "list.csv"))
 
 
 def test_confirmed_images_are_learned_and_neither_calibrate_nor_test(tmp_path):

@@ -108,7 +108,8 @@ def _list_manifest(path: str, settings: DataSettings, answers: Answers) -> Listi
     if len(missing) > settings.max_unreadable * len(found.training()):
         objection = manifest.describe_missing(path, manifest.missing_files(entries), len(entries))
         return dataclasses.replace(found, objection=objection)
-    return found
+    above_all = posixpath.dirname(posixpath.commonprefix([entry.path for entry in entries]))
+    return _with_own_name(found, posixpath.basename(above_all), answers)
 
 
 def _list_folder(root: str, location: str, settings: DataSettings, answers: Answers) -> Listing:
@@ -149,13 +150,12 @@ def _own_files(source: SourceKind, settings: DataSettings) -> Callable[[str], bo
 
 def _with_own_name(found: Listing, name: str, answers: Answers) -> Listing:
     """The name of the data's own folder gives no label, but nothing called `bad` is learned from unasked."""
-    meaning, is_unlabelled = meaning_of(name), all(entry.presumed for entry in found.entries)
-    if meaning.label != "anomalous" or not is_unlabelled or answers.label(UNLABELLED) == "normal":
+    is_unlabelled = all(entry.presumed for entry in found.entries)
+    if meaning_of(name).label != "anomalous" or not is_unlabelled or answers.label(UNLABELLED) == "normal":
         return found
-    problem = text.printable(f"The data's own folder is called {name}, and yet all of its images count as good.")
+    problem = text.printable(f"The data's own folder is called {name}, and yet all of its images would count as good.")
     problem += f" Add {answers.assignment(Option('good', [UNLABELLED], ''))} if they are."
-    is_a_trial = meaning.role is not None and not meaning.plain  # as in `test_of_defect_rig`
-    return dataclasses.replace(found, warnings=[*found.warnings, problem], objection="" if is_a_trial else problem)
+    return dataclasses.replace(found, warnings=[*found.warnings, problem], objection=problem)
 
 
 def _hint(entries: list[Entry], answers: Answers) -> str:

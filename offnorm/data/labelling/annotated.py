@@ -55,7 +55,8 @@ def read(root: str, images: Sequence[str], others: Sequence[str], answers: Answe
     images = [path for path in images if path not in mask_files]
     by_name = pairing.Images(root, images)
     found, companions = yolo.read(root, [path for path in others if not voc.is_list(path)], by_name.by_stem, encoding)
-    found += class_masks.read(pictures, list(filter(class_masks.is_list, others)))
+    image_lists = yolo.image_lists(others, encoding) if found else []
+    found += class_masks.read(pictures, list(filter(class_masks.is_list, others)), encoding)
     found += [sheet for path in others for sheet in read_file(root, path, by_name.by_stem, encoding)]
     if not found:
         return Annotated(images, files=mask_files)
@@ -70,7 +71,9 @@ def read(root: str, images: Sequence[str], others: Sequence[str], answers: Answe
     strays = [sheet for sheet in strays if any(mark.label in defects for mark in sheet.marks)]
     says_good = any(_classes(own, classes) and not _classes(own, defects) for own in of_image.values())
     doubt = _doubt(root, of_image, strays, defects, says_good)
-    roles = voc.roles(filter(voc.is_list, others))
+    roles = voc.roles(filter(voc.is_list, others), encoding)
+    lists = [path for path in others if voc.lists_masks(path)] if pictures else []
+    listed = {path for file in lists + image_lists for path in by_name.listed_in(file, encoding)}
     annotations = {}
     for path in images:
         own = of_image.get(path, [])
@@ -79,8 +82,8 @@ def read(root: str, images: Sequence[str], others: Sequence[str], answers: Answe
             drawn = next((sheet for sheet in own if _classes([sheet], defects)), own[0])
             annotations[path] = Annotation(drawn.file, _finest(own, defects), role)
         else:
-            annotations[path] = Annotation(role=role, doubt=doubt)
-    used = mask_files | set(companions) | {sheet.file for sheet in found}
+            annotations[path] = Annotation(role=role, doubt=doubt, is_listed=path in listed)
+    used = mask_files | {*companions, *image_lists} | {sheet.file for sheet in found}
     used |= {path for path in others if voc.is_list(path) or class_masks.is_list(path)}
     warnings = [f"Passed over {_describe(root, strays)}."] if strays else []
     return Annotated(images, annotations, used, warnings)
@@ -134,7 +137,7 @@ def _finest(own: Sequence[Sheet], defects: set[str]) -> tuple[Mark, ...]:
 
 
 def _doubt(root: str, of_image: dict[str, list[Sheet]], strays: list[Sheet], defects: set[str], says_good: bool) -> str:
-    """Why an image with nothing marked may not be good. Most tools write no file for a good one, and YOLO says so."""
+    """Why an image with nothing marked may not be good, even if a list names it."""
     formats = {sheet.format for own in of_image.values() for sheet in own}
     if strays:
         return f"there {'is' if len(strays) == 1 else 'are'} {_describe(root, strays)}"
@@ -142,7 +145,7 @@ def _doubt(root: str, of_image: dict[str, list[Sheet]], strays: list[Sheet], def
         return "the other good images have a mark that says so"
     if coco.FORMAT in formats:
         return "the COCO file does not list them"
-    if formats - {yolo.FORMAT} and any(not _classes(own, defects) for own in of_image.values()):
+    if any(not _classes(own, defects) for own in of_image.values()):
         return "the other good images have a file that marks nothing"
     return ""
 

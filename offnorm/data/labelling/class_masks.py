@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from offnorm.base import files, limits, text
+from offnorm.base import files, limits
 from offnorm.base.errors import UnreadableError
 from offnorm.data.labelling import sheets
 from offnorm.runtime.datasets.entries import Mark
@@ -29,7 +29,7 @@ def is_list(path: str) -> bool:
     return posixpath.basename(path).lower() in _LISTS
 
 
-def read(pictures: Collection[str], lists: Collection[str]) -> list[sheets.Sheet]:
+def read(pictures: Collection[str], lists: Collection[str], encoding: str | None) -> list[sheets.Sheet]:
     """`SegmentationObject/` shows the same pixels by instance, so it is read only where it is alone."""
     by_kind: dict[str | None, list[str]] = {}
     for path in pictures:
@@ -39,18 +39,16 @@ def read(pictures: Collection[str], lists: Collection[str]) -> list[sheets.Sheet
     found = []
     for path in by_kind.get("class") or by_kind.get("object", []):
         above = [file for file in lists if path.startswith(f"{posixpath.dirname(file)}/")]
-        classes = classes_in(max(above, key=len)) if above and "class" in by_kind else ()
+        classes = classes_in(max(above, key=len), encoding) if above and "class" in by_kind else ()
         with sheets.reading(path):
             found.append(sheets.Sheet(FORMAT, path, sheets.own_image(path), _marks(path, classes, files.stat(path))))
     return found
 
 
-def _classes(path: str) -> tuple[tuple[str, Colour], ...]:
+def _classes(path: str, encoding: str | None) -> tuple[tuple[str, Colour], ...]:
     """From lines such as `crack:250,50,83::`, or of a name alone, in the order of their indices."""
-    with sheets.reading(path):
-        lines = [line.strip() for line in text.read_text(path, limits.CONFIG_BYTES).splitlines()]
     found = []
-    for line in lines:
+    for line in map(str.strip, sheets.text_of(path, encoding, limits.CONFIG_BYTES).splitlines()):
         if line and not line.startswith(("#", "__ignore__")):
             coloured = re.match(r"(.*?)\s*:\s*(\d+)\s*,\s*(\d+)\s*,\s*(\d+)\s*(?::|$)", line)
             found.append((coloured[1], tuple(map(int, coloured.groups()[1:]))) if coloured else (line.strip(":"), ()))

@@ -6,7 +6,7 @@ import math
 import posixpath
 from collections.abc import Iterable, Iterator
 
-from offnorm.base import limits, text
+from offnorm.base import files, limits, text
 from offnorm.base.errors import OffnormError, UnreadableError
 from offnorm.runtime.datasets.entries import Mark, Role
 
@@ -56,6 +56,12 @@ def canvas(height: object, width: object) -> tuple[int, int] | None:
     if rows * columns > limits.IMAGE_PIXELS:
         raise UnreadableError(f"it gives an image of over {limits.IMAGE_PIXELS:,} pixels")
     return (rows, columns) if min(rows, columns) > 0 else None
+
+
+def text_of(file: str, encoding: str | None, limit: int = limits.ANNOTATION_BYTES) -> str:
+    """Of a file that may be empty."""
+    with reading(file):
+        return text.read_text(file, limit, encoding) if files.stat(file)[0] else ""
 
 
 @contextlib.contextmanager

@@ -4,7 +4,6 @@ import posixpath
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element
 
-from offnorm.base import files, limits, text
 from offnorm.data.labelling import sheets
 from offnorm.runtime.datasets.answers import key
 from offnorm.runtime.datasets.entries import ROLE_WORDS, Mark, Role
@@ -34,12 +33,15 @@ def is_list(path: str) -> bool:
     return "imagesets" in path.lower().split("/")[-3:-1]
 
 
-def roles(lists: Iterable[str]) -> dict[str, Role]:
+def lists_masks(path: str) -> bool:
+    """CVAT's list of the images that have a mask or no annotation at all."""
+    return path.lower().split("/")[-3:-1] == ["imagesets", "segmentation"]
+
+
+def roles(lists: Iterable[str], encoding: str | None) -> dict[str, Role]:
     """By each image's stem, from such files as `ImageSets/Main/val.txt`."""
     found: dict[str, Role] = {}
     for path in lists:
-        if (role := ROLE_WORDS.get(sheets.stem(path).lower())) and files.stat(path)[0]:
-            with sheets.reading(path):
-                names = text.read_text(path, limits.ANNOTATION_BYTES).splitlines()
-            found |= {key(posixpath.basename(name)): role for name in names}
+        if role := ROLE_WORDS.get(sheets.stem(path).lower()):
+            found |= {key(posixpath.basename(name)): role for name in sheets.text_of(path, encoding).splitlines()}
     return found

@@ -5,10 +5,11 @@ import functools
 import posixpath
 import re
 from collections.abc import Collection
+from typing import Any
 
 import yaml
 
-from offnorm.base import files, limits, text
+from offnorm.base import files, limits
 from offnorm.base.errors import UnreadableError
 from offnorm.data.labelling import sheets
 from offnorm.runtime.datasets.answers import key
@@ -36,14 +37,14 @@ def read(
     texts = [path for path in paths if discovery.suffix(path) == ".txt" and path not in lists]
     labelled_folders = {posixpath.dirname(path) for path in texts if key(sheets.stem(path)) in stems}
     sources = {
-        path: _source(path, encoding)
+        path: sheets.text_of(path, encoding)
         for path in texts
         if _is_in_labels(path, root) or posixpath.dirname(path) in labelled_folders
     }
     with_rows = {path for path, source in sources.items() if _ROW.match(source)}
     if not with_rows and not any(_is_in_labels(path, root) and not source.strip() for path, source in sources.items()):
         return [], []
-    classes_in = functools.cache(lambda folder: _classes(folder, lists))
+    classes_in = functools.cache(lambda folder: _classes(folder, lists, encoding))
     found = []
     for path, source in sources.items():
         if path in with_rows or key(sheets.stem(path)) in stems:
@@ -55,6 +56,18 @@ def read(
     return found, lists + of_splits
 
 
+def image_lists(paths: Collection[str], encoding: str | None) -> list[str]:
+    """The files that a `data.yaml` names for its splits. There CVAT lists all images, and writes no empty labels."""
+    named = {
+        posixpath.normpath(files.join(posixpath.dirname(path), value))
+        for path in paths
+        if _is_yaml(path)
+        for value in _yaml(path, encoding).values()
+        if isinstance(value, str)
+    }
+    return [path for path in paths if discovery.suffix(path) == ".txt" and posixpath.normpath(path) in named]
+
+
 def _name(path: str) -> str:
     return posixpath.basename(path).lower()
 
@@ -63,29 +76,34 @@ def _is_in_labels(path: str, root: str) -> bool:
     return "labels" in path.removeprefix(root).lower().split("/")
 
 
+def _is_yaml(path: str) -> bool:
+    return discovery.suffix(path) in (".yaml", ".yml")
+
+
 def _lists_classes(path: str) -> bool:
-    return discovery.suffix(path) in (".yaml", ".yml", ".names", ".labels") or _name(path) == "classes.txt"
+    return _is_yaml(path) or discovery.suffix(path) in (".names", ".labels") or _name(path) == "classes.txt"
 
 
-def _source(path: str, encoding: str | None) -> str:
-    """An empty file says that there is nothing to mark."""
+def _yaml(path: str, encoding: str | None) -> dict[str, Any]:
     with sheets.reading(path):
-        return text.read_text(path, limits.ANNOTATION_BYTES, encoding) if files.stat(path)[0] else ""
+        try:
+            # This loader builds only text, so that a class `no` stays a name.
+            tree = yaml.load(sheets.text_of(path, encoding, limits.CONFIG_BYTES), yaml.BaseLoader)
+        except (yaml.YAMLError, RecursionError) as error:
+            raise UnreadableError("it is not valid YAML") from error
+    return tree if isinstance(tree, dict) else {}
 
 
-def _classes(folder: str, lists: list[str]) -> _Classes:
+def _classes(folder: str, lists: list[str], encoding: str | None) -> _Classes:
     """From the nearest list in the folder or above it: Ultralytics' `data.yaml`, or one name on each line."""
     above = [path for path in lists if f"{folder}/".startswith(f"{posixpath.dirname(path)}/")]
     for path in sorted(above, key=lambda path: -path.count("/")):
-        with sheets.reading(path):
-            source = text.read_text(path, limits.CONFIG_BYTES) if files.stat(path)[0] else ""
-            if discovery.suffix(path) not in (".yaml", ".yml"):
-                return _Classes(dict(enumerate(name.strip() for name in source.strip().splitlines())))
-            try:
-                tree = yaml.load(source, yaml.BaseLoader)  # which builds only text, so that a class `no` stays a name
-            except (yaml.YAMLError, RecursionError) as error:
-                raise UnreadableError("it is not valid YAML") from error
-            if isinstance(tree, dict) and (names := tree.get("names")):
+        if not _is_yaml(path):
+            lines = sheets.text_of(path, encoding, limits.CONFIG_BYTES).strip().splitlines()
+            return _Classes(dict(enumerate(map(str.strip, lines))))
+        tree = _yaml(path, encoding)
+        if names := tree.get("names"):
+            with sheets.reading(path):
                 numbered = names.items() if isinstance(names, dict) else enumerate(names)
                 return _Classes({int(number): name.strip() for number, name in numbered}, "kpt_shape" in tree)
     return _Classes({})

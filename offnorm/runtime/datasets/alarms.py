@@ -3,7 +3,7 @@
 import collections
 import posixpath
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from ...base import text
 from .answers import Answers, Option, key
@@ -38,29 +38,34 @@ def names_defects(folder: str) -> bool:
     return _meaning(folder).label == "anomalous" and not is_a_title
 
 
-def bad_by_name(names: Collection[str], answers: Answers, folders: Collection[str] = ()) -> dict[str, str]:
+def bad_by_name(
+    names: Collection[str], answers: Answers, folders: Collection[str] = (), odd: Mapping[str, str] | None = None
+) -> dict[str, str]:
     """Of files that would count as normal, those that `data.bad` names, with their kinds. Asks about alarming ones.
 
     `folders` are the names of all folders, since a setting that names a word would name such a folder too.
+    `odd` has the unknown words that set a few of the files apart, which alarm as well.
     """
     # A name that is no folder's may be a word in files' names, in any language.
     words = {word: _meaning(word).words for word in answers.unused("bad") if not re.search(r"\d", word)}
-    bad, alarming = {}, collections.defaultdict(list)
+    bad, alarming, how = {}, collections.defaultdict(list), set()
     for name in names:
         file = posixpath.basename(name)
         stem = posixpath.splitext(file)[0]
-        phrase = alarm(stem)
+        phrase = alarm(stem) or (odd or {}).get(name, "")
         contained = [word for word, spelt in words.items() if _says(stem, spelt)]
         said = answers.label(name, file) or answers.label(phrase, *contained)
         if said == "anomalous":
             bad[name] = next(filter(None, [phrase, *contained]), "anomalous")
         elif phrase and not said:
             alarming[phrase].append(name)
+            how.add("like defects" if alarm(stem) else "unlike the rest")
     if alarming:
         found = [name for listed in alarming.values() for name in listed]
         settling = list(alarming) if set(map(key, folders)).isdisjoint(map(key, alarming)) else found
         answers.ask(
-            f"{len(found):,} of the files that would count as good are named like defects: {text.some(found)}.",
+            f"{len(found):,} of the files that would count as good are named {' or '.join(sorted(how))}: "
+            f"{text.some(found)}.",
             [Option("bad", settling, "they are bad"), Option("good", settling, "they are good")],
         )
     return bad

@@ -68,6 +68,7 @@ class Annotation:
     defects: tuple[Mark, ...] = ()
     role: Role | None = None
     doubt: str = ""  # why an image without a file or a mark cannot be taken as good here
+    is_listed: bool = False  # as CVAT lists an image with nothing marked, in place of writing a file for it
 
 
 @dataclasses.dataclass(frozen=True)

@@ -84,6 +84,11 @@ class Place:
         """The folders inside the one that gives the plain label."""
         return self.folders[self._plainly_labelled[-1] + 1 :] if self._plainly_labelled else ()
 
+    @property
+    def good_at(self) -> int | None:
+        """The outermost folder that is plainly good."""
+        return next((at for at in self._plainly_labelled if self._meanings[at].label == "normal"), None)
+
     @functools.cached_property
     def gist_at(self) -> dict[int, series.Gist]:
         """By their place, the gists that set it apart: not of splits, dates, lots or what all of the data shares."""

@@ -39,7 +39,7 @@ def label_files(
     questions.about_folders(images, asked)
     questions.about_the_unannotated(images, unpaired, asked)
     questions.about_masks_of_good_images(images, asked)
-    questions.about_names(images, asked)
+    questions.about_names(images, asked, explained)
     if not answers:
         asked.check()
     warnings = _warnings(images)
@@ -66,7 +66,7 @@ def label_listed(
     images = [Image(file) for file in found]
     sort(images, lambda name: is_settled(listed[name].path))
     questions.about_folders(images, answers)
-    questions.about_names(images, answers)
+    questions.about_names(images, answers, groups)
     judged: dict[Entry, Entry | None] = {}
     for entry, image in zip(presumed, images, strict=True):
         own = image.entry()

@@ -57,10 +57,6 @@ def read_manifest(
         raise OffnormError(f"The manifest {path} lists no images. Add a row for each one.")
     if missing := missing_files(entries):
         warn(describe_missing(path, missing, len(entries)))
-    # No error, since release 0.1 passed over such a column whatever it held.
-    confirmations = {row.cells.get("confirmed", "") for row in rows}
-    if unclear := sorted(repr(cell) for cell in confirmations if _answer(cell) not in _YES + _NO):
-        warn(f"Took {text.some(unclear)} under `confirmed` for no. Write true for an image that was found good.")
     return entries
 
 
@@ -83,10 +79,6 @@ def _cell(row: Row, column: str) -> str:
     return "" if word(cell) in BLANK else cell
 
 
-def _answer(cell: str) -> str:
-    return word(labels.plain(cell))
-
-
 def _entry(row: Row, locate: Callable[[str], str]) -> Entry:
     """All but the label."""
     if not (path := row.cells["path"]):
@@ -94,6 +86,8 @@ def _entry(row: Row, locate: Callable[[str], str]) -> Entry:
     split, mask = word(_cell(row, "split")), _cell(row, "mask")
     if split and split not in ROLE_WORDS:
         raise UnreadableError(f"line {row.line} has the split {row.cells['split']!r}; write train, test or validation")
+    if (confirmed := word(labels.plain(_cell(row, "confirmed")))) not in _YES + _NO:
+        raise UnreadableError(f"line {row.line} has {row.cells['confirmed']!r} under `confirmed`; write true or false")
     return Entry(
         path=locate(path),
         name=path.replace("\\", "/"),
@@ -101,7 +95,7 @@ def _entry(row: Row, locate: Callable[[str], str]) -> Entry:
         mask=mask and locate(mask),
         group=_cell(row, "group"),
         image_class=next(filter(None, (_cell(row, name) for name in PRODUCT_COLUMNS)), ""),
-        confirmed=_answer(_cell(row, "confirmed")) in _YES,
+        confirmed=confirmed in _YES,
     )
 
 

@@ -35,7 +35,7 @@ FILLER_WORDS = PICTURE_WORDS | words_of(
 _NEGATIONS, _ABSENCES = words_of("no non not un without"), words_of("free less")
 TURNING_WORDS = _NEGATIONS | _ABSENCES
 LABEL_WORDS = NORMAL_WORDS | ANOMALOUS_WORDS | DAMAGE_WORDS
-_KNOWN = LABEL_WORDS | MASK_WORDS | FILLER_WORDS | TURNING_WORDS | ROLE_WORDS.keys()
+KNOWN_WORDS = LABEL_WORDS | MASK_WORDS | FILLER_WORDS | TURNING_WORDS | ROLE_WORDS.keys()
 _ROLES_ONLY_ALONE = words_of("labelled labeled valid")
 _LONGEST_RUN = 60
 
@@ -83,7 +83,7 @@ def meaning_of(name: str) -> Meaning:
     """Reads the name of a folder or file, or a label."""
     words = _split(name)
     roles = {ROLE_WORDS[word] for word in words if word in ROLE_WORDS and word not in _ROLES_ONLY_ALONE}
-    plain = all(word.isdecimal() or (word in _KNOWN and word not in DAMAGE_WORDS) for word in words)
+    plain = all(word.isdecimal() or (word in KNOWN_WORDS and word not in DAMAGE_WORDS) for word in words)
     return Meaning(words, _label(words), roles.pop() if len(roles) == 1 else None, plain)
 
 
@@ -107,7 +107,7 @@ def one_slip_apart(first: str, second: str) -> bool:
 
 def _split(name: str) -> tuple[str, ...]:
     runs = re.findall(r"[^\W\d_]+|\d+", IDENTIFIER.sub(" id ", normalised(name)))
-    if (joined := "".join(runs).lower()) in _KNOWN:  # such as n.i.O.
+    if (joined := "".join(runs).lower()) in KNOWN_WORDS:  # such as n.i.O.
         return (joined,)
     words: list[str] = []
     for run in runs:
@@ -121,11 +121,11 @@ def _split(name: str) -> tuple[str, ...]:
 @functools.lru_cache(maxsize=4096)
 def _known_words(letters: str) -> tuple[str, ...]:
     """The known words that make up all of `letters`, the longest first; none if there are no such words."""
-    if letters in _KNOWN:
+    if letters in KNOWN_WORDS:
         return (letters,)
     if len(letters) <= _LONGEST_RUN:
         for cut in range(len(letters) - 2, 1, -1):
-            if letters[:cut] in _KNOWN and (rest := _known_words(letters[cut:])):
+            if letters[:cut] in KNOWN_WORDS and (rest := _known_words(letters[cut:])):
                 return (letters[:cut], *rest)
     return ()
 

@@ -4,9 +4,10 @@ import collections
 
 from ...base import text
 from ..images import masks
-from . import alarms, siblings
+from . import alarms, minorities, siblings
 from .answers import UNLABELLED, Answers, Option
-from .folder_tree import File
+from .entries import by_folder
+from .folder_tree import Explained, File
 from .sorting import ANOMALOUS, BY_FOLDER, Image, Verdict
 
 
@@ -23,14 +24,27 @@ def about_folders(images: list[Image], answers: Answers) -> None:
 
 
 def about_the_unannotated(images: list[Image], unpaired: list[File], answers: Answers) -> None:
-    """An image with no mask or annotation is normal, unless there are signs that it should have one."""
+    """An image with no mask or annotation may not have been looked at yet."""
     roles_of_unpaired = {mask.place.role for mask in unpaired}
     stray = f"there {'is' if len(unpaired) == 1 else 'are'} {describe_unpaired(unpaired)}"
+    has_empty_masks = any(image.verdict is Verdict.UNMARKED and not image.is_test for image in images)
+    # Where the images were sorted into folders first, annotations only say where the defects are.
+    tool_decides = any(image.annotation and image.annotation.file and not _is_sorted(image) for image in images)
+
+    def doubt_about(image: Image) -> str:
+        if image.place.role in roles_of_unpaired:
+            return stray
+        if not image.annotation:
+            return "the other good images have an empty mask" if has_empty_masks and not image.is_test else ""
+        if image.annotation.doubt or image.annotation.is_listed or not tool_decides:
+            return image.annotation.doubt
+        return "they have no annotation file, and may not have been labelled yet"
+
     doubted = collections.defaultdict(list)
     for image in images:
         if image.verdict is not Verdict.PRESUMED or image.place.label:
             continue
-        doubt = stray if image.place.role in roles_of_unpaired else image.annotation.doubt if image.annotation else ""
+        doubt = doubt_about(image)
         if said := (doubt or image.annotation) and answers.label(UNLABELLED):
             image.verdict = Verdict.NORMAL if said == "normal" else Verdict.ANOMALOUS
         elif doubt:
@@ -40,7 +54,12 @@ def about_the_unannotated(images: list[Image], unpaired: list[File], answers: An
             f"Cannot tell whether {text.count(len(names), 'image')} with nothing marked ({text.some(names)}) can count "
             f"as good, since {doubt}.",
             [Option("good", [UNLABELLED], "all are good"), Option("bad", [UNLABELLED], "all are bad")],
+            "Or finish labelling, and save an empty annotation for each good image.",
         )
+
+
+def _is_sorted(image: Image) -> bool:
+    return image.place.label is not None or (image.is_test and bool(image.place.gist))
 
 
 def about_masks_of_good_images(images: list[Image], answers: Answers) -> None:
@@ -62,7 +81,7 @@ def about_masks_of_good_images(images: list[Image], answers: Answers) -> None:
         )
 
 
-def about_names(images: list[Image], answers: Answers) -> None:
+def about_names(images: list[Image], answers: Answers, explained: Explained) -> None:
     """A file's own name, and a name below a folder such as `good`, give no label, but may betray a mistake."""
     by_folder_alone = [image for image in images if image.verdict in BY_FOLDER]
     places = {image.place for image in by_folder_alone}
@@ -71,8 +90,16 @@ def about_names(images: list[Image], answers: Answers) -> None:
             f"Among the good images there are folders that are named like defects: {text.some(alarming)}.",
             [Option("bad", alarming, "they hold bad images"), Option("good", alarming, "they hold good ones")],
         )
+    learned = [image.file for image in by_folder_alone if not image.is_test]
+    if odd := minorities.in_odd_folders(learned):
+        names = siblings.whole_names({file.place for file in odd})
+        answers.ask(
+            f"Cannot tell whether these subfolders hold good images too: {by_folder([file.name for file in odd])}.",
+            [Option("bad", names, "they hold bad images"), Option("good", names, "they hold good ones")],
+        )
     folders = {name for place in {image.place for image in images} for name in place.folders}
-    kinds = alarms.bad_by_name([image.file.name for image in by_folder_alone], answers, folders)
+    odd_words = minorities.odd_words(learned, explained)
+    kinds = alarms.bad_by_name([image.file.name for image in by_folder_alone], answers, folders, odd_words)
     for image in by_folder_alone:
         if image.file.name in kinds:
             image.verdict, image.kind = Verdict.ANOMALOUS, kinds[image.file.name]

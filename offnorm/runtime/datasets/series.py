@@ -10,19 +10,21 @@ from .naming import CAMEL_CASE, IDENTIFIER, PICTURE_WORDS, normalised, words_of
 Gist = tuple[str, ...]
 
 LEAST_IN_A_SERIES = 6  # of small numbers that do not say what they count; fewer may be classes or grades
-# What is counted. A word that is missing here costs a question, and never a wrong label.
-UNITS = PICTURE_WORDS | words_of(
-    "batch board cam camera capture case cavity charge clip coil cw date day frame group id item job kamera kw lane "
-    "line location los lot lote lots lotto machine month no nr number order pallet panel part patient piece place "
-    "plate pos position reel rig roll run sample scan scene seq sequence serial session set sheet shift shot site "
-    "slide sn specimen station subject take teil tile tray unit video view wafer week wk year ロット 批 批次"
+# Where images come from, and what else is counted. A word that is missing here costs a question, never a wrong label.
+ORIGINS = words_of("batch cam camera charge kamera lane line los lot lote lots lotto machine rig shift station view")
+UNITS = ORIGINS | PICTURE_WORDS
+UNITS |= words_of(
+    "board capture case cavity clip coil cw date day frame group id item job kw location month no nr number order "
+    "pallet panel part patient piece place plate pos position reel roll run sample scan scene seq sequence serial "
+    "session set sheet shot site slide sn specimen subject take teil tile tray unit video wafer week wk year "
+    "ロット 批 批次"
 )
 _VAGUE = PICTURE_WORDS | {"group", "set"}  # with 0 and 1, or A and B, they may well be classes
 CLASS_WORDS = words_of(
     "cat categories category class classes classe clase cls code decision grade judgement judgment kind klasse label "
     "labels level outcome qa qc quality rank rating result severity state status target type verdict"
 )
-_CALENDAR = words_of(
+CALENDAR = words_of(
     "january february march april may june july august september october november december jan feb mar apr jun jul "
     "aug sep sept oct nov dec monday tuesday wednesday thursday friday saturday sunday 年 月 日 년 월 일"
 )
@@ -32,7 +34,7 @@ _YEAR_OR_MONTH = re.compile(r"(19|20)\d\d([-_./]?\d\d?)?")
 
 def gists(paths: Collection[tuple[str, ...]]) -> dict[tuple[str, ...], tuple[Gist, ...]]:
     """For each path, the gist of each of its folders: nothing for `lot7` or `2024-03-01`, but all of `0` or `gut`."""
-    tokens = {name: _tokens(name) for path in paths for name in path}
+    tokens = {name: tokens_of(name) for path in paths for name in path}
     families = collections.defaultdict(set)
     for path in paths:
         for at, name in enumerate(path):
@@ -43,12 +45,12 @@ def gists(paths: Collection[tuple[str, ...]]) -> dict[tuple[str, ...], tuple[Gis
         if _is_month_or_day(path):
             return ()
         kept = _without_counting(own, family)
-        return tuple(token for token in kept if token not in _CALENDAR and token not in ROLE_WORDS)
+        return tuple(token for token in kept if token not in CALENDAR and token not in ROLE_WORDS)
 
     return {path: tuple(gist(path[: at + 1]) for at in range(len(path))) for path in paths}
 
 
-def _tokens(name: str) -> Gist:
+def tokens_of(name: str) -> Gist:
     spaced = CAMEL_CASE.sub(" ", IDENTIFIER.sub(" id 0 ", normalised(name)))
     return tuple(_TOKEN.findall(spaced.casefold())) or (name,)
 
@@ -74,7 +76,7 @@ def _without_counting(tokens: Gist, family: set[Gist]) -> Gist:
         for token, following in zip(tokens, (*tokens[1:], ""), strict=True)
         if token.isascii() and token.isalpha() and len(token) <= 1 + following.isdecimal()
     ]
-    units = {token for token in tokens if token in UNITS or token in _CALENDAR or token in ROLE_WORDS}
+    units = {token for token in tokens if token in UNITS or token in CALENDAR or token in ROLE_WORDS}
     has_unit = bool(units - _VAGUE and (numbers or codes)) or bool(units and numbers and not is_flag)
     is_long = longest >= (3 if len(numbers) == len(tokens) else 2)
     is_serial = len(numbers) >= 2 or (is_long and not is_flag) or len(family) >= LEAST_IN_A_SERIES
