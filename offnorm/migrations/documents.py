@@ -17,8 +17,14 @@ def _add_kind(metrics: Document) -> Document:
     return metrics | {"kind": "outlines" if "sweep" in metrics else "images"}
 
 
+def _add_method(slide: Document) -> Document:
+    """Release 0.1 had one way to outline, and did not name it."""
+    return slide | {"settings": {"method": "flags"} | slide["settings"]}
+
+
 # By the document's file name. Appending a step raises that document's version.
 STEPS: dict[str, tuple[Migration, ...]] = {
     "distribution.json": (_rule_from_settings,),
     "metrics.json": (_add_kind,),
+    "slide.json": (_add_method,),
 }

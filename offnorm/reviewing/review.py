@@ -68,7 +68,7 @@ class Review:
         self.worker.replace_jobs(self._scoring())
 
     def _make_private(self) -> None:
-        """One review may mix images of many owners, so all of it is its user's alone. An earlier release's too."""
+        """One review may mix images of many owners, so all of it is its user's alone."""
         access.make_private(files.join(self.folder, name) for name in NAMES)
 
     def _scoring(self) -> tuple[str, functools.partial[None]]:

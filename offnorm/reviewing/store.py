@@ -11,20 +11,16 @@ import pydantic
 
 from offnorm.base import files
 from offnorm.base.errors import OffnormError
-from offnorm.migrations import versions
+from offnorm.migrations import databases
 from offnorm.runtime.datasets.entries import Entry
 
 FILE = "verdicts.sqlite"
-FORMAT_VERSION = 1  # in SQLite's `user_version`
-SCHEMA = f"""
-BEGIN;
+SCHEMA = """
 CREATE TABLE verdicts (
     id INTEGER PRIMARY KEY, key TEXT NOT NULL, label TEXT NOT NULL, kind TEXT NOT NULL, path TEXT NOT NULL,
     time TEXT NOT NULL, model_id TEXT NOT NULL, details TEXT NOT NULL, undone INTEGER NOT NULL DEFAULT 0
 );
 CREATE TABLE notes (name TEXT PRIMARY KEY, value TEXT NOT NULL);
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
 """
 Label = Literal["good", "bad", "skip"]
 Box = tuple[int, int, int, int]  # x, y, width and height, in the image's pixels
@@ -92,11 +88,7 @@ class Store:
     def __init__(self, path: str, create: bool = False) -> None:
         self._path = path
         with self._connected("rwc" if create else "rw") as database:
-            (version,) = database.execute("PRAGMA user_version").fetchone()
-            if create and not version:
-                database.executescript(SCHEMA)
-            else:
-                versions.upgrade({"format_version": version}, (), path)
+            databases.upgrade(database, databases.VERDICTS, path, SCHEMA if create else None)
 
     @contextlib.contextmanager
     def _connected(self, mode: str = "rw") -> Iterator[sqlite3.Connection]:

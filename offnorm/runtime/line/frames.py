@@ -22,7 +22,7 @@ class Stamp(NamedTuple):
 
     size: int
     changed: int
-    touched: int | None = None  # not in a ledger of version 1
+    touched: int | None = None  # None where the ledger does not know it
 
     @classmethod
     def of(cls, path: str) -> "Stamp | None":

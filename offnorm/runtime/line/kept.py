@@ -13,6 +13,7 @@ from collections.abc import Iterator
 
 from ...base import access, digests, files, outputs
 from ...base.errors import OffnormError
+from ...migrations import tables
 from ..batch import picture_files
 from ..batch.tables import PREDICTIONS, REGIONS, Scored
 from ..images import discovery
@@ -60,7 +61,7 @@ class Kept:
         self._folder, self._lock = folder, threading.Lock()
         self._tables_are_whole = False  # a write that failed may have left part of a line
         self._room = quota - sum(map(len, rows.HEADERS.values()))
-        rows.widen(folder)
+        tables.widen(files.join(folder, PREDICTIONS), rows.COLUMNS[PREDICTIONS])
         self._entries = self._read()  # by path, the oldest first
         self._used = sum(entry.size for entry in self._entries.values())
         self._shrink_to(self._room)

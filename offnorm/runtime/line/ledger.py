@@ -9,17 +9,16 @@ from collections.abc import Sequence
 
 from ...base import files, progress
 from ...base.errors import OffnormError
+from ...migrations import databases, tables
 from ..batch.tables import PREDICTIONS
 from . import frozen, rows
 from .frames import Frame, Stamp
 
 FILE = ".watch.sqlite"
-FORMAT_VERSION = 2  # which added the tables from `touched` on
 BUSY_S = 1
 KEYS_REMEMBERED = 1000
 NAMES_AT_ONCE = 500
-_SCHEMA = f"""
-BEGIN EXCLUSIVE;
+_SCHEMA = """
 CREATE TABLE IF NOT EXISTS files (name BLOB PRIMARY KEY, size INTEGER, changed INTEGER, digest TEXT) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS unwritten (name TEXT PRIMARY KEY, start INTEGER, lines BLOB);
 CREATE TABLE IF NOT EXISTS total AS SELECT 0 AS images;
@@ -27,8 +26,6 @@ CREATE TABLE IF NOT EXISTS touched (name BLOB PRIMARY KEY, touched INTEGER) WITH
 CREATE TABLE IF NOT EXISTS cameras (name BLOB PRIMARY KEY, pixels TEXT) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS done (key TEXT, name BLOB, changed INTEGER, digest TEXT);
 CREATE INDEX IF NOT EXISTS by_digest ON files (digest, changed);
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
 """
 _FILES = "SELECT name, size, changed, touched, digest FROM files LEFT JOIN touched USING (name)"
 
@@ -56,7 +53,7 @@ class Ledger:
             raise OffnormError(f"{self._path} is damaged. Restore it from a copy, or name another --out.") from error
 
     def connect(self) -> None:
-        """Opens the file anew. If it was deleted, or replaced by an older copy, it is restored from the open one."""
+        """Opens the file anew. If it was deleted, or replaced by a stale copy, it is restored from the open one."""
         try:
             known = _count(self._db)
         except sqlite3.DatabaseError:
@@ -65,9 +62,7 @@ class Ledger:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self._path)
         with contextlib.ExitStack() as on_failure:
             new = on_failure.enter_context(contextlib.closing(sqlite3.connect(self._path, BUSY_S)))
-            if new.execute("PRAGMA user_version").fetchone()[0] > FORMAT_VERSION:
-                raise OffnormError(f"{self._path} is from a newer offnorm. Upgrade, or name another --out.")
-            new.executescript(_SCHEMA)
+            databases.upgrade(new, databases.LEDGER, self._path, _SCHEMA)
             if known and known > _count(new):
                 self._db.backup(new)
                 progress.warn(f"{self._path} was deleted or replaced, and has been restored.")
@@ -164,7 +159,7 @@ class Ledger:
             with self._db:
                 self._db.execute("DELETE FROM unwritten")
         if self._size(PREDICTIONS) != self._wide_size:
-            rows.widen(self._out)
+            tables.widen(files.join(self._out, PREDICTIONS), rows.COLUMNS[PREDICTIONS])
             self._wide_size = self._size(PREDICTIONS)
 
     def _write_at(self, table: str, place: int, lines: bytes) -> None:

@@ -34,9 +34,6 @@ class SlideRequest:
     annotations: str | None = None
 
 
-Request = SlideRequest  # its name in release 0.1.0
-
-
 def expand(paths: Sequence[str]) -> list[str]:
     """Folders become their slides. A file that is missing stays, to get its row."""
     found: list[str] = []

@@ -24,7 +24,7 @@ class OutlineRecipe(pydantic.BaseModel):
 
     model_config = pydantic.ConfigDict(from_attributes=True, protected_namespaces=())
 
-    method: str = "flags"  # the only one in release 0.1
+    method: str = "scores"
     smallest_lesion: float | None = None
     false_outline_rate: float = 0.05
     stain_correction: bool = True
