@@ -16,6 +16,11 @@ def unpack(folder, release="8519ca2"):
             archive.extractall(folder, filter="data")
 
 
+def shared(once):
+    """The files of a1e3b4c, unpacked once for all tests. A test changes only its own copies."""
+    return once("released-a1e3b4c", lambda folder: unpack(folder, "a1e3b4c"))
+
+
 def leaves(tree, path=""):
     """(dotted key, value) for each plain value in a nested document. A list of sections also gives its length."""
     if isinstance(tree, list) and tree and isinstance(tree[0], dict):
