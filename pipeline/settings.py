@@ -56,17 +56,23 @@ def load_config(
     def holds_slides() -> bool:
         return _holds_slides(own, look_in_buckets)
 
-    if configs.is_earlier(written, given):
+    if is_earlier := configs.is_earlier(written, given):
         tree = configs.written_out(written, given, holds_slides)
     else:
         own["preset"] = own.get("preset") or _unnamed_preset(own, holds_slides)
         tree = trees.merge([_preset(own["preset"]), own])
     try:
-        return _with_absolute_paths(loading.validate(Config, tree))
+        config = loading.validate(Config, tree)
     except OffnormError as error:
         if file and _fails_alike(trees.without(tree, trees.leaves(given)), error):
             raise OffnormError(f"In {file}: {error}") from error
         raise
+    usual = loading.validate(Config, _preset(config.preset)).model_dump(mode="json")
+    loading.refuse_unread(config, given, usual)
+    is_a_record = written.keys() >= Config.model_fields.keys()  # as a run's config.yaml, which has every value
+    if not (is_earlier or is_a_record):
+        loading.refuse_unread(config, written, usual, f"In {file}: ")
+    return _with_absolute_paths(config)
 
 
 def _unnamed_preset(own: Tree, holds_slides: Callable[[], bool]) -> str:

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
+from offnorm.base import trees
+from offnorm.config import Config, loading
 from offnorm.config.by_component import TrainerSettings
 from offnorm.config.image import ImageSettings
 from offnorm.config.training import CheckpointSettings
@@ -28,7 +30,9 @@ class LaterSettings(TrainerSettings):
 
 
 def settings_of(*assignments, preset="gan"):
-    return TrainerSettings.of(load_config(preset, None, assignments))
+    """Even those that `load_config` would refuse as unread, since a run's config.yaml may hold them."""
+    given = trees.merge([load_config(preset).model_dump(), *map(loading.parse_assignment, assignments)])
+    return TrainerSettings.of(Config.model_validate(given))
 
 
 def name(root, settings, kind=object, data="data"):

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from offnorm import OffnormError
-from offnorm.config import Config
+from offnorm.config import Config, unread
 from offnorm.config.by_component import PrepSettings
 from offnorm.pipeline import load_config
 from offnorm.pipeline.settings import PRESETS
@@ -58,6 +58,7 @@ def test_files_as_people_save_them(content, tmp_path):
         ("image.tiling=maybe", "auto, true or false"),
         ("data.group_pattern=(", "regular expression"),
         ("preset=fsat", "Did you mean 'fast'"),
+        ("data.class_pattern=a", "no longer a setting. Write data.product_pattern"),
         ("version=4", "upgrade"),
         ("export.outputs=[latent]", "has no reconstruction or latent"),
     ],
@@ -92,9 +93,57 @@ def test_a_bad_file_is_named(content, said, tmp_path):
         load_config(file=tmp_path / "c.yaml")
 
 
+@pytest.mark.parametrize(
+    ("preset", "setting", "needed"),
+    [
+        (None, "reconstructor.gan.epochs=2", "preset=gan"),
+        (None, "reconstructor.options.colour=red", "reconstructor.kind=user_code:MeanColour"),
+        ("decoder", "reconstructor.codebook.size=99", "preset=default"),
+        ("gan", "tolerance.move=5%", "preset=default"),
+        ("gan", "distribution.channel_weights=[2, 1]", "preset=decoder"),
+        ("gan", "reconstructor.gan.batch_norm.conditional=true", "reconstructor.gan.norm=batch"),
+        ("gan", "reconstructor.gan.losses.sample_image.l1=1", "reconstructor.gan.form=berg"),
+        ("gan", "reconstructor.gan.encoder.every=2", "reconstructor.gan.second_encoder=true"),
+        ("fast", "choose.sizes=[112]", "image.size=auto"),
+        (None, "threshold.sigmas=4", "threshold.method=sigma"),
+    ],
+)
+def test_a_setting_that_nothing_would_read_is_refused(preset, setting, needed, tmp_path):
+    key, start = setting.partition("=")[0], [f"preset={preset}"] if preset else []
+    (tmp_path / "c.yaml").write_text(setting.replace("=", ": "))
+    with pytest.raises(OffnormError, match=f"^'{key}' would have no effect here. Leave it out, or "):
+        load_config(None, None, [*start, setting])
+    with pytest.raises(OffnormError, match=f"c.yaml: '{key}' would have no effect"):
+        load_config(None, tmp_path / "c.yaml", start)
+    assert load_config(None, tmp_path / "c.yaml", [*start, needed]) == load_config(
+        None, None, [*start, setting, needed]
+    )
+
+
+def test_every_need_names_settings_that_exist():
+    assert {key for need in unread.NEEDS for key in need.keys} <= set(Config.dotted_keys())
+
+
+def test_what_is_switched_off_or_only_recorded_may_go_unread(tmp_path):
+    assert load_config("gan", None, ["reconstructor.codebook.layout=false", "threshold.sigmas=3"]).preset == "gan"
+    recorded = load_config(None, None, ["threshold={method: sigma, sigmas: 4}"])
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(recorded.model_dump(mode="json")))
+    assert load_config(None, tmp_path / "config.yaml", ["threshold.method=conformal"]).threshold.method == "conformal"
+
+
+@pytest.mark.parametrize(
+    ("kind", "preset"), [("decoder", "decoder"), ("GAN", "gan"), ("user_code:MeanColour", "plain")]
+)
+def test_a_kind_picks_its_preset_unless_one_is_named(kind, preset):
+    setting = [f"reconstructor.kind={kind}"]
+    assert load_config(None, None, setting) == load_config(preset, None, setting)
+    named = load_config("tissue", None, [*setting, "image.size=64" if preset == "gan" else "seed=0"])
+    assert named.distribution == load_config("tissue").distribution
+
+
 def test_anchors_share_settings_and_keys_stay_words(tmp_path):
     (tmp_path / "c.yaml").write_text(
-        "reconstructor:\n  options: {no: 1}\n  gan:\n    generator: &net {beta1: 0.5, every: 2}\n"
+        "reconstructor:\n  kind: a:B\n  options: {no: 1}\n  gan:\n    generator: &net {beta1: 0.5, every: 2}\n"
         "    critic: {<<: *net, every: 3}\n"
     )
     chosen = load_config(file=tmp_path / "c.yaml").reconstructor

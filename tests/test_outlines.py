@@ -1,6 +1,5 @@
 """Outlines from the tiles' scores, on made-up grids of them."""
 
-import json
 import types
 
 import numpy as np
@@ -9,7 +8,7 @@ import shapely
 from scipy import ndimage
 
 from offnorm import OffnormError
-from offnorm.config import carried, loading
+from offnorm.config import loading
 from offnorm.config.slides import SlideSettings
 from offnorm.slides.outlining import density, evidence
 from offnorm.slides.outlining.results import SlideResult
@@ -91,12 +90,18 @@ def test_a_blatant_lesion_is_outlined_by_its_map_or_else_by_its_tiles():
     assert kept.equals(mapped)
 
 
-def test_keys_of_the_first_release_select_its_method_and_none_is_ignored():
-    assert SlideSettings(density=0.4).method == "scores"
-    assert loading.validate(SlideSettings, {"Tile-Rate": 0.05}).method == "flags"
-    released = SlideSettings().model_dump(exclude={"method", "false_outline_rate", "stain_correction"})
-    assert carried.load(SlideSettings, json.dumps(released)).method == "flags"
-    assert carried.load(SlideSettings, carried.dump(SlideSettings())) == SlideSettings()
-    for mixed in ({"speck": 0.1, "false_outline_rate": "1%"}, {"speck": 0.1, "method": "scores"}):
-        with pytest.raises(OffnormError, match="only for method="):
-            loading.validate(SlideSettings, mixed)
+@pytest.mark.parametrize(
+    ("assignments", "said"),
+    [
+        (["Tile-Bandwidth=2"], "tile_bandwidth would have no effect.*method=flags"),
+        (["method=flags", "false_outline_rate=1%"], "false_outline_rate would have no effect.*method=scores"),
+    ],
+)
+def test_a_key_of_the_other_method_is_refused(assignments, said):
+    with pytest.raises(OffnormError, match=said):
+        loading.assigned(SlideSettings, assignments)
+
+
+def test_only_the_method_setting_chooses_the_method():
+    assert loading.assigned(SlideSettings, ["tile_bandwidth=1.5"]).method == "scores"
+    assert loading.assigned(SlideSettings, ["method=flags", "tile_bandwidth=2"]).tile_bandwidth == 2

@@ -28,12 +28,13 @@ class PrepSettings(Section):
         most = split.max_threshold
         if images is None or images * split.shares(cross_fitted).threshold > most:
             most = calibration_images(config)
-        split = split.model_copy(update={"max_threshold": most})
+        split = split.model_copy(update={"max_threshold": most, "labelled": SplitSettings().labelled})
         return cls(data=config.data, split=split, seed=config.seed, cross_fitted=cross_fitted)
 
     @classmethod
     def for_eval(cls, config: Config) -> "PrepSettings":
-        return cls(data=config.data, split=config.split, supervised=config.threshold.method == "supervised")
+        split = SplitSettings(labelled=config.split.labelled, max_eval=config.split.max_eval)
+        return cls(data=config.data, split=split, supervised=config.threshold.method == "supervised")
 
 
 def calibration_images(config: Config) -> int:

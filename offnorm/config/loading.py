@@ -1,5 +1,6 @@
 """From YAML files and `--set` assignments to a validated configuration."""
 
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import pydantic
@@ -7,8 +8,8 @@ import yaml
 
 from offnorm.base import limits, text
 from offnorm.base.errors import OffnormError, UnreadableError
-from offnorm.base.trees import Tree, nested
-from offnorm.base.trees import merge as merge
+from offnorm.base.trees import Tree, leaves, merge, nested
+from offnorm.config import unread
 from offnorm.config.base import Section, plain_key
 from offnorm.migrations import configs
 
@@ -52,6 +53,21 @@ def validate(section: type[S], tree: Tree, origin: str = "") -> S:
         return section.model_validate(tree)
     except pydantic.ValidationError as error:
         raise OffnormError(origin + _explain(section, error)) from error
+
+
+def assigned(section: type[S], assignments: Iterable[str], before: Tree | None = None) -> S:
+    """A `section` with the values `before`, and then those of `--set`."""
+    given = merge(map(parse_assignment, assignments))
+    settings = validate(section, merge([before or {}, given]))
+    refuse_unread(settings, given, validate(section, before or {}).model_dump(mode="json"))
+    return settings
+
+
+def refuse_unread(settings: Section, stated: Tree, usual: Tree, origin: str = "") -> None:
+    """Stops at a setting that was `stated` with another value than its `usual` one, and that nothing reads."""
+    values, before = leaves(settings.model_dump(mode="json")), leaves(usual)
+    changed = {key: values[key] for key in leaves(stated) if key in values and values[key] != before.get(key)}
+    unread.refuse(changed, values, origin)
 
 
 def _explain(section: type[Section], error: pydantic.ValidationError) -> str:

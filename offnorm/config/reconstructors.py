@@ -127,6 +127,11 @@ class ReconstructorSettings(Section):
         return self.kind == "codebook"
 
     @property
+    def finds_groups(self) -> bool:
+        """Whether it finds near twins and families among its training images by itself."""
+        return self.kind == "codebook"
+
+    @property
     def cross_fits(self) -> bool:
         """Whether its training images can calibrate it too."""
         return self.kind == "codebook" and self.codebook.folds > 1

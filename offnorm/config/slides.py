@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import pydantic
 from pydantic import BeforeValidator, Field
 
-from offnorm.config.base import Count, Number, Positive, Rate, Section, Share, Weight, plain_key
+from offnorm.config.base import Count, Number, Positive, Rate, Section, Share, Weight
 
 
 def _class_names(value: Any) -> Any:
@@ -48,7 +48,7 @@ class SlideSettings(Section):
     false_outline_rate: Rate = Field(0.05, description="The share of normal slides that may get an outline.")
     stain_correction: bool = Field(True, description="Take most of a slide for normal, and judge the rest by it.")
     method: Literal["scores", "flags"] = Field(
-        "scores", description="What is smoothed into outlines. Any key that is only for `flags` selects that."
+        "scores", description="`flags` also outlines faint lesions of one tile, but many normal slides too."
     )
     mpp: Mpp | None = Field(None, description="The slides' µm/px, in place of what they state.")
     model_mpp: Mpp | None = Field(None, description="The µm/px of a model's training tiles, if it does not know.")
@@ -68,20 +68,12 @@ class SlideSettings(Section):
     classes: ClassNames = Field((), description="The annotation classes that are lesions; empty for the usual.")
     annotation_origin: Origin = Field("auto", description=ORIGIN_HELP)
 
-    @pydantic.model_validator(mode="before")
-    @classmethod
-    def _method_follows_keys(cls, values: Any) -> Any:
-        """So commands and compiled pipelines of release 0.1, which set those keys, draw what they always did."""
-        keys = {plain_key(key) for key in values} if isinstance(values, dict) else set()
-        return values | {"method": "flags"} if "method" not in keys and keys & set(METHOD_KEYS["flags"]) else values
-
     @pydantic.model_validator(mode="after")
     def _nothing_is_ignored(self) -> "SlideSettings":
         other = "flags" if self.method == "scores" else "scores"
         for key in METHOD_KEYS[other]:
             if getattr(self, key) != type(self).model_fields[key].default:
                 raise ValueError(
-                    f"{key} is only for method={other}, and cannot be joined with method={self.method} or its keys "
-                    f"({', '.join(METHOD_KEYS[self.method])}). Leave out one or the other"
+                    f"{key} would have no effect with method={self.method}. Leave it out, or set method={other}"
                 )
         return self

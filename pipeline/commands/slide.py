@@ -12,7 +12,7 @@ from offnorm.runtime.model import card
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:
     """Outline the slides. The exit status is 1 if any failed."""
-    settings = loading.validate(SlideSettings, loading.merge(map(loading.parse_assignment, args.set)))
+    settings = loading.assigned(SlideSettings, args.set)
     model = card.find(args.model)
     from offnorm.slides.outlining import job
 

@@ -39,9 +39,6 @@ class OutlineMetrics(MetricsFile, Point):
     sweep: list[Point]
 
 
-Agreement = OutlineMetrics  # its name in release 0.1.0
-
-
 def area_confusion(predicted: shapely.Geometry, truth: shapely.Geometry, tissue: shapely.Geometry) -> Confusion:
     """`predicted` and `truth` lie within the tissue."""
     both = predicted.intersection(truth).area

@@ -74,9 +74,6 @@ class FlagDensity:
         return shapes.union([(kept.buffer(margin) if margin else kept).intersection(self.tissue)])
 
 
-Findings = FlagDensity  # its name in release 0.1.0
-
-
 def find(
     mosaic: Mosaic, thresholds: Thresholds, settings: SlideSettings, levels: Sequence[float], smallest: float = 0.0
 ) -> FlagDensity:
