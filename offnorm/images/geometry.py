@@ -13,6 +13,7 @@ from offnorm.runtime.model.frame import OVERLAP, Frame
 LONGEST_TILES = 16  # bounds the work that a sliver of an image can ask for
 HUGE_PIXELS = 64_000_000  # above this, an image is never held as floats at its full size
 STRIP_PIXELS = 2_000_000
+_NEEDED_TO_DECODE = {"tile", "stride", "flexible", "area", "typical", "levels"}
 
 
 def working_size(size: tf.Tensor, frame: Frame) -> tf.Tensor:
@@ -51,7 +52,19 @@ def recolour(image: tf.Tensor, frame: Frame) -> tf.Tensor:
 
 def decode(data: tf.Tensor, frame: Frame) -> tf.Tensor:
     """A file's bytes -> RGB [height, width, 3] for `fit`. A huge image comes at its working size already."""
-    return decoding.decode(data, frame.levels, functools.partial(convert, frame=frame))
+    return _decoder(frame.model_dump_json(include=_NEEDED_TO_DECODE))(data)
+
+
+@functools.lru_cache(maxsize=16)
+def _decoder(frame_as_json: str) -> Callable[[tf.Tensor], tf.Tensor]:
+    """This graph has a thousand nodes and nearly every pass over images needs it, so it is traced only once."""
+    frame = Frame.model_validate_json(frame_as_json)
+
+    @tf.function(input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
+    def decode_file(data: tf.Tensor) -> tf.Tensor:
+        return decoding.decode(data, frame.levels, functools.partial(convert, frame=frame))
+
+    return decode_file
 
 
 def convert(pixels: tf.Tensor, as_rgb: Callable[[tf.Tensor], tf.Tensor], frame: Frame) -> tf.Tensor:
