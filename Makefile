@@ -1,4 +1,6 @@
 BIN := .venv/bin
+# tests/scheduling.py decides the groups and their order.
+PYTEST := $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
 
 .PHONY: setup demo test test-all lint lock
 
@@ -9,10 +11,10 @@ demo: setup
 	$(BIN)/offnorm demo
 
 test: setup
-	$(BIN)/pytest -n 2 --dist loadgroup -m "not thorough"
+	$(PYTEST) -m "not thorough"
 
 test-all: setup
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(PYTEST)
 
 # mypy and the import check cannot follow the package mapping in pyproject.toml, so they get a copy in its shape.
 lint: setup

@@ -8,7 +8,7 @@ cd "$(dirname "$0")/.."
 
 if [ "$(getconf GNU_LIBC_VERSION | cut -d. -f2)" -ge 39 ]; then
     OFFNORM_LINE=1.16 OFFNORM_VENV=build/venv-1.16 sh scripts/setup.sh
-    exec build/venv-1.16/bin/pytest -n 2 --dist loadgroup "$@"
+    exec build/venv-1.16/bin/pytest -n 2 --dist loadgroup --no-loadscope-reorder "$@"
 fi
 
 root=${OFFNORM_ROOT:-build/trixie}
@@ -19,4 +19,4 @@ if weed=$(command -v "${OFFNORM_WEED:-weed}"); then
 fi
 unset OFFNORM_WEED OFFNORM_BROWSER
 sh scripts/debian-root.sh "$root" sh -c \
-    'OFFNORM_VENV=/opt/tests sh scripts/setup.sh && /opt/tests/bin/pytest -n 2 --dist loadgroup -p no:cacheprovider "$@"' sh "$@"
+    'OFFNORM_VENV=/opt/tests sh scripts/setup.sh && /opt/tests/bin/pytest -n 2 --dist loadgroup --no-loadscope-reorder -p no:cacheprovider "$@"' sh "$@"

@@ -5,9 +5,11 @@ os.environ["TF_NUM_INTRAOP_THREADS"] = "1"  # the test processes fill the cores 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 import contextlib
+import functools
 import gc
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import filelock
 import hypothesis
@@ -17,13 +19,16 @@ import offnorm
 from offnorm.data import synthetic
 from tests import support
 from tests.onnx_models import onnx_folder  # noqa: F401
+from tests.scheduling import pytest_collection_modifyitems  # noqa: F401
 
 gc.set_threshold(100_000)  # as the command does: tracing makes objects by the million, and frees almost none
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 hypothesis.settings.load_profile("seeded")
 
 
-def pytest_configure():
+def pytest_configure(config):
+    if config.getoption("numprocesses", None):  # this process only hands tests out
+        return
     import tensorflow as tf
 
     tf.config.set_logical_device_configuration(
@@ -59,10 +64,10 @@ def data(once):
 
 @pytest.fixture(scope="session")
 def run(once, data):
-    """A run of the default method, made small, on the real backbone."""
+    """The `default` preset as users get it, through the real command. No test may change this folder."""
 
     def build(folder):
-        result = support.offnorm("train", data, "--out", folder, *support.SMALL)
+        result = support.offnorm("train", data, "--out", folder)
         assert result.returncode == 0, result.stderr
         (folder.parent / "first-output.txt").write_text(result.stdout)
 
@@ -70,8 +75,38 @@ def run(once, data):
 
 
 @pytest.fixture(scope="session")
-def model(run):
-    return offnorm.load(run)
+def model(run, load_graph_once):
+    with load_graph_once():
+        return offnorm.load(run)
+
+
+@pytest.fixture(scope="session")
+def plugin_model(once, data):
+    """The folder of a model of `data` that is quick to load and to run, for tests that are not about features."""
+    return once("plugin", lambda folder: support.fit(data, folder, support.PLUGIN_SETTINGS)) / "model"
+
+
+@pytest.fixture(scope="session")
+def load_graph_once():
+    """Gives a block in which a SavedModel that has been opened in such a block is not read and optimised again."""
+    from offnorm.engine import graphs
+
+    load, loaded = graphs.load, {}
+
+    def load_or_reuse(folder):
+        key = os.path.realpath(folder), os.stat(f"{folder}/saved_model.pb").st_mtime_ns
+        if key not in loaded:
+            loaded[key] = load(folder)
+        return loaded[key]
+
+    return functools.partial(mock.patch.object, graphs, "load", load_or_reuse)
+
+
+@pytest.fixture
+def graphs_kept(load_graph_once):
+    """Saves seconds for each model that a test opens. Only for tests that score: an update writes into its graph."""
+    with load_graph_once():
+        yield
 
 
 @pytest.fixture(scope="session")

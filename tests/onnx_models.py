@@ -2,16 +2,14 @@
 
 import pytest
 
-import offnorm
-
 
 @pytest.fixture(scope="session")
-def onnx_folder(once, run, data):
+def onnx_folder(once, model, data):
     """What `offnorm export --format onnx` makes of `run`."""
 
     def build(folder):
         from offnorm.export.onnx import onnx_export
 
-        onnx_export.export(offnorm.load(run), sorted(map(str, data.glob("test/*/*"))), str(folder))
+        onnx_export.export(model, sorted(map(str, data.glob("test/*/*"))), str(folder))
 
     return once("onnx", build)

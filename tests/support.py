@@ -14,7 +14,7 @@ from PIL import Image
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "offnorm.pipeline"]
-SMALL_SETTINGS = [
+SMALL_SETTINGS = [  # the real backbone, for tests that need features and data of their own
     "image.size=126",
     "reconstructor.codebook={size: 1024, folds: 5, diffuse_neighbours: 8, poses: [], layout: false}",
     "reconstructor.codebook.views=[{blocks: [3, 4]}, {blocks: [5], pool: 3}]",
@@ -35,7 +35,7 @@ def as_flags(settings):
     return [part for setting in settings for part in ("--set", setting)]
 
 
-SMALL, PLUGIN = as_flags(SMALL_SETTINGS), as_flags(PLUGIN_SETTINGS)
+PLUGIN = as_flags(PLUGIN_SETTINGS)
 
 
 def environment(**more):

@@ -21,6 +21,7 @@ from tests import support
 from tests.test_engine import Toy
 
 PRESETS = sorted(path.stem for path in (support.ROOT / "pipeline/presets").glob("*.yaml"))
+QUICK = ("fast", "tissue", "berg")  # other quick tests train `default`, `decoder` and `gan`
 TINY = {
     "codebook": ["image.size=28", "reconstructor.codebook={size: 1024}"],
     "decoder": ["image.size=28", "reconstructor.decoder={steps: 1, depth: 2, batch_size: 2, groups: [[1], [2]]}"],
@@ -45,7 +46,9 @@ def examples(data, tmp_path_factory):
     return support.prepare(data, tmp_path_factory.mktemp("examples"), ["split={max_reconstruction: 10}"])[0].examples
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize(
+    "preset", [one if one in QUICK else pytest.param(one, marks=pytest.mark.thorough) for one in PRESETS]
+)
 def test_every_preset_trains_where_a_gpu_is_seen(preset, gpu, examples, tmp_path, monkeypatch):
     kind = load_config(preset).reconstructor.kind
     small_backbone = ["reconstructor.backbone.name=facebook/dinov2-small"] if kind == "decoder" else []

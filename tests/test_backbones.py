@@ -126,6 +126,7 @@ def test_weights_from_a_folder_do_not_switch_the_layout_off():
     assert layout("reconstructor.backbone.weights=/a", "reconstructor.codebook.layout_weights=/b").weights == "/b"
 
 
+@pytest.mark.thorough
 def test_a_backbone_with_registers_trains_and_scores(data, tmp_path):
     model = support.fit(
         data, tmp_path, [*support.SMALL_SETTINGS, support.NO_TOLERANCE, f"reconstructor.backbone.name={REGISTERS}"]

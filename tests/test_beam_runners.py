@@ -45,7 +45,7 @@ def beam_args(request):
         process.kill()
 
 
-@pytest.mark.xdist_group("runners")
+@pytest.mark.thorough
 def test_data_prep_scoring_and_slides(beam_args, data, slides, tmp_path, monkeypatch):  # noqa: F811
     monkeypatch.setattr(sources, "UNIT_IMAGES", 8)
     monkeypatch.setattr("offnorm.runtime.batch.batch_job.UNIT", 4)
@@ -80,7 +80,6 @@ def test_data_prep_on_two_threads(data, tmp_path, monkeypatch):
     assert one == two
 
 
-@pytest.mark.xdist_group("runners")
 def test_a_small_job_reaches_both_workers(beam_args, tmp_path):
     folder = str(tmp_path)
 

@@ -33,7 +33,14 @@ def scores(model, data):
 @pytest.mark.thorough
 def test_the_compiled_spec_run_task_by_task_gives_the_local_model(data, model, tmp_path):
     arguments = ["--pipeline-root", tmp_path / "root", "--image", "offnorm:test", "--out", tmp_path / "spec.yaml"]
-    assert support.offnorm("compile", data, *arguments, *support.SMALL).returncode == 0
+    assert (
+        support.offnorm(
+            "compile",
+            data,
+            *arguments,
+        ).returncode
+        == 0
+    )
     path = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
 
     launched = []
@@ -41,17 +48,17 @@ def test_the_compiled_spec_run_task_by_task_gives_the_local_model(data, model, t
     def launch(command):
         """A process for each task would spend most of its time importing, so only the first and the last get one."""
         launched.append(command)
-        if len(launched) not in (1, 11):
+        if len(launched) not in (1, 12):
             return kubeflow.in_this_process(command)
         result = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, text=True)
         assert result.returncode == 0, result.stderr[-3000:]
         return None
 
-    assert len(kubeflow.run(specs.read(str(tmp_path / "spec.yaml")), launch)) == 11
+    assert len(kubeflow.run(specs.read(str(tmp_path / "spec.yaml")), launch)) == 12
     assert scores(offnorm.load(tmp_path / "root/serving"), data) == pytest.approx(scores(model, data), rel=1e-4)
 
 
-def test_data_and_root_on_a_remote_scheme_with_the_trainer_as_a_custom_job(data, tmp_path, monkeypatch):
+def test_data_and_root_on_a_remote_scheme_with_the_trainer_as_a_custom_job(data, plugin_model, tmp_path, monkeypatch):
     files.copy(str(data), "ram://bucket/data")
     settings = [*support.PLUGIN_SETTINGS, "pipeline.vertex_job={project: p, region: r, accelerator: NVIDIA_L4}"]
     config = load_config(None, None, settings, data="ram://bucket/data", root="ram://bucket/root")
@@ -73,7 +80,7 @@ def test_data_and_root_on_a_remote_scheme_with_the_trainer_as_a_custom_job(data,
     assert jobs[0].job_spec.scheduling.timeout == datetime.timedelta(days=7)
     (pool,) = jobs[0].job_spec.worker_pool_specs
     assert (pool.machine_spec.accelerator_type.name, pool.container_spec.image_uri) == ("NVIDIA_L4", "offnorm:test")
-    local = support.fit(data, tmp_path, support.PLUGIN_SETTINGS)
+    local = offnorm.load(plugin_model)
     assert scores(offnorm.load("ram://bucket/root/serving"), data) == pytest.approx(scores(local, data), rel=1e-4)
 
 

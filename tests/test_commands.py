@@ -13,8 +13,6 @@ from offnorm.pipeline import lineage, load_config
 from offnorm.pipeline.commands import demo
 from tests import in_process, support
 
-pytestmark = pytest.mark.xdist_group("demo")
-
 
 @pytest.fixture(scope="module")
 def demo_run(tmp_path_factory):

@@ -145,12 +145,11 @@ def assert_same(found, expected):
         np.testing.assert_allclose(found[name], values, rtol=1e-3, atol=1e-4 * np.abs(values).max(), err_msg=name)
 
 
-@pytest.mark.xdist_group("replicas")
+@pytest.mark.thorough
 def test_two_replicas_give_the_single_devices_gradients_and_moments(alone):
     assert_same(gan_probe.probe(replicas.create_strategy(TrainingSettings(strategy="mirrored"))), alone)
 
 
-@pytest.mark.xdist_group("replicas")
 @pytest.mark.thorough
 def test_two_worker_processes_do_too(alone, tmp_path):
     cluster = {"worker": [f"localhost:{portpicker.pick_unused_port()}" for _ in range(2)]}
@@ -169,6 +168,7 @@ def test_two_worker_processes_do_too(alone, tmp_path):
         assert_same(np.load(tmp_path / f"{index}.npz"), alone)
 
 
+@pytest.mark.thorough
 def test_a_stable_stage_learns_the_same_on_its_fade_s_graph_as_on_its_own(tmp_path, monkeypatch):
     weights = []
     for worth in (0, 100):
@@ -180,15 +180,11 @@ def test_a_stable_stage_learns_the_same_on_its_fade_s_graph_as_on_its_own(tmp_pa
     np.testing.assert_allclose(*weights, atol=1e-4)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("preset", "settings", "stages"),
     [
-        pytest.param(
-            "gan",
-            [gan_probe.EVERYTHING, "reconstructor.gan.batch_norm.moments=accumulated"],
-            4,
-            marks=pytest.mark.thorough,
-        ),
+        ("gan", [gan_probe.EVERYTHING, "reconstructor.gan.batch_norm.moments=accumulated"], 4),
         ("berg", [BERG], 3),
     ],
 )
@@ -226,6 +222,7 @@ def test_a_gan_flags_a_tile_that_is_smoother_than_normal_though_it_rebuilds_it_b
     assert smooth.extras["error"][..., :3].mean() < min(one.extras["error"][..., :3].mean() for one in normal)
 
 
+@pytest.mark.thorough
 def test_a_grey_berg_model_exports_every_output_and_ignores_its_batch(tmp_path):
     (tmp_path / "data").mkdir()
     for seed in range(12):

@@ -21,7 +21,7 @@ from offnorm.runtime.model import card
 from offnorm.slides import synthetic
 from tests import support
 
-pytestmark = pytest.mark.xdist_group("interruptions")
+pytestmark = pytest.mark.usefixtures("graphs_kept")
 IMAGES = 200
 # The set is noise, on which no model is of use.
 ANY_MODEL = ["--set", "evaluation={min_image_auroc: 0, max_false_alarm_rate: 1}"]
@@ -30,11 +30,11 @@ Outcome = collections.namedtuple("Outcome", "status scored said")
 
 
 @pytest.fixture(scope="module")
-def things(once, data):
+def things(once, data, plugin_model):
     """Two models, and a labelled set."""
 
     def build(folder):
-        support.fit(data, folder / "first", support.PLUGIN_SETTINGS)
+        shutil.copytree(plugin_model, folder / "first/model")
         support.fit(data, folder / "second", [*support.PLUGIN_SETTINGS, "image.size=48"])
         support.write_images(folder / "set", [f"{'good' if n % 4 else 'bad'}/{n:03d}.png" for n in range(IMAGES)])
 
@@ -84,7 +84,14 @@ def unbroken(things, tmp_path_factory, command):
 
 
 @pytest.mark.parametrize(
-    ("fault", "beam"), [("SIGINT", False), ("SIGKILL", False), ("full", False), ("SIGTERM", True), ("SIGKILL", True)]
+    ("fault", "beam"),
+    [
+        ("SIGKILL", False),
+        pytest.param("SIGINT", False, marks=pytest.mark.thorough),
+        pytest.param("full", False, marks=pytest.mark.thorough),
+        pytest.param("SIGTERM", True, marks=pytest.mark.thorough),
+        pytest.param("SIGKILL", True, marks=pytest.mark.thorough),
+    ],
 )
 def test_predict_goes_on_where_it_stopped(fault, beam, things, unbroken, command, tmp_path):
     arguments = ["predict", things / "first", things / "set", "--maps", "--out", tmp_path]
@@ -98,6 +105,7 @@ def test_predict_goes_on_where_it_stopped(fault, beam, things, unbroken, command
     assert contents(tmp_path) == contents(unbroken)
 
 
+@pytest.mark.thorough
 def test_another_model_leaves_no_old_table_and_reuses_no_row(things, unbroken, command, tmp_path):
     out = shutil.copytree(unbroken, tmp_path / "out")
     command("predict", things / "second", things / "set", "--maps", "--out", out, fault="SIGKILL", after=170)
@@ -141,6 +149,7 @@ def test_a_batch_goes_on_in_a_bucket(things, tmp_path, scored_here, monkeypatch)
     assert files.names(request.out) == [".offnorm", "maps", "predictions.csv", "regions.csv"]
 
 
+@pytest.mark.thorough
 def test_evaluate_goes_on_where_it_stopped(things, command, tmp_path):
     def evaluate(model, out, **fault):
         return command("evaluate", things / model, things / "set", "--out", tmp_path / out, *ANY_MODEL, **fault)
@@ -155,6 +164,7 @@ def test_evaluate_goes_on_where_it_stopped(things, command, tmp_path):
     assert contents(tmp_path / "out") == contents(tmp_path / "whole")
 
 
+@pytest.mark.thorough
 def test_slide_goes_on_in_the_middle_of_a_slide(things, command, tmp_path):
     synthetic.write_array(str(tmp_path / "disc.tiff"), synthetic.tissue_disc(1728))
 

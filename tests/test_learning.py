@@ -28,8 +28,6 @@ from offnorm.scoring.lesson import Lesson
 from offnorm.updating import learning
 from tests import in_process, released, support
 
-pytestmark = pytest.mark.xdist_group("learning")
-
 
 def stamped(image, corner):
     """With a chequered label, which is far from normal."""
@@ -94,6 +92,7 @@ def test_a_confirmed_image_passes_unless_more_is_wrong_with_it(images, learned, 
     assert learned.predict(np.asarray(stamped(Image.open(path), 60)))[0].is_anomaly
 
 
+@pytest.mark.thorough
 def test_the_component_learns_again_and_can_leave_the_descriptors_out(images, learned, tmp_path):
     false_alarm, rusty = images / "verdicts/good/false-alarm.png", images / "rusty.png"
     (tmp_path / "broken.png").write_bytes(b"no image")

@@ -94,6 +94,7 @@ def test_a_bad_option_is_named(options, words, red):
         load(red, **options)
 
 
+@pytest.mark.usefixtures("graphs_kept")
 def test_the_saved_model_takes_the_same_options_and_unencoded_arrays(run, model, data, tmp_path, monkeypatch):
     paths = sorted(data.glob("test/good/*"))
     found, in_graph = model.predict(paths), model.run("strict", [path.read_bytes() for path in paths])
@@ -113,6 +114,7 @@ def test_the_saved_model_takes_the_same_options_and_unencoded_arrays(run, model,
     assert [found[0].score, found[2].score] == pytest.approx(scores[:2], abs=1e-4) and found[1].size == (50, 96)
 
 
+@pytest.mark.thorough
 def test_loading_and_scoring_print_nothing(run, data):
     script = "import sys, offnorm; assert offnorm.load(sys.argv[1], min_area=1).predict(sys.argv[2])[0].regions == []"
     environment = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}

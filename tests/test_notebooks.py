@@ -45,7 +45,7 @@ CHECKS = dict(zip(PAGES, (components, growing, slide, compiling, own_pipeline), 
 
 
 def case(path):
-    is_thorough = path.stem in ("2-growing-a-gan", "3-a-slide", "5-in-your-own-pipeline")
+    is_thorough = path.stem != "4-compiling-for-vertex"  # the others train. `test_components.py` draws their pages.
     return pytest.param(path, id=path.stem, marks=[pytest.mark.thorough] if is_thorough else [])
 
 

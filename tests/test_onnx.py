@@ -31,8 +31,6 @@ from offnorm.runtime.model.onnx_scorer import OnnxScorer
 from offnorm.runtime.model.thresholds import ThresholdRule, Thresholds
 from tests import in_process, released, support
 
-pytestmark = pytest.mark.xdist_group("onnx")
-
 
 @pytest.fixture(scope="module")
 def old(once):
@@ -97,6 +95,7 @@ def test_the_file_is_standard_and_needs_only_pixels(onnx_folder, model, photo):
     assert Card.load(str(onnx_folder)) == model.card and record.same_verdicts == record.images > 5
 
 
+@pytest.mark.thorough
 def test_tiles_a_region_of_interest_a_stain_and_products_convert(model, photo):
     parts = Parts.open(model.folder, "test")
     stain = Stain(mean=(1.2, 0.0, 0.0), deviation=(0.4, 0.05, 0.05))
@@ -116,7 +115,7 @@ def test_tiles_a_region_of_interest_a_stain_and_products_convert(model, photo):
     assert (found["product_index"][0], found["is_anomaly"][0]) == (1, False)
 
 
-@pytest.mark.parametrize("name", ["codebook-run", "gan-run"])
+@pytest.mark.parametrize("name", [pytest.param("codebook-run", marks=pytest.mark.thorough), "gan-run"])
 def test_the_first_releases_models_convert(name, old, old_gan, tmp_path):
     model, pixels = old_gan if name == "gan-run" else offnorm.load(old / name), support.noise(0, 70, 50)
     onnx_export.export(model, [support.encoded(pixels)], str(tmp_path))
@@ -153,6 +152,7 @@ def test_huge_images_and_the_models_levels(old_gan, monkeypatch):
     assert scores == pytest.approx([expected] * 3, abs=1e-3)
 
 
+@pytest.mark.usefixtures("graphs_kept")
 def test_the_command_writes_an_int8_copy_with_thresholds_of_its_own(run, data, model, onnx_folder, tmp_path):
     said = in_process.offnorm(
         "export", run, "--format", "onnx", "--precision", "int8", "--check", data / "test", "--out", tmp_path

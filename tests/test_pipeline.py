@@ -7,14 +7,13 @@ from PIL import Image
 
 import offnorm
 from offnorm.pipeline import lineage
-from tests import support
+from tests import in_process, support
 
-pytestmark = pytest.mark.xdist_group("pipeline")
 ONWARD = ["ThresholdTrainer", "Exporter", "Evaluator", "Pusher"]
 
 
 def test_a_first_run(run):
-    assert len(support.ran((run.parent / "first-output.txt").read_text())) == 11
+    assert len(support.ran((run.parent / "first-output.txt").read_text())) == 12
     metrics = json.loads((run / "metrics.json").read_text())
     assert metrics["blessed"] and metrics["image_auroc"] > 0.9 and metrics["pixel_auroc"] > 0.95
     assert (run / "model/saved_model.pb").read_bytes() == (run / "serving/1/saved_model.pb").read_bytes()
@@ -25,7 +24,7 @@ def test_the_life_of_a_run(data, tmp_path):
     data, run = shutil.copytree(data, tmp_path / "data"), tmp_path / "first"
 
     def train(*settings, code=0, runner="local"):
-        result = support.offnorm(
+        result = in_process.outcome(
             "train", data, "--out", run, "--runner", runner, *support.PLUGIN, *support.as_flags(settings)
         )
         assert result.returncode == code, result.stderr
@@ -56,7 +55,7 @@ def test_the_life_of_a_run(data, tmp_path):
     assert "served model's" in result.stderr and "001.png" in (run / "report.html").read_text()
     assert served() == first and sorted(path.name for path in (run / "serving").iterdir()) == ["1", "2", "3"]
 
-    info = support.offnorm("info", run).stdout
+    info = in_process.outcome("info", run).stdout
     for said in (
         first["id"],
         str(data),
@@ -68,21 +67,23 @@ def test_the_life_of_a_run(data, tmp_path):
     ):
         assert said in info
 
-    assert support.offnorm("prune", run, "--keep", "1").returncode == 0
+    assert in_process.outcome("prune", run, "--keep", "1").returncode == 0
     assert [path.name for path in (run / "serving").iterdir()] == ["3"]
     assert len(list((run / "tfx/Exporter/model").iterdir())) == 2
     assert offnorm.load(run).predict(data / "test/painted_hole/000.png")[0].score is not None
 
 
+@pytest.mark.thorough
 def test_normal_images_alone_train_and_are_blessed(data, tmp_path):
-    result = support.offnorm("train", data / "train/good", "--out", tmp_path, *support.PLUGIN)
+    result = in_process.outcome("train", data / "train/good", "--out", tmp_path, *support.PLUGIN)
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     assert result.returncode == 0 and "only an estimate" in result.stdout
     assert (metrics["blessed"], metrics["normal_images"], metrics["image_auroc"]) == (True, 3, None)
 
 
+@pytest.mark.usefixtures("graphs_kept")
 def test_the_evaluator_agrees_with_the_independent_judge(run, data, shared, tmp_path):
-    assert support.offnorm("predict", run, data / "test", "--out", tmp_path, "--maps").returncode == 0
+    assert in_process.outcome("predict", run, data / "test", "--out", tmp_path, "--maps").returncode == 0
     judged = runpy.run_path(str(shared.parent / "score.py"))["score"](data, tmp_path / "predictions.csv")
     metrics = json.loads((run / "metrics.json").read_text())
     for name in ("image_auroc", "pixel_auroc", "pixel_ap", "aupro", "recall"):

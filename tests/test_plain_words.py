@@ -2,11 +2,8 @@
 
 import re
 
-import pytest
-
 from tests import support
 
-pytestmark = pytest.mark.xdist_group("pipeline")
 JARGON = re.compile(r"bless|codebook|cross.?fit", re.IGNORECASE)
 
 

@@ -34,16 +34,15 @@ from offnorm.slides import synthetic
 from offnorm.slides.reading import opening
 from tests import reviews, support
 
-pytestmark = pytest.mark.xdist_group("review")
-
 
 @pytest.fixture(scope="module")
-def given(once, run, data):
-    return reviews.inputs(once, run, data)
+def given(once, run, data, load_graph_once):
+    with load_graph_once():
+        return reviews.inputs(once, run, data)
 
 
 @pytest.fixture
-def review(given, tmp_path):
+def review(given, tmp_path, graphs_kept):
     with reviews.opened(given / "model", [given / "images"], reviews.with_scores(given, tmp_path / "out")) as opened:
         yield opened
 
@@ -119,6 +118,7 @@ def test_the_most_similar_image_is_alike_in_pixels_and_in_kind_and_of_the_same_p
     assert likeness.nearest(image, [image]) is None
 
 
+@pytest.mark.usefixtures("graphs_kept")
 def test_scores_are_the_models_and_a_run_lends_its_training_images(given, run, model, review):
     with reviews.opened(run / "model", [given / "images"], given / "first") as first:
         images = list(first.findings.images.values())

@@ -15,7 +15,6 @@ from offnorm.runtime.model import card
 from offnorm.slides import synthetic
 from tests import reviews, support
 
-pytestmark = pytest.mark.xdist_group("review")
 expect.set_options(timeout=60_000)
 # How many of the canvas's pixels have the outlines' colour, and the sum of all its values.
 PAINT = """() => new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(() => {
@@ -31,8 +30,9 @@ PAINT = """() => new Promise((done) => requestAnimationFrame(() => requestAnimat
 
 
 @pytest.fixture(scope="module")
-def given(once, run, data):
-    return reviews.inputs(once, run, data)
+def given(once, run, data, load_graph_once):
+    with load_graph_once():
+        return reviews.inputs(once, run, data)
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +65,7 @@ def new_tab(window):
 
 
 @pytest.fixture
-def review(given, tmp_path):
+def review(given, tmp_path, graphs_kept):
     with reviews.opened(given / "model", [given / "images"], reviews.with_scores(given, tmp_path / "out")) as opened:
         yield opened
 
@@ -263,6 +263,7 @@ def test_a_slides_regions_get_verdicts_and_export_for_qupath(given, tmp_path, ne
         expect(page.locator("#lesson")).to_contain_text("Train it again")
 
 
+@pytest.mark.thorough
 def test_learning_is_shown_accepted_and_taken_back(given, tmp_path, new_tab):
     false_alarm, out = given / "images/painted_stain/000.png", reviews.with_scores(given, tmp_path / "out")
     paths, first = [false_alarm, given / "images/painted_stain/001.png"], card.Card.load(str(given / "model")).id

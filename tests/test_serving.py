@@ -15,7 +15,7 @@ from offnorm.config.scoring import ThresholdSettings
 from offnorm.data import synthetic
 from offnorm.export import litert
 from offnorm.updating import recalibrating
-from tests import support
+from tests import in_process, support
 
 ALONE = """
 import json, sys, tensorflow as tf
@@ -113,12 +113,13 @@ def test_the_warm_up_request_runs(model, run):
     assert set(outputs) == {"score", "p_value", "is_anomaly", "anomaly_map"}
 
 
+@pytest.mark.thorough
 def test_recalibration_keeps_the_scores_and_moves_the_verdicts(run, model, tmp_path):
     synthetic.write_set(str(tmp_path / "new"), train=30, test=0, side=96, seed=5)
     paths = sorted((tmp_path / "new/train/good").iterdir())
     for path in paths:
         Image.open(path).resize((40, 40)).resize((96, 96)).point(lambda value: value // 2).save(path)
-    result = support.offnorm("predict", run, *paths, "--out", tmp_path / "out")
+    result = in_process.outcome("predict", run, *paths, "--out", tmp_path / "out")
     assert (
         result.returncode == 0
         and "darker" in result.stderr
@@ -141,11 +142,12 @@ def test_the_litert_export_agrees(quantise, tolerance, model, data, tmp_path):
     assert agreement.largest_score_difference < tolerance
 
 
+@pytest.mark.usefixtures("graphs_kept")
 def test_evaluate_writes_names_as_text(run, data, tmp_path):
     shutil.copytree(data / "test/good", tmp_path / "data/OK")
     (tmp_path / "data/<i>NG").mkdir()
     shutil.copy(data / "test/painted_stain/000.png", tmp_path / "data/<i>NG/<b>x.png")
-    result = support.offnorm(
+    result = in_process.outcome(
         "evaluate",
         run / "model",
         tmp_path / "data",

@@ -22,8 +22,9 @@ from offnorm.slides.outlining.results import SlideResult
 from offnorm.slides.outlining.tiles import Mosaic, Status
 from offnorm.slides.reading import annotations, opening, shapes, tissue
 from offnorm.slides.reading.grid import Grid
-from tests import slide_files, support
+from tests import in_process, slide_files, support
 
+pytestmark = pytest.mark.usefixtures("graphs_kept")
 LESION = shapely.box(192, 256, 352, 416)
 SETTINGS = [
     *support.PLUGIN_SETTINGS,
@@ -91,7 +92,7 @@ def test_the_command_outlines_a_lesion_and_one_bad_slide_spoils_no_other(slides,
         "hook=user_code:dark_blob",
     ]
     settings.append(f"normal_slides={slides / 'normal'}")
-    result = support.offnorm(
+    result = in_process.outcome(
         "slide",
         slides / "run",
         tmp_path / "bad.svs",
@@ -321,10 +322,11 @@ def test_every_annotation_format_gives_the_same_shape(tmp_path):
         annotations.read(str(tmp_path / "asap.xml"), 5, 5)
 
 
-def test_a_layer_that_the_model_lacks_is_refused(run, slides, tmp_path):
+def test_a_layer_that_the_model_lacks_is_refused(plugin_model, slides, tmp_path):
     with pytest.raises(OffnormError, match=r"export\.outputs=\[error\]"):
         job.run(
-            job.SlideRequest(str(run), str(tmp_path), SlideSettings(layers=("error",))), [str(slides / "sick.tiff")]
+            job.SlideRequest(str(plugin_model), str(tmp_path), SlideSettings(layers=("error",))),
+            [str(slides / "sick.tiff")],
         )
 
 

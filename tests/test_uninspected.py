@@ -247,6 +247,7 @@ def opened(request, run, onnx_folder):
     return lambda **options: offnorm.load(run, **options) if request.param == "saved" else load(onnx_folder, **options)
 
 
+@pytest.mark.usefixtures("graphs_kept")
 def test_min_area_passes_a_speck_and_never_a_wholly_wrong_part(opened, data):
     model = opened(min_area=96**2 + 1)  # so that every region is a small one
     good = min(model.predict(sorted(data.glob("test/good/*"))), key=lambda found: found.score)

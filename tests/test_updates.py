@@ -22,7 +22,6 @@ from offnorm.updating import adapting, blinding, learning, normals, novelty, rec
 from offnorm.updating.inspecting import Inspector, Scored
 from tests import cloths, in_process, support
 
-pytestmark = pytest.mark.xdist_group("updates")
 FRAME = Frame(tile=64, stride=4, flexible=True, area=64**2, typical=(64, 64))
 
 
@@ -187,7 +186,8 @@ def test_a_confirmed_mark_is_adapted_to(cloth_model, tmp_path):
     assert sum(one.is_anomaly for one in found) <= 3
 
 
-@pytest.mark.parametrize("command", ["recalibrate", pytest.param("adapt", marks=pytest.mark.thorough)])
+@pytest.mark.thorough
+@pytest.mark.parametrize("command", ["recalibrate", "adapt"])
 def test_frames_of_a_few_parts_count_as_those_parts(command, model, tmp_path):
     synthetic.write_set(str(tmp_path), train=4, test=0, side=96, seed=3)
     parts, random = sorted(tmp_path.glob("train/good/*")), np.random.default_rng(0)

@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 from offnorm.config.scoring import EvaluationSettings
 from offnorm.evaluation import mistakes, usefulness
 from offnorm.runtime.model.thresholds import Sensitivity, ThresholdRule, Thresholds
-from tests import support
+from tests import in_process, support
 
 CALIBRATED = Thresholds(
     settings=ThresholdRule(), image=0, pixel=0, scores=np.sort(np.random.default_rng(0).normal(size=200)).tolist()
@@ -80,13 +80,14 @@ def test_the_deviation_of_auroc_is_that_of_a_simulation(true):
     assert usefulness.auroc_deviation(true, 12, 7) == pytest.approx((bad > good).mean((1, 2)).std(), rel=0.04)
 
 
+@pytest.mark.thorough
 def test_train_serves_nothing_if_the_test_images_show_chance(tmp_path):
     for folder, count, brightest in (("train/good", 30, 128), ("test/good", 15, 256), ("test/bad", 15, 256)):
         (tmp_path / "data" / folder).mkdir(parents=True)
         for number in range(count):
             pixels = np.random.default_rng([len(folder), number]).integers(0, brightest, (32, 32, 3), np.uint8)
             Image.fromarray(pixels).save(tmp_path / "data" / folder / f"{number}.png")
-    result = support.offnorm("train", tmp_path / "data", "--out", tmp_path / "run", *support.PLUGIN)
+    result = in_process.outcome("train", tmp_path / "data", "--out", tmp_path / "run", *support.PLUGIN)
     assert result.returncode == 3
     support.one_message(result, "rejected 15 of 15 good parts", "no better than chance")
     assert not (tmp_path / "run/model").exists() and not list((tmp_path / "run").glob("serving/*"))
