@@ -6,13 +6,14 @@ import shlex
 import pytest
 
 from offnorm import OffnormError
+from offnorm.base import trees
 from offnorm.config import loading
 from offnorm.config.data import DataSettings
 from offnorm.data import listing
 
 
 def settings(*assignments):
-    return loading.validate(DataSettings, loading.merge(map(loading.parse_assignment, assignments)).get("data", {}))
+    return loading.validate(DataSettings, trees.merge(map(loading.parse_assignment, assignments)).get("data", {}))
 
 
 def listed(data, *assignments):

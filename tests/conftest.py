@@ -1,7 +1,8 @@
 import os
 
 os.environ["NO_GCE_CHECK"] = "true"
-os.environ["TF_NUM_INTRAOP_THREADS"] = "1"  # the test processes fill the cores already
+os.environ["TF_NUM_INTRAOP_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the tests fill the cores already
+os.environ["LANGUAGE"] = "C"  # Beam builds argument parsers by the hundred, and each looks for translations on disk
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 import contextlib

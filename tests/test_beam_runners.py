@@ -11,6 +11,7 @@ import pytest
 
 from offnorm.data import parallel, sources
 from offnorm.export.saved_model import batch
+from offnorm.runtime.batch import batch_job
 from offnorm.slides.outlining import steps
 from tests import support
 from tests.test_slides import outline, scored, slides  # noqa: F401
@@ -54,7 +55,9 @@ def test_data_prep_scoring_and_slides(beam_args, data, slides, tmp_path, monkeyp
         out = tmp_path / name
         train, test = support.prepare(data, out, beam_args=args)
         batch.score_files(
-            batch.Request(str(slides / "run"), str(out), maps=True), batch.expand([str(data / "test")]), args or None
+            batch_job.Request(str(slides / "run"), str(out), maps=True),
+            batch_job.expand([str(data / "test")]),
+            args or None,
         )
         (result,), _ = scored(slides, [slides / "sick.tiff"], out, args)
         splits = {

@@ -1,4 +1,4 @@
-"""`demo`, and supervised thresholds, in one run. `test_released.py` runs `export` and `recalibrate`."""
+"""`demo`, and supervised thresholds, in one run."""
 
 import functools
 import json

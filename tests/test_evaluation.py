@@ -14,11 +14,11 @@ from offnorm.config.scoring import EvaluationSettings
 from offnorm.evaluation import gallery, mistakes, report, words
 from offnorm.evaluation.metrics import Confusion, PixelHistogram, Ranking, rate_interval
 from offnorm.evaluation.results import Metrics, limits_checked, objections
-from offnorm.export.saved_model.model import Prediction
 from offnorm.reconstructors.stored import Description, suspect_file
 from offnorm.runtime.batch import overlays
 from offnorm.runtime.images import properties, reading
 from offnorm.runtime.model import card, drift
+from offnorm.runtime.model.prediction import Prediction
 from offnorm.runtime.model.thresholds import ThresholdRule, Thresholds
 from offnorm.slides.outlining.agreement import OutlineMetrics
 from tests import support

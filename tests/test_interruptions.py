@@ -16,7 +16,7 @@ from offnorm.evaluation import evaluator, report
 from offnorm.export.saved_model import batch
 from offnorm.export.saved_model.model import Model
 from offnorm.pipeline import cli
-from offnorm.runtime.batch import tables
+from offnorm.runtime.batch import batch_job, tables
 from offnorm.runtime.model import card
 from offnorm.slides import synthetic
 from tests import support
@@ -115,8 +115,8 @@ def test_another_model_leaves_no_old_table_and_reuses_no_row(things, unbroken, c
 
 
 def test_only_rows_that_still_hold_are_reused(things, tmp_path, scored_here, monkeypatch):
-    paths = batch.expand([str(shutil.copytree(things / "set/bad", tmp_path / "images"))])
-    request = batch.Request(str(things / "first"), str(tmp_path / "out"), maps=True)
+    paths = batch_job.expand([str(shutil.copytree(things / "set/bad", tmp_path / "images"))])
+    request = batch_job.Request(str(things / "first"), str(tmp_path / "out"), maps=True)
 
     def interrupted(request):
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -133,12 +133,12 @@ def test_only_rows_that_still_hold_are_reused(things, tmp_path, scored_here, mon
     batch.score_files(request, paths)
     written = [float(row["score"]) for row in support.rows(tmp_path / "out/predictions.csv")]
     assert written == pytest.approx([found.score for found in Model(request.model).predict(paths)], rel=1e-5)
-    assert [interrupted(batch.Request(request.model, request.out, maps)) for maps in (False, True)] == [51, 51]
+    assert [interrupted(batch_job.Request(request.model, request.out, maps)) for maps in (False, True)] == [51, 51]
 
 
 def test_a_batch_goes_on_in_a_bucket(things, tmp_path, scored_here, monkeypatch):
-    paths = batch.expand([str(things / "set/bad")])
-    request = batch.Request(str(things / "first"), f"ram://{tmp_path.name}/out", maps=True)
+    paths = batch_job.expand([str(things / "set/bad")])
+    request = batch_job.Request(str(things / "first"), f"ram://{tmp_path.name}/out", maps=True)
     with outputs.claim(request.out, ["maps"]), monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(tables, "writing", press_ctrl_c)
         batch.score_files(request, paths[:30])
@@ -222,8 +222,8 @@ def test_a_score_that_is_no_number_is_never_normal(things, data, tmp_path, monke
         return found
 
     monkeypatch.setattr(Model, "run", first_is_nan)
-    request = batch.Request(str(things / "first"), str(tmp_path / "out"), maps=True)
-    outcome = batch.score_files(request, batch.expand([str(data / "test/good")])[:2])
+    request = batch_job.Request(str(things / "first"), str(tmp_path / "out"), maps=True)
+    outcome = batch.score_files(request, batch_job.expand([str(data / "test/good")])[:2])
     first, second = support.rows(tmp_path / "out/predictions.csv")
     assert (first["score"], first["is_anomaly"], second["error"]) == ("", "true", "")
     assert "not a number" in first["error"] and len(outcome.failures) == 1

@@ -32,7 +32,7 @@ SETTINGS = [
     "export.outputs=[reconstruction, error]",
     "threshold.false_alarm_rate=0.3",
 ]
-QUIET = {"tile_rate": 0.01, "speck": 0.3}
+QUIET = {"method": "flags", "tile_rate": 0.01, "speck": 0.3}
 
 
 def diseased(seed=9):
@@ -163,7 +163,7 @@ def test_a_feature_model_outlines_what_differs_in_texture_alone(run, tmp_path):
     ranked = sorted(support.rows(tmp_path / "mosaic/tiles.csv"), key=lambda row: -float(row["score"]))
     assert {(int(row["x"]), int(row["y"])) for row in ranked[:4]} == {(288, 96), (384, 96), (288, 192), (384, 192)}
     # Some normal tiles are flagged as a whole by chance, so the outline's place is judged by the maps alone.
-    assert outlined(tile_rate=0).symmetric_difference(truth).area < 0.2 * truth.area
+    assert outlined(method="flags", tile_rate=0).symmetric_difference(truth).area < 0.2 * truth.area
 
 
 def test_the_default_settings_outline_a_lesion_that_is_large_enough(slides, tmp_path):
@@ -262,7 +262,7 @@ def test_density_has_no_seams_and_outlines_keep_their_holes():
     part["score"] = np.zeros(64)
     mosaic = Mosaic.of(Grid(800, 800, 100, 1.0), 8, np.ones((64, 64), bool), [part])
     findings = density.find(
-        mosaic, types.SimpleNamespace(image=1, pixel=0.5), SlideSettings(cells=8, speck=0.05), [0.5]
+        mosaic, types.SimpleNamespace(image=1, pixel=0.5), SlideSettings(cells=8, method="flags", speck=0.05), [0.5]
     )
     ring[2, 2] = False
     expected = ndimage.gaussian_filter(1.0 * ring, 2, mode="constant") / ndimage.gaussian_filter(
