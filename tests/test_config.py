@@ -174,6 +174,7 @@ def test_the_settings_page_is_current():
         [sys.executable, ROOT / "scripts" / "settings_page.py"], capture_output=True, text=True
     ).stdout
     assert f"`{Config.dotted_keys()[-1]}`" in page
+    assert "| `image.size` | `auto` |" in page and "| `reconstructor.gan.mask.copies` | `4` |" in page
     assert page == (ROOT / "docs" / "settings.md").read_text(), (
         "run: .venv/bin/python scripts/settings_page.py > docs/settings.md"
     )

@@ -23,7 +23,7 @@ class Config(Section):
     """Every setting of a pipeline. `Config()` is the preset `default`; `offnorm.pipeline.load_config` gives others."""
 
     version: Whole = Field(VERSION, description="A file that states it trains the same after an upgrade.")
-    preset: str = Field("default", description="The preset that these settings build on.")
+    preset: str = Field("default", description="The method and its size, such as `fast` or `tissue`.")
     seed: Annotated[Whole, Field(lt=2**31)] = Field(0, description="Seeds the splits and the training.")
     data: DataSettings = DataSettings()
     split: SplitSettings = SplitSettings()

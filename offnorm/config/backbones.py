@@ -32,12 +32,12 @@ HUB_MODELS = {
 class BackboneSettings(Section):
     """A frozen pretrained network."""
 
-    name: str = Field("facebook/dinov2-small", description="A model on the hub, such as facebook/dinov2-base.")
+    name: str = Field("facebook/dinov2-small", description="A model on the hub.")
     revision: str | None = Field(None, description="Its commit, unless offnorm has pinned one.")
     weights: str | None = Field(None, description="A folder with `model.safetensors`, in place of the hub.")
     kind: str | None = Field(
         None,
-        description="`dinov2`, `vit`, `resnet`, or an import path to a class of yours. The default follows `name`.",
+        description="`dinov2`, `vit`, `resnet`, or your class's import path, if `name` does not tell.",
     )
     pixel_mean: tuple[Number, Number, Number] = Field(IMAGENET_MEAN, description="What it takes off RGB in [0, 1].")
     pixel_deviation: tuple[Positive, Positive, Positive] = Field(IMAGENET_DEVIATION, description="What it divides by.")

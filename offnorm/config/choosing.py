@@ -15,7 +15,7 @@ class ChooseSettings(Section):
         (224, 280, 336), description="The sizes that `image.size: auto` tries."
     )
     smallest_defect: Annotated[Positive, Field(ge=1)] | None = Field(
-        None, description="The width in the image's pixels of the smallest defect that matters; may bring in tiles."
+        None, description="The width in pixels of the smallest defect that matters; the size is chosen for it."
     )
     seconds: Positive | None = Field(None, description="The most time for one image, on the machine that trains.")
 

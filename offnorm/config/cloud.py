@@ -15,7 +15,7 @@ class Resources(Section):
 
 
 class VertexJob(Section):
-    project: str = Field(description="The project in which the trainer's custom job runs.")
+    project: str = Field(description="The project of the trainer's custom job.")
     region: str = Field(description="Its region.")
     machine_type: str = Field("n1-standard-8", description="Such as g2-standard-8 or ct5lp-hightpu-4t.")
     accelerator: str | None = Field(None, description="Such as NVIDIA_L4 or TPU_V3.")
@@ -24,8 +24,8 @@ class VertexJob(Section):
     workers: Count = Field(1, description="Machines; more than one needs `training.strategy: multi_worker`.")
     image: str | None = Field(None, description="Its container image, if not the pipeline's own.")
     disk_gb: Annotated[Count, Field(ge=100)] = Field(100, description="The boot disk, which holds the decoded tiles.")
-    disk_type: Literal["ssd", "standard"] = Field("ssd", description="The kind of that disk.")
-    service_account: str | None = Field(None, description="As whom it runs; the default is that of `offnorm submit`.")
+    disk_type: Literal["ssd", "standard"] = Field("ssd", description="`ssd` or `standard`.")
+    service_account: str | None = Field(None, description="Its account, if not that of `offnorm submit`.")
     timeout_hours: Positive = Field(168, description="After this long Vertex cancels the job.")
 
 
@@ -33,22 +33,22 @@ class S3Settings(Section):
     """How the tasks of a compiled pipeline reach s3:// or minio://."""
 
     endpoint: Annotated[str, Field(pattern=r"^https?://")] | None = Field(
-        None, description="The server's URL; the default is Amazon for s3:// and Kubeflow's own for minio://."
+        None, description="The server's URL, if not Amazon's (s3://) or Kubeflow's (minio://)."
     )
     secret: str | None = Field(None, description="The Kubernetes secret with the keys; for minio://, Kubeflow's own.")
-    access_key_field: str = Field("accesskey", description="The name of the access key in that secret.")
-    secret_key_field: str = Field("secretkey", description="The name of the secret key in that secret.")
+    access_key_field: str = Field("accesskey", description="The access key's name there.")
+    secret_key_field: str = Field("secretkey", description="The secret key's name there.")
 
 
 class PipelineSettings(Section):
     name: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]{0,62}$")] = Field("offnorm", description="Its name.")
-    data: str | None = Field(None, description="The data; `train` and `compile` take it as an argument.")
-    adapt_to: str | None = Field(None, description="Good images of a new condition, to which the model is adapted.")
-    learn_from: str | None = Field(None, description="Verdicts on images, from which the model learns.")
+    data: str | None = Field(None, description="The data, which commands take as an argument.")
+    adapt_to: str | None = Field(None, description="Good images of a new condition to adapt to.")
+    learn_from: str | None = Field(None, description="Verdicts to learn from.")
     root: str | None = Field(None, description="Where artifacts go; `train` uses the run folder.")
-    serving_dir: str | None = Field(None, description="Where blessed models go; the default is `serving` in the root.")
-    onnx: bool = Field(False, description="Give each blessed model an `onnx` folder, checked before it is pushed.")
-    beam_args: tuple[str, ...] = Field((), description="Arguments for Beam; the default runs on this machine.")
+    serving_dir: str | None = Field(None, description="Where released models go, if not `serving` in the root.")
+    onnx: bool = Field(False, description="Also write each released model as ONNX, to run without TensorFlow.")
+    beam_args: tuple[str, ...] = Field((), description="Arguments for Beam.")
     resources: dict[str, Resources] = Field({}, description="What a component asks of Kubeflow, by its name.")
     vertex_job: VertexJob | None = Field(None, description="Run the trainer as a Vertex custom job.")
     s3: S3Settings = S3Settings()

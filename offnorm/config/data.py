@@ -26,33 +26,34 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 class RecordSettings(Section):
     """Where users' own TFRecords keep the image, its label, its mask and its group."""
 
-    image_key: str = Field("image/encoded", description="The feature that holds the image.")
+    image_key: str = Field("image/encoded", description="In TFRecords, the image's feature.")
     raw_shape: tuple[Count, Count, Count] | None = Field(
-        None, description="Height, width and channels, if the feature holds raw pixels. Squares need none."
+        None, description="Height, width and channels of raw pixels, unless square."
     )
-    raw_dtype: Literal["uint8", "uint16", "float32"] = Field("uint8", description="The type of raw pixels.")
-    label_key: str = Field("label", description="The feature that holds the label, if there is one.")
-    mask_key: str = Field("mask/encoded", description="The feature that holds an encoded mask, if there is one.")
-    group_key: str = Field("group", description="The feature that holds the group, if there is one.")
+    raw_dtype: Literal["uint8", "uint16", "float32"] = Field("uint8", description="Their type.")
+    label_key: str = Field("label", description="The label's feature.")
+    mask_key: str = Field("mask/encoded", description="The encoded mask's feature.")
+    group_key: str = Field("group", description="The group's feature.")
 
 
 class DataSettings(Section):
     """How the data is listed and read."""
 
-    good: Names = Field((), description="The folders or labels that mean good; others beside them are then bad.")
+    good: Names = Field(
+        (), description="The folders or labels that mean good, if offnorm cannot tell; others beside them are bad."
+    )
     bad: Names = Field((), description="The folders, labels or words in files' names that mean bad.")
     group_pattern: str | None = Field(
-        None, description="A regular expression that finds the group (slide, patient, lot) in a file's name."
+        None,
+        description="A regular expression that finds the part, lot or patient in a file's name.",
     )
     product_pattern: str | None = Field(None, description="Likewise for the product; each gets its own threshold.")
     max_unreadable: Share = Field(0.1, description="Training stops if more than this share of files is unreadable.")
     measured: Literal["auto"] | bool = Field(
-        "auto", description="Whether deep grey images hold measurements, such as heights, and are no photographs."
+        "auto", description="Whether deep grey images hold measurements, such as heights."
     )
-    kind: Literal["auto", "images", "slides"] = Field("auto", description="Whether files are images or slides.")
-    encoding: str | None = Field(
-        None, description="A manifest's encoding, such as `cp1251` or `shift_jis`, if not UTF-8, UTF-16 or `cp1252`."
-    )
+    kind: Literal["auto", "images", "slides"] = Field("auto", description="What the files are.")
+    encoding: str | None = Field(None, description="A manifest's encoding, if not UTF-8, UTF-16 or `cp1252`.")
     records: RecordSettings = RecordSettings()
     slides: TilingSettings = TilingSettings()
 
@@ -107,10 +108,10 @@ class SplitSettings(Section):
         0.1, description="The share kept for evaluation when the data has no normal test images."
     )
     labelled: Rate = Field(0.5, description="The share of test images that a supervised threshold takes from `eval`.")
-    max_reconstruction: Count = Field(20_000, description="The most images that train the reconstructor.")
-    max_error_distribution: Count = Field(1000, description="The most images that fit the error distribution.")
+    max_reconstruction: Count = Field(20_000, description="The most images to train on.")
+    max_error_distribution: Count = Field(1000, description="The most that show normal errors.")
     max_threshold: Count = Field(1000, description="The most that calibrate, unless the false-alarm rate needs more.")
-    max_eval: Count = Field(5000, description="The most images that are evaluated.")
+    max_eval: Count = Field(5000, description="The most to evaluate.")
 
     def shares(self, cross_fitted: bool) -> Shares:
         """With numbers in place of `auto`."""
@@ -124,6 +125,8 @@ class SplitSettings(Section):
 class CheckSettings(Section):
     """The checks on the images' properties before training."""
 
-    on_anomaly: Literal["warn", "stop"] = Field("warn", description="What a failed data check does.")
+    on_anomaly: Literal["warn", "stop"] = Field(
+        "warn", description="Whether a failed data check should `warn` or `stop`."
+    )
     tolerance: Positive = Field(3.0, description="How far outside the central 80% an image may lie, in its widths.")
-    schema_file: str | None = Field(None, description="A TFDV schema of your own, in place of the inferred one.")
+    schema_file: str | None = Field(None, description="A TFDV schema of your own.")

@@ -13,10 +13,10 @@ Size = Annotated[Whole, Field(ge=4, le=2048)]
 class ImageSettings(Section):
     size: Size | Literal["auto"] = Field(
         "auto",
-        description="Images keep their shape and are resized to about size² pixels; `auto` tries `choose.sizes`.",
+        description="Images are resized to about size² pixels. More shows finer defects, and takes longer.",
     )
     tiling: Literal["auto"] | bool = Field("auto", description="Score in tiles; `auto` does above 2 megapixels.")
     reduction: Annotated[Number, Field(ge=1)] = Field(2.5, description="By how much tiled images are shrunk first.")
-    roi: str | None = Field(None, description="A mask image; the model sees only its bright part.")
+    roi: str | None = Field(None, description="A mask image that is white where the model should look.")
     stain_normalisation: bool = Field(False, description="Bring each image's stain to the training set's.")
     mpp: Mpp | None = Field(None, description="The µm/px of plain training tiles, so that slides can be matched.")

@@ -21,7 +21,7 @@ class View(Section):
     blocks: Blocks = Field(description="The backbone's blocks whose outputs are averaged, from 1.")
     pool: Annotated[Count, Field(le=9)] = Field(1, description="Average the features over this many patches a side.")
     zoom: Annotated[Positive, Field(le=1)] = Field(1.0, description="Look at the image shrunk by this factor.")
-    levelled: bool = Field(False, description="Look at it with each channel's mean and contrast made standard.")
+    levelled: bool = Field(False, description="Standardise each channel's mean and contrast first.")
 
 
 class CodebookSettings(Section):
@@ -36,7 +36,7 @@ class CodebookSettings(Section):
     sample: Count = Field(80_000, description="Features from which the entries are chosen.")
     axes: Count = Field(128, description="Principal axes along which neighbours are sought.")
     neighbours: Annotated[Count, Field(le=16)] = Field(8, description="Entries that are mixed to rebuild a feature.")
-    ridge: Positive = Field(0.01, description="The ridge of that mix, as a share of the Gram matrix's trace.")
+    ridge: Positive = Field(0.01, description="That mix's ridge, relative to its Gram matrix's trace.")
     diffuse_neighbours: Annotated[Count, Field(le=64)] = Field(32, description="`neighbours`, for mean features.")
     diffuse_ridge: Positive = Field(1e-4, description="`ridge`, for mean features.")
     diffuse_spread: Weight = Field(2.5, description="Join the features' deviation to their mean, with this weight.")
@@ -46,11 +46,13 @@ class CodebookSettings(Section):
     )
     poses: tuple[Pose, ...] | Literal["auto"] = Field(
         "auto",
-        description="Mirrorings and turns after which a good image is still good, and can be learned.",
+        description="The poses in which a good image is still good.",
     )
     layout: bool = Field(True, description="Also learn what belongs where.")
     layout_weights: str | None = Field(None, description="A folder with ResNet-18's `model.safetensors`, for `layout`.")
-    folds: Annotated[Whole, Field(le=20)] = Field(10, description="Folds for cross-fitted calibration; 0 for none.")
+    folds: Annotated[Whole, Field(le=20)] = Field(
+        10, description="Training images also set the threshold, held out in this many folds; 0 for none."
+    )
     screen: Annotated[Share, Field(le=0.5)] = Field(
         0.1, description="The largest share left out as suspect; 0 for none."
     )
@@ -69,7 +71,7 @@ class DecoderSettings(Section):
     groups: Annotated[tuple[Blocks, ...], Field(min_length=1)] = Field(
         ((3, 4, 5, 6), (7, 8, 9, 10)), description="The backbone's blocks, in the groups that are compared."
     )
-    depth: Count = Field(8, description="Blocks of the decoder; a multiple of the number of groups.")
+    depth: Count = Field(8, description="Its blocks; a multiple of the groups.")
     dropout: Annotated[Share, Field(lt=1)] = Field(0.2, description="Dropout in the bottleneck.")
     easy_share: Annotated[Share, Field(lt=1)] = Field(0.9, description="The share of positions with damped gradients.")
     steps: Count = Field(5000, description="Training steps.")
@@ -84,7 +86,7 @@ class DecoderSettings(Section):
 
 
 class ReconstructorSettings(Section):
-    kind: str = Field("codebook", description="`codebook`, `decoder`, `gan`, or an import path to a class of yours.")
+    kind: str = Field("codebook", description="`codebook`, `decoder`, `gan`, or your class's import path.")
     options: dict[str, Any] = Field({}, description="Free settings for a class of yours.")
     backbone: BackboneSettings = BackboneSettings()
     codebook: CodebookSettings = CodebookSettings()

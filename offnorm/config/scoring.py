@@ -1,4 +1,4 @@
-"""Settings for everything after the reconstructor: scores, thresholds, export and blessing."""
+"""Settings for everything after the reconstructor: scores, thresholds, export and release."""
 
 from typing import Annotated, Literal
 
@@ -12,7 +12,7 @@ ExtraOutput = Literal["reconstruction", "latent", "error", "pixel_flags", "sampl
 
 class DistributionSettings(Section):
     per_position: Literal["auto"] | bool = Field(
-        False, description="Keep statistics for each position; `auto` does where the images prove aligned."
+        False, description="Keep statistics for each position; `auto` does for aligned images."
     )
     shrinkage: Weight = Field(10.0, description="How many images' worth of pooled statistics each position gets.")
     ridge: Positive = Field(1e-3, description="The share of the pooled variance that is added before inverting.")
@@ -26,7 +26,7 @@ class DistributionSettings(Section):
     top_share: Rate = Field(0.003, description="The local score is the mean of this top share of a tile's map.")
     background: Share = Field(0.6, description="The share of an image's median distance that is taken off its map.")
     combine: Literal["mean", "soft_maximum"] = Field(
-        "soft_maximum", description="How the local score and the whole-image errors make one score."
+        "soft_maximum", description="Join local and whole-image scores by `mean` or `soft_maximum`."
     )
     diffuse_weight: Weight | Literal["auto"] = Field(
         "auto",
@@ -38,7 +38,9 @@ class DistributionSettings(Section):
 
 class ThresholdSettings(Section):
     method: Literal["conformal", "sigma", "supervised"] = Field("conformal", description="How thresholds are set.")
-    false_alarm_rate: Rate = Field(0.05, description="The share of normal images that may be flagged.")
+    false_alarm_rate: Rate = Field(
+        0.05, description="The share of good parts that may be rejected. A higher one finds more defects."
+    )
     confidence: Rate | None = Field(None, description="Hold the rate with this probability, not only on average.")
     sigmas: Positive = Field(3.0, description="For `sigma`: standard deviations above the mean.")
     beta: Positive = Field(1.0, description="For `supervised`: the beta of F-beta; above 1 favours recall.")
@@ -47,14 +49,16 @@ class ThresholdSettings(Section):
 
 class ExportSettings(Section):
     outputs: tuple[ExtraOutput, ...] = Field((), description="Further outputs of the SavedModel.")
-    learnable: bool = Field(True, description="Keep the calibration images' descriptors, which `learn` needs.")
+    learnable: bool = Field(True, description="Keep what `learn` needs.")
 
 
 class EvaluationSettings(Section):
-    min_image_auroc: Share | None = Field(None, description="Bless only a model that reaches this.")
-    min_pixel_auroc: Share | None = Field(None, description="Bless only a model that reaches this.")
-    min_recall: Share | None = Field(None, description="Bless only a model that reaches this.")
-    max_false_alarm_rate: Share | None = Field(None, description="Bless only a model that stays within this.")
+    min_image_auroc: Share | None = Field(None, description="Release only a model with this image AUROC.")
+    min_pixel_auroc: Share | None = Field(None, description="Release only a model with this pixel AUROC.")
+    min_recall: Share | None = Field(
+        None, description="Release only a model that finds this share of the bad test images."
+    )
+    max_false_alarm_rate: Share | None = Field(None, description="Release only a model that stays within this.")
     max_auroc_drop: Share | None = Field(
         0.02, description="How far image AUROC may fall below the served model's; `null` for no comparison."
     )

@@ -22,7 +22,7 @@ def _class_names(value: Any) -> Any:
 Mpp = Annotated[Number, Field(ge=0.05, le=50)]
 ClassNames = Annotated[tuple[str, ...], BeforeValidator(_class_names)]
 Origin = Literal["auto", "scanned", "canvas"]
-ORIGIN_HELP = "Where annotations count from, on a slide with bounds. `auto` goes by their format."
+ORIGIN_HELP = "Annotations count from the `scanned` area or the `canvas`; `auto` goes by their format."
 # The keys that only one method of outlining reads.
 METHOD_KEYS = {
     "scores": ("false_outline_rate", "stain_correction"),
@@ -31,15 +31,15 @@ METHOD_KEYS = {
 
 
 class TilingSettings(Section):
-    tile_size: Annotated[Count, Field(ge=32, le=4096)] = Field(224, description="The side of a tile, in pixels.")
-    mpp: Mpp | None = Field(None, description="The µm/px to train at. The default is the first slide's own.")
+    tile_size: Annotated[Count, Field(ge=32, le=4096)] = Field(224, description="A tile's side, in pixels.")
+    mpp: Mpp | None = Field(None, description="The µm/px to train at, if not the first slide's.")
     slide_mpp: Mpp | None = Field(None, description="The µm/px of slides that state none, or an absurd one.")
     min_tissue: Share = Field(0.25, description="The share of a tile that must be tissue.")
-    sharpness: Weight = Field(0.05, description="Tiles below this sharpness are left out as blurred.")
+    sharpness: Weight = Field(0.05, description="Less sharp tiles are left out.")
     include: str | None = Field(None, description="Annotations (a file or folder) outside which nothing is used.")
     exclude: str | None = Field(None, description="Annotations inside which nothing is used.")
-    include_classes: ClassNames = Field((), description="The classes that count in `include`; empty for the usual.")
-    exclude_classes: ClassNames = Field((), description="The classes that count in `exclude`; empty for all.")
+    include_classes: ClassNames = Field((), description="The classes in `include`, if not the usual.")
+    exclude_classes: ClassNames = Field((), description="The classes in `exclude`, if not all.")
     annotation_origin: Origin = Field("auto", description=ORIGIN_HELP)
 
 
@@ -48,7 +48,7 @@ class SlideSettings(Section):
     false_outline_rate: Rate = Field(0.05, description="The share of normal slides that may get an outline.")
     stain_correction: bool = Field(True, description="Take most of a slide for normal, and judge the rest by it.")
     method: Literal["scores", "flags"] = Field(
-        "scores", description="`flags` also outlines faint lesions of one tile, but many normal slides too."
+        "scores", description="Unlike `scores`, `flags` outlines faint one-tile lesions, and many normal slides."
     )
     mpp: Mpp | None = Field(None, description="The slides' µm/px, in place of what they state.")
     model_mpp: Mpp | None = Field(None, description="The µm/px of a model's training tiles, if it does not know.")
@@ -58,14 +58,14 @@ class SlideSettings(Section):
     tile_rate: Share = Field(0.05, description="`flags`: a p-value up to this flags a whole tile; 0 for never.")
     shift: Weight = Field(1.0, description="`flags`: how far the cut may rise if over 40% of the tiles are flagged.")
     tile_bandwidth: Positive = Field(1.5, description="`flags`: the widest kernel over flagged tiles, in tiles.")
-    density: Rate = Field(0.5, description="The density at which outlines are drawn; a lower one widens them.")
+    density: Rate = Field(0.5, description="Where outlines are drawn; lower is wider.")
     margin: Weight = Field(0.0, description="How far outlines are grown, in tiles.")
     cells: Annotated[Count, Field(ge=2, le=64)] = Field(16, description="Heatmap pixels along a tile's side.")
     layers: tuple[Literal["reconstruction", "error", "flags"], ...] = Field((), description="More layers to stitch.")
-    sharpness: Weight = Field(0.05, description="Tiles below this sharpness are left out as blurred.")
-    hook: str | None = Field(None, description="The import path of a second-stage model for flagged regions.")
+    sharpness: Weight = Field(0.05, description="Less sharp tiles are left out.")
+    hook: str | None = Field(None, description="The import path of a model for flagged regions.")
     normal_slides: str | None = Field(None, description="A folder of normal slides that calibrate the slide score.")
-    classes: ClassNames = Field((), description="The annotation classes that are lesions; empty for the usual.")
+    classes: ClassNames = Field((), description="The classes that are lesions, if not the usual.")
     annotation_origin: Origin = Field("auto", description=ORIGIN_HELP)
 
     @pydantic.model_validator(mode="after")

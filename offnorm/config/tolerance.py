@@ -10,10 +10,12 @@ from offnorm.config.base import Section, Share, Weight, Whole
 class ToleranceSettings(Section):
     """Set one to 0 where that very change is the defect."""
 
-    light: Annotated[Share, Field(le=0.5)] = Field(0.15, description="How much darker or brighter an image may be.")
-    colour: Annotated[Share, Field(le=0.5)] = Field(0.05, description="How far one colour channel may stray.")
+    light: Annotated[Share, Field(le=0.5)] = Field(0.15, description="How much darker or brighter a good image may be.")
+    colour: Annotated[Share, Field(le=0.5)] = Field(
+        0.05, description="How far its colour may stray; 0 if a wrong tint is a defect."
+    )
     move: Annotated[Share, Field(le=0.25)] = Field(
-        0.025, description="How far it may move or zoom, as a share of a side."
+        0.025, description="How far it may move or zoom, as a share of a side; 0 if that is a defect."
     )
     turn: Annotated[Weight, Field(le=45)] = Field(2.5, description="How far it may turn, in degrees.")
     blur: Annotated[Share, Field(le=0.01)] = Field(0.0012, description="A Gaussian blur's width, as a share of a side.")

@@ -10,32 +10,32 @@ from offnorm.config.base import Count, Positive, Section, Share, Weight, Whole
 class NetworkSettings(Section):
     """How one network is optimised."""
 
-    optimizer: Literal["adam", "rmsprop", "sgd"] = Field("adam", description="The optimizer.")
+    optimizer: Literal["adam", "rmsprop", "sgd"] = Field("adam", description="`adam`, `rmsprop` or `sgd`.")
     learning_rate: Positive = Field(1e-3, description="The peak learning rate.")
     part_rates: dict[str, Weight] = Field({}, description="Other rates for sub-networks, by name; 0 freezes one.")
     beta1: Share = Field(0.0, description="Momentum.")
     beta2: Share = Field(0.99, description="The decay of squared gradients.")
     weight_decay: Weight = Field(0.0, description="Decoupled weight decay, as in AdamW.")
-    l1_penalty: Weight = Field(0.0, description="The weight of the sum of absolute weights in the loss.")
-    l2_penalty: Weight = Field(0.0, description="The weight of the sum of squared weights in the loss.")
+    l1_penalty: Weight = Field(0.0, description="An L1 penalty on the weights.")
+    l2_penalty: Weight = Field(0.0, description="An L2 penalty on the weights.")
     schedule: Literal["constant", "cosine", "linear"] = Field("constant", description="Decay over the whole run.")
-    warmup: Share = Field(0.0, description="The share of the run over which the rate rises from 0.")
+    warmup: Share = Field(0.0, description="The share of the run in which the rate rises.")
     final_rate: Share = Field(0.1, description="The share of the peak rate at which a decay ends.")
     clip_norm: Positive | None = Field(None, description="Clip gradients to this global norm.")
-    every: Count = Field(1, description="The step ratio: update on one step in this many.")
+    every: Count = Field(1, description="Update on one step in this many.")
     frozen: bool = Field(False, description="Never update this network.")
 
 
 class CheckpointSettings(Section):
     every_steps: Whole = Field(1000, description="Steps between checkpoints; 0 for none.")
-    every_epochs: Whole = Field(10, description="Epochs between checkpoints; 0 for none. Each stage ends in one.")
-    keep: Count = Field(3, description="How many step and epoch checkpoints are kept.")
+    every_epochs: Whole = Field(10, description="Likewise in epochs. Each stage ends in one.")
+    keep: Count = Field(3, description="How many of those are kept.")
     keep_stages: Whole = Field(20, description="How many end-of-stage checkpoints are kept.")
 
 
 class LogSettings(Section):
     validate_every_epochs: Whole = Field(10, description="Epochs between validations; each stage ends in one.")
-    tensorboard: bool = Field(True, description="Write TensorBoard events beside the JSON Lines.")
+    tensorboard: bool = Field(True, description="Write TensorBoard events.")
     histograms: bool = Field(False, description="Add histograms of weights and gradients.")
     export_each: Literal["never", "epoch", "stage"] = Field("never", description="Also export the reconstructor then.")
 
@@ -49,7 +49,7 @@ class TrainingSettings(Section):
     steps_per_call: Count = Field(16, description="Steps between two returns to Python.")
     max_rollbacks: Whole = Field(3, description="How often a NaN or infinite loss is survived.")
     start_from: str | None = Field(None, description="A checkpoint's name or folder, `STAGE`, or `STAGE:EPOCH`.")
-    warm_start: str | None = Field(None, description="Another run or checkpoint from which to take the weights alone.")
+    warm_start: str | None = Field(None, description="A run or checkpoint to take the weights from.")
     evaluate_only: bool = Field(False, description="Take no step: use `start_from`, or the latest checkpoint.")
     callbacks: tuple[str, ...] = Field((), description="Import paths of `Callback` classes.")
     checkpoints: CheckpointSettings = CheckpointSettings()
