@@ -74,6 +74,7 @@ def test_a_doubtful_image_loses_its_defect_and_keeps_the_rest():
     assert not found.rare[found.floors[0] == 0].any()
 
 
+@pytest.mark.thorough
 def test_orientations_make_a_turned_training_image_normal_as_a_whole(tmp_path):
     (tmp_path / "data").mkdir()
     stripes = 128 + 60 * np.sin(np.arange(56) / 1.5)
@@ -117,6 +118,7 @@ def test_the_decoder_learns_and_finds_defects(data, tmp_path):
     assert min(holed) > max(good)
 
 
+@pytest.mark.thorough
 def test_tiling_finds_a_hairline_on_a_seam_but_not_outside_the_region(tmp_path):
     def plate(seed):
         return np.random.default_rng(seed).normal(150, 4, (300, 400)).astype(np.uint8)

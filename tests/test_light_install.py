@@ -12,7 +12,6 @@ from PIL import Image
 from tests import in_process, red_model, support
 from tests.onnx_models import onnx_folder  # noqa: F401
 
-pytestmark = pytest.mark.xdist_group("light")
 EVERYTHING = """
 import importlib, importlib.metadata, json, pkgutil, sys, offnorm_runtime
 for module in pkgutil.walk_packages(offnorm_runtime.__path__, "offnorm_runtime."):

@@ -14,7 +14,6 @@ from offnorm.pipeline import lineage
 from offnorm.slides.outlining.results import SlideResult
 from tests import in_process, released, support
 
-pytestmark = pytest.mark.xdist_group("released")
 
 
 @pytest.fixture

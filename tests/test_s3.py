@@ -25,7 +25,6 @@ from offnorm.engine import checkpoints
 from offnorm.pipeline import compiling, load_config
 from tests import support
 
-pytestmark = pytest.mark.xdist_group("s3")
 ACCESS_KEY, SECRET_KEY = "made-up", "made-up-too"
 
 

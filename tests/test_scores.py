@@ -96,10 +96,11 @@ def test_an_image_is_outlined_just_when_it_is_flagged(model, data):
     assert all(found.is_anomaly == bool(found.regions) for found in predictions)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("preset", "settings"),
     [
-        pytest.param("fast", ["image.size=98", "threshold.paint_defects=false"], marks=pytest.mark.thorough),
+        ("fast", ["image.size=98", "threshold.paint_defects=false"]),
         ("accurate", ["choose.sizes=[70, 98]"]),
     ],
 )

@@ -131,6 +131,7 @@ def write_frames(folder, each):
         Image.fromarray(frame(number % 8 * 3, number)).save(folder / f"{number}.png")
 
 
+@pytest.mark.thorough
 def test_the_rate_holds_for_new_places_with_no_group_named(tmp_path):
     write_frames(tmp_path / "data", 6)
     with support.messages() as said:
