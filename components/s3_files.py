@@ -2,8 +2,9 @@
 
 import contextlib
 import io
+import types
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
 from tfx.dsl.io import filesystem, filesystem_registry
 
@@ -35,20 +36,11 @@ class S3Files(filesystem.Filesystem):
         return io.BytesIO(data) if "b" in mode else io.StringIO(data.decode())
 
 
-class _Writer:
-    """Takes text as well as bytes, since TFX writes both to a binary file."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-
-    def write(self, data: bytes | str) -> None:
-        self._file.write(data.encode() if isinstance(data, str) else data)
-
-
 @contextlib.contextmanager
-def _writing(path: str) -> Iterator[_Writer]:
+def _writing(path: str) -> Iterator[types.SimpleNamespace]:
+    """TFX writes both text and bytes to a binary file."""
     with files.writing(path) as file:
-        yield _Writer(file)
+        yield types.SimpleNamespace(write=lambda data: file.write(data.encode() if isinstance(data, str) else data))
 
 
 filesystem_registry.DEFAULT_FILESYSTEM_REGISTRY.register(S3Files, priority=AHEAD_OF_TENSORFLOW)

@@ -3,21 +3,34 @@
 import concurrent.futures
 import contextlib
 import errno
+import importlib
 import json
 import os
 import posixpath
 import re
 import shutil
 import tempfile
+import time
 import uuid
-from collections.abc import Iterable, Iterator
-from typing import IO, Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import IO, Any, NamedTuple
 
-from . import remote
 from .errors import OffnormError
 
 CALLS_AT_ONCE = 32
-_listed = remote.Listed()
+REMEMBER_S = 120
+
+
+class Info(NamedTuple):
+    """What is at a remote path."""
+
+    size: int = 0  # in bytes
+    changed: int = 0  # in nanoseconds since 1970
+    is_folder: bool = False
+
+
+# What listings said of remote files, and until when that answers for them.
+_listed: dict[str, tuple[Info, float]] = {}
 
 
 def is_remote(path: str) -> bool:
@@ -29,12 +42,38 @@ def absolute(path: str) -> str:
     return path if is_remote(path) else os.path.abspath(os.path.expanduser(path)).replace(os.sep, "/")
 
 
-def join(*parts: str) -> str:
-    return posixpath.join(*parts)
+def join(*steps: str) -> str:
+    return posixpath.join(*steps)
 
 
-def _info(path: str) -> remote.Info | None:
-    return _listed.get(path) or remote.store(path).info(path)
+def _store(path: str) -> Any:
+    """The file system of a remote path. Those need large libraries, so they live above this layer."""
+    try:
+        storage = importlib.import_module("offnorm.storage")
+    except ModuleNotFoundError as error:
+        raise OffnormError(f"{path} is a remote path, which needs the whole of offnorm. Copy the files.") from error
+    return storage.store_for(path)
+
+
+def _recalled(path: str) -> Info | None:
+    info, expiry = _listed.get(path, (None, 0.0))
+    return info if time.monotonic() < expiry else None
+
+
+def _remember(found: Mapping[str, Info]) -> None:
+    expiry = time.monotonic() + REMEMBER_S
+    _listed.update({path: (info, expiry) for path, info in found.items()})
+
+
+def _forget_below(folder: str) -> None:
+    prefix = join(folder, "")
+    for path in list(_listed):
+        if path.startswith(prefix):
+            _listed.pop(path, None)
+
+
+def _info(path: str) -> Info | None:
+    return _recalled(path) or _store(path).info(path)
 
 
 def exists(path: str) -> bool:
@@ -51,7 +90,7 @@ def is_folder(path: str) -> bool:
 def names(folder: str) -> list[str]:
     """The sorted names in a folder; none if it does not exist."""
     if is_remote(folder):
-        return sorted(remote.store(folder).names(folder))
+        return sorted(_store(folder).names(folder))
     return sorted(os.listdir(folder)) if os.path.isdir(folder) else []
 
 
@@ -68,17 +107,17 @@ def stat(path: str) -> tuple[int, int]:
 
 def look_up(paths: Iterable[str]) -> None:
     """Ask about many remote files at once, so that `exists`, `is_folder` and `stat` need not ask about each."""
-    unknown = [path for path in paths if is_remote(path) and not _listed.get(path)]
+    unknown = [path for path in paths if is_remote(path) and not _recalled(path)]
     if not unknown:
         return
     with concurrent.futures.ThreadPoolExecutor(CALLS_AT_ONCE) as pool:
         answers = zip(unknown, pool.map(_info, unknown), strict=True)
-        _listed.add({path: info for path, info in answers if info and not info.is_folder})
+        _remember({path: info for path, info in answers if info and not info.is_folder})
 
 
 def make_folder(path: str) -> None:
     if is_remote(path):
-        remote.store(path).make_folder(path)
+        _store(path).make_folder(path)
     else:
         os.makedirs(path, exist_ok=True)
 
@@ -90,7 +129,7 @@ def opened(path: str, mode: str = "rb") -> Iterator[IO[bytes]]:
         with open(path, mode) as file:
             yield file
     elif mode == "rb":
-        with remote.store(path).reading(path) as file:
+        with _store(path).reading(path) as file:
             yield file
     elif mode == "wb":
         with writing(path) as file:
@@ -105,8 +144,8 @@ def writing(path: str, mode: int = 0o666) -> Iterator[IO[bytes]]:
     folder = os.path.dirname(path) or "."
     make_folder(folder)
     if is_remote(path):
-        _listed.forget(path)
-        with remote.store(path).writing(path) as file:
+        _listed.pop(path, None)
+        with _store(path).writing(path) as file:
             yield file
         return
     partial = join(folder, f".partial-{uuid.uuid4().hex}")
@@ -155,19 +194,17 @@ def _move_files(source: str, target: str) -> None:
         for name in _graph_last(names(source)):
             _move_files(join(source, name), join(target, name))
     else:
-        _listed.forget(source)
-        _listed.forget(target)
-        remote.store(source).rename(source, target)
+        _listed.pop(source, None)
+        _listed.pop(target, None)
+        _store(source).rename(source, target)
 
 
 def remove(path: str) -> None:
     """Delete a file or a folder, if it is there."""
     if is_remote(path):
-        if _listed.get(path):
-            _listed.forget(path)
-        else:
-            _listed.add({}, replacing=path.rstrip("/"))
-        remote.store(path).remove(path)
+        if not _listed.pop(path, None):
+            _forget_below(path)
+        _store(path).remove(path)
     elif os.path.isdir(path) and not os.path.islink(path):
         shutil.rmtree(path)
     elif os.path.exists(path):
@@ -251,14 +288,15 @@ def _is_folder(entry: "os.DirEntry[str]") -> bool:
 
 def _walk_remote(folder: str, skip_marked: str) -> Iterator[str]:
     """One listing of the whole tree, whose sizes and times then answer for the files."""
-    found = remote.store(folder).tree(folder)
-    _listed.add(found, replacing=folder)
+    found = _store(folder).tree(folder)
+    _forget_below(folder)
+    _remember(found)
     relative = sorted(tuple(path[len(folder) + 1 :].split("/")) for path in found)
-    marked = {parts[:-1] for parts in relative if parts[-1] == skip_marked}
-    for parts in relative:
-        subfolders = (parts[:depth] for depth in range(1, len(parts)))
-        if all(map(is_visible, parts)) and marked.isdisjoint(subfolders):
-            yield join(folder, *parts)
+    marked = {steps[:-1] for steps in relative if steps[-1] == skip_marked}
+    for steps in relative:
+        subfolders = (steps[:depth] for depth in range(1, len(steps)))
+        if all(map(is_visible, steps)) and marked.isdisjoint(subfolders):
+            yield join(folder, *steps)
 
 
 def is_visible(name: str) -> bool:

@@ -1,4 +1,4 @@
-"""The file systems that TensorFlow knows, such as gs://."""
+"""The file systems that TensorFlow knows, such as gs://. It brings its own retries and Google's credentials."""
 
 import concurrent.futures
 import contextlib
@@ -11,8 +11,7 @@ from typing import IO
 
 import tensorflow as tf
 
-from offnorm.base.files import CALLS_AT_ONCE
-from offnorm.base.remote import Info
+from offnorm.base.files import CALLS_AT_ONCE, Info
 
 
 @contextlib.contextmanager
@@ -27,8 +26,6 @@ def _as_os_errors(path: str) -> Iterator[None]:
 
 @dataclasses.dataclass(frozen=True)
 class GFileStore:
-    """A `remote.Store` on `tf.io.gfile`."""
-
     is_bucket: bool
 
     def info(self, path: str) -> Info | None:
