@@ -24,7 +24,7 @@ class Spec(types.ComponentSpec):
 class Executor(base.Executor):
     def run(self, task: base.Task) -> None:
         settings = task.settings(AdaptSettings)
-        entries = listing.list_normals(task.parameters["normals"], settings.data)
+        entries = listing.list_normals(task.parameters["normals"], settings.data, borrowed=True)
         with files.uploading(task.model("adapted")) as folder:
             card = adapting.adapt(task.model(), entries, settings.threshold, folder)
         task.artifact("adapted").set_string_custom_property("model_id", card.id)
@@ -40,6 +40,8 @@ class Adapter(base_component.BaseComponent):
         settings = AdaptSettings.of(config)
         if isinstance(normals, str) and not files.is_remote(normals):
             normals = files.absolute(normals)
-            fingerprint = fingerprint or listing.fingerprint_entries(listing.list_normals(normals, settings.data))
+            fingerprint = fingerprint or listing.fingerprint_entries(
+                listing.list_normals(normals, settings.data, borrowed=True)
+            )
         fingerprint = fingerprint or uuid.uuid4().hex
         super().__init__(base.new_spec(Spec, settings, model=model, normals=normals, fingerprint=fingerprint))

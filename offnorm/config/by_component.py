@@ -123,10 +123,10 @@ class AdaptSettings(Section):
 
     @classmethod
     def of(cls, config: Config) -> "AdaptSettings":
-        """The new images need not be named as the training images were, and have no labels to set a threshold."""
+        """The new images are read as the training images are, but have no labels to set a threshold."""
         method = "conformal" if config.threshold.method == "supervised" else config.threshold.method
         threshold = config.threshold.model_copy(update={"method": method})
-        return cls(threshold=threshold, data=DataSettings(encoding=config.data.encoding))
+        return cls(threshold=threshold, data=config.data)
 
 
 class LearnSettings(AdaptSettings):
@@ -136,4 +136,9 @@ class LearnSettings(AdaptSettings):
 
     @classmethod
     def of(cls, config: Config) -> "LearnSettings":
-        return cls(**dict(AdaptSettings.of(config)), export=ExportSettings(learnable=config.export.learnable))
+        """What is good in the training data, such as an image without a label, is no verdict."""
+        return cls(
+            threshold=AdaptSettings.of(config).threshold,
+            data=DataSettings(encoding=config.data.encoding),
+            export=ExportSettings(learnable=config.export.learnable),
+        )

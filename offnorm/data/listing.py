@@ -24,13 +24,14 @@ CONTENT_HASH_BYTES = 2 << 30
 _LITTER = re.compile(r"thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\.(dataset|roboflow))?(\.(txt|md))?")
 
 
-def list_data(location: str, settings: DataSettings) -> Listing:
+def list_data(location: str, settings: DataSettings, borrowed: bool = False) -> Listing:
     """Lists a folder, a manifest or one file, and stops if it cannot tell what is good.
 
-    Of all the images, only masks that decide a label are decoded.
+    Of all the images, only masks that decide a label are decoded. `borrowed` settings were made for other data, so
+    their names and patterns count where they fit.
     """
     root = files.absolute(location).rstrip("/")
-    answers = Answers(settings.good, settings.bad)
+    answers = Answers(settings.good, settings.bad, borrowed)
     if not files.exists(root):
         raise OffnormError(f"The data {location} does not exist. Name a folder of images, a manifest or TFRecords.")
     root = annotated.folder_of(root, settings.encoding)
@@ -51,7 +52,7 @@ def list_data(location: str, settings: DataSettings) -> Listing:
 
         slide_doubts.ask(found, settings.slides, answers)
     answers.check()
-    entries = [_with_names(entry, settings, found.source) for entry in entries]
+    entries = [_with_names(entry, settings, found.source, borrowed) for entry in entries]
     return dataclasses.replace(found, entries=entries, warnings=warnings + _gaps(entries), hint=_hint(entries, answers))
 
 
@@ -73,9 +74,9 @@ def holds_slides(location: str, settings: DataSettings) -> bool:
     return _classify(paths, settings)[0] == "slides"
 
 
-def list_normals(location: str, settings: DataSettings) -> list[Entry]:
+def list_normals(location: str, settings: DataSettings, borrowed: bool = False) -> list[Entry]:
     """The good images of a folder or a manifest, whatever their split. Stops and warns as training would."""
-    found = list_data(location, settings.model_copy(update={"kind": "images"}))
+    found = list_data(location, settings.model_copy(update={"kind": "images"}), borrowed)
     normal = [entry for entry in found.entries if not entry.anomalous]
     _refuse_doubt(found, normal)
     if not normal:
@@ -223,10 +224,10 @@ def _explainer(settings: DataSettings) -> Explained:
     return lambda name: [_found_by(pattern, name) or "" for pattern in patterns]
 
 
-def _with_names(entry: Entry, settings: DataSettings, source: SourceKind) -> Entry:
+def _with_names(entry: Entry, settings: DataSettings, source: SourceKind, borrowed: bool) -> Entry:
     def find(pattern: str | None, setting: str) -> str:
         found = _found_by(pattern, entry.name)
-        if pattern and found is None and entry.role == "train" and not entry.anomalous:
+        if pattern and found is None and entry.role == "train" and not (entry.anomalous or borrowed):
             raise OffnormError(f"data.{setting} '{pattern}' finds nothing in '{entry.name}'. Change it or the name.")
         return found or ""
 

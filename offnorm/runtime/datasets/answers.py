@@ -35,7 +35,9 @@ class Option:
 class Answers:
     """The names in both settings. It notes which of them the data has, and keeps the first question for `check`."""
 
-    def __init__(self, good: Sequence[str] = (), bad: Sequence[str] = ()) -> None:
+    def __init__(self, good: Sequence[str] = (), bad: Sequence[str] = (), borrowed: bool = False) -> None:
+        """`borrowed` names were given for other data, so this data need not have them."""
+        self._borrowed = borrowed
         self.names: dict[Setting, Sequence[str]] = {"good": good, "bad": bad}
         self._labels: dict[str, Label] = {key(name): "normal" for name in good}
         self._labels |= {key(name): "anomalous" for name in bad}
@@ -67,7 +69,7 @@ class Answers:
     def check(self) -> None:
         """Stops at a name that matched nothing, or else at the first open question."""
         for setting in self.names:
-            if unused := self.unused(setting):
+            if not self._borrowed and (unused := self.unused(setting)):
                 found = f" It has {text.some(list(self._seen), 12)}." if self._seen else ""
                 raise OffnormError(
                     f"data.{setting}: no folder or label in the data is called {text.some(unused)}.{found} "
