@@ -8,7 +8,7 @@ import pytest
 
 from offnorm.base import outputs
 from offnorm.pipeline import run_folder
-from tests import support
+from tests import in_process, support
 
 
 def test_problems_are_said_before_any_long_work(data, tmp_path):
@@ -22,12 +22,14 @@ def test_problems_are_said_before_any_long_work(data, tmp_path):
         ([data, "--set", "sead=1"], ["Did you mean 'seed'"]),
         ([data, "--set", "image.roi=gone.png"], ["image.roi", "gone.png"]),
         ([data, "--config", "gone.yaml"], ["gone.yaml", "does not exist"]),
-        ([data], ["facebook/dinov2-small", "reconstructor.backbone.weights"]),
     ):
-        support.one_message(support.offnorm("train", *arguments, "--out", tmp_path / "run", env=offline), *words)
+        support.one_message(in_process.outcome("train", *arguments, "--out", tmp_path / "run"), *words)
         assert not (tmp_path / "run").exists()
+    without_weights = support.offnorm("train", data, "--out", tmp_path / "run", env=offline)
+    support.one_message(without_weights, "facebook/dinov2-small", "reconstructor.backbone.weights")
+    assert not (tmp_path / "run").exists()
     support.one_message(
-        support.offnorm("predict", tmp_path / "empty", data, "--out", tmp_path / "out"), "holds no model"
+        in_process.outcome("predict", tmp_path / "empty", data, "--out", tmp_path / "out"), "holds no model"
     )
     support.one_message(support.offnorm("train", data), "--out")
 
@@ -35,14 +37,14 @@ def test_problems_are_said_before_any_long_work(data, tmp_path):
 def test_out_never_destroys_files_that_are_not_ours(data, tmp_path):
     (tmp_path / "config.yaml").write_text("mine")
     support.one_message(
-        support.offnorm("train", data, "--out", tmp_path, "--preset", "gan"), "config.yaml", "did not write"
+        in_process.outcome("train", data, "--out", tmp_path, "--preset", "gan"), "config.yaml", "did not write"
     )
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
 def test_a_second_run_on_the_same_folder_is_refused(data, tmp_path):
     with outputs.claim(str(tmp_path), run_folder.NAMES):
-        support.one_message(support.offnorm("train", data, "--out", tmp_path, "--preset", "gan"), "already running")
+        support.one_message(in_process.outcome("train", data, "--out", tmp_path, "--preset", "gan"), "already running")
 
 
 def giant_png():
@@ -55,9 +57,9 @@ def giant_png():
     )
 
 
-IMAGE = "from offnorm.images.reading import read; read(path)"
+IMAGE = "from offnorm.runtime.images.reading import read; read(path)"
 CONFIG = "from offnorm.pipeline import load_config; load_config(file=path)"
-MANIFEST = "from offnorm.data.manifest import read_manifest; read_manifest(path)"
+MANIFEST = "from offnorm.runtime.datasets.manifest import read_manifest; read_manifest(path)"
 ANNOTATION = "from offnorm.slides.reading.annotations import read; read(path, 9, 9)"
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}, *a{n}]\n" for n in range(25))
 TOO_MUCH = {

@@ -10,7 +10,7 @@ from offnorm import OffnormError
 from offnorm.data import listing
 from offnorm.reviewing import verdict_lists
 from offnorm.runtime.datasets import manifest
-from tests import support
+from tests import in_process, support
 from tests.advice import learned, listed, offered, refusal, settings
 
 
@@ -519,5 +519,5 @@ def test_predict_reads_paths_whatever_the_labels_are(data):
 
 def test_train_stops_before_any_work(data, tmp_path):
     fill(data, {"OK品": 6, "NG品": 2})
-    support.one_message(support.offnorm("train", data, "--out", tmp_path / "run"), "--set data.good=OK品 ")
+    support.one_message(in_process.outcome("train", data, "--out", tmp_path / "run"), "--set data.good=OK品 ")
     assert not (tmp_path / "run").exists()

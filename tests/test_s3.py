@@ -17,8 +17,10 @@ import uuid
 
 import botocore.session
 import kubeflow
+import numpy as np
 import portpicker
 import pytest
+import tifffile
 
 import offnorm
 from offnorm import OffnormError, storage
@@ -28,6 +30,7 @@ from offnorm.config.data import DataSettings
 from offnorm.data import listing
 from offnorm.engine import checkpoints
 from offnorm.pipeline import compiling, load_config
+from offnorm.slides.reading import opening
 from offnorm.storage import s3
 from tests import support
 
@@ -108,12 +111,12 @@ def scores(model, data):
 
 
 @pytest.fixture(scope="module")
-def local_scores(data, tmp_path_factory):
-    return scores(support.fit(data, tmp_path_factory.mktemp("local"), support.PLUGIN_SETTINGS), data)
+def local_scores(data, plugin_model):
+    return scores(offnorm.load(plugin_model), data)
 
 
 @pytest.mark.parametrize(
-    ("bucket", "kill"), [pytest.param("s3", False, marks=pytest.mark.thorough), ("minio", True)], indirect=["bucket"]
+    ("bucket", "kill"), [("s3", False), pytest.param("minio", True, marks=pytest.mark.thorough)], indirect=["bucket"]
 )
 def test_the_compiled_pipeline_on_a_bucket_gives_the_local_model(
     bucket, kill, data, local_scores, tmp_path, monkeypatch
@@ -195,6 +198,13 @@ def test_a_large_file_goes_in_pieces_and_a_local_fault_stays_local(bucket, tmp_p
     with pytest.raises(FileExistsError) as failed:
         files.copy(f"{bucket}/moved", str(tmp_path / "copy/inside"))
     assert failed.value.filename == str(tmp_path / "copy")
+
+
+def test_a_slide_is_told_by_its_directories(bucket):
+    with files.writing(f"{bucket}/a.tiff") as file, tifffile.TiffWriter(file) as tiff:
+        for side in (512, 256):
+            tiff.write(np.zeros((side, side, 3), np.uint8), tile=(256, 256))
+    assert opening.is_pyramid(f"{bucket}/a.tiff")
 
 
 def test_listing_data_takes_no_call_for_each_file(bucket, data):
