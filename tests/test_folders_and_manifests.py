@@ -199,10 +199,62 @@ def test_a_manifest_in_another_encoding_needs_the_setting(encoding, name, tmp_pa
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-@pytest.mark.parametrize("name", ["0°C", "°C0.png", "Teil_0_±2°C.png"])
-def test_a_degree_sign_needs_no_setting(encoding, name, tmp_path):
+@pytest.mark.parametrize("name", ["0°C", "°C0.png", "Teil_0_±2°C.png", "€5.png", "½.png", "äöü.png"])
+def test_signs_and_accents_need_no_setting(encoding, name, tmp_path):
+    write_images(tmp_path, [name])
     (tmp_path / "list.csv").write_text(f"path\n{name}", encoding)
     assert listed(tmp_path / "list.csv").entries[0].name == name
+
+
+@pytest.mark.parametrize(
+    ("encoding", "row"),
+    [
+        ("cp1251", "деталь.png,bad,"),
+        ("cp1251", "b.png,брак,"),
+        ("cp1251", "b.png,bad,деталь.png"),
+        ("shift_jis", "b.png,ＯＫ,"),
+        ("shift_jis", "b.png,傷,"),
+        ("shift_jis", "part_表1.png,good,"),
+        ("gbk", "b.png,划痕,"),
+        ("gbk", "良品.png,good,"),
+    ],
+)
+def test_one_row_in_another_encoding_is_neither_lost_nor_mislabelled(encoding, row, tmp_path):
+    names = [f"{number}.png" for number in range(12)]
+    write_images(tmp_path, names + [cell for cell in row.split(",") if cell.endswith(".png")])
+    path, content = tmp_path / "list.csv", "\r\n".join(["path,label,mask", *(f"{name},good," for name in names), row])
+    path.write_bytes(content.encode())
+    clean = understood(path)
+    for unicode in ("utf-8-sig", "utf-16"):
+        path.write_bytes(content.encode(unicode))
+        assert understood(path) == clean
+    path.write_bytes(content.encode(encoding))
+    with pytest.raises(OffnormError, match=r"list\.csv: it is not.* UTF-8.*data\.encoding"):
+        listed(path)
+    assert understood(path, encoding=encoding) == clean
+
+
+def test_western_labels_need_no_setting_and_a_garbled_question_names_the_cause(tmp_path):
+    write_images(tmp_path, ["a.png", "b.png", "c.png"])
+    path = tmp_path / "list.csv"
+    path.write_text("path,label,note\na.png,good,été\nb.png,Größe,\nc.png,Öl,", "cp1252")
+    assert [kind for _, kind, _ in understood(path).values()] == ["", "größe", "öl"]
+    path.write_text("path,ОТК\na.png,годен\nb.png,годен\nc.png,брак", "cp1251")
+    for settings in ({}, {"good": ["годен"]}):
+        with pytest.raises(OffnormError, match=r"data\.encoding"):
+            listed(path, **settings)
+    assert len(listed(path, good=["годен"], encoding="cp1251").training()) == 2
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name", "label"),
+    [("shift_jis", "b.png", "傷"), ("cp1251", "деталь.png", "bad"), ("gbk", "零件.png", "坏")],
+)
+def test_labels_beside_the_images_are_noticed_in_any_encoding(encoding, name, label, tmp_path):
+    write_images(tmp_path, ["a.png", name])
+    (tmp_path / "labels.csv").write_text(f"path,label\n{name},{label}", encoding)
+    with pytest.raises(OffnormError, match=r"labels\.csv"):
+        listed(tmp_path)
 
 
 def test_an_unknown_or_wrong_encoding_is_named(tmp_path):

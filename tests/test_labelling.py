@@ -178,6 +178,12 @@ def test_an_export_gives_labels_kinds_and_masks(name, data):
     assert listing.eval_fingerprint(moved) == listing.eval_fingerprint(found)
 
 
+def test_a_list_of_classes_in_another_encoding(data):
+    yolo(names=("classes.txt", "傷\nバリ".encode("shift_jis")))(data)
+    assert "classes.txt" in refusal(data) and "data.encoding" in refusal(data)
+    assert [entry.kind for entry in listed(data, "data.encoding=shift_jis").testing()] == ["傷", "バリ"]
+
+
 def test_the_masks_reach_the_test_records(data, tmp_path):
     EXPORTS["YOLO polygons"](data)
     _, test = support.prepare(data, tmp_path)

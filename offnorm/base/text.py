@@ -13,7 +13,8 @@ import charset_normalizer
 from . import limits
 from .errors import UnreadableError
 
-ENCODINGS = ["utf_16", "utf_8", "cp1252"]  # the first that fits is taken, and UTF-16 only with its byte-order mark
+WESTERN = "cp1252"  # what Excel's "CSV" and Notepad's "ANSI" are on a Western Windows
+ENCODING_HINT = "Or, in train and evaluate, set data.encoding to its encoding, such as cp1251, shift_jis or gbk."
 
 
 class EncodingError(UnreadableError):
@@ -21,18 +22,35 @@ class EncodingError(UnreadableError):
 
 
 def read_text(path: str, limit: int, encoding: str | None = None) -> str:
-    """A file of at most `limit` bytes, in `encoding` or else in one of `ENCODINGS`."""
-    data = limits.read_bounded(path, limit)
+    """A file of at most `limit` bytes."""
+    return decode(limits.read_bounded(path, limit), encoding)[0]
+
+
+def decode(data: bytes, encoding: str | None = None) -> tuple[str, bool]:
+    """The text, and whether it was only taken for Windows-1252, which fits nearly any bytes."""
     if encoding:
         try:
-            return data.decode(encoding).lstrip("\ufeff")
+            return data.decode(encoding).lstrip("\ufeff"), False
         except UnicodeError as error:
             raise EncodingError(f"it is not in the encoding {encoding}") from error
-    # With no threshold, only the bytes count, and not whether the text looks like a language.
-    fitting = charset_normalizer.from_bytes(data, cp_isolation=ENCODINGS, threshold=math.inf)
-    if not fitting:
+    # With a sample of one byte, only validity counts. Judged as language, UTF-8 with a `€` or a `○` loses to cp1252.
+    found = charset_normalizer.from_bytes(
+        data,
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        cp_isolation=["utf_8", "utf_16", WESTERN],
+        preemptive_behaviour=False,
+    ).best()
+    if found is None:
         raise EncodingError("it is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
-    return str(min(fitting, key=lambda match: ENCODINGS.index(match.encoding))).lstrip("\ufeff")
+    return str(found).lstrip("\ufeff"), found.encoding == WESTERN
+
+
+def looks_garbled(text: str) -> bool:
+    """Whether half of a word is accents and signs, as in `áðàê`: Russian or Chinese, read as Windows-1252."""
+    words = () if text.isascii() else re.split(r"[\s!-@_]+", text)
+    return any(sum(byte > 127 for byte in word.encode(WESTERN, "ignore")) >= max(2, len(word) / 2) for word in words)
 
 
 def parse_json(text: str) -> Any:

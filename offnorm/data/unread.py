@@ -18,6 +18,7 @@ from offnorm.runtime.images import discovery, masks
 
 TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".txt")
 WORKBOOKS = (".xlsx", ".ods")
+ANY_BYTES = "latin_1"  # in which a file of an unknown encoding still shows its ASCII names
 NEARLY_ALL = 0.9  # a camera writes a file beside every image, and a person only beside some
 _IMAGE_FOLDERS = ("images", "jpegimages")
 _LABEL_FOLDERS = ("labels", "annotations", "segmentationclass", "masks")
@@ -38,7 +39,7 @@ def ask(root: str, others: Sequence[str], normal: Sequence[Entry], answers: Answ
             if names := [entry.name for entry in normal if posixpath.normpath(entry.path) in bad]:
                 problem = f"{name} calls {text.some(names)} bad, which would count as good here."
                 answers.ask(problem, remedy="To use its labels, name that file as the data. Otherwise move it away.")
-            if all(files.exists(entry.path) for entry in listed if entry.anomalous):
+            if all(files.exists(entry.path) for entry in listed if entry.anomalous or not entry.name.isascii()):
                 continue
         if _mentions(path, presumed):
             remedy = "To use its labels, name it as the data, saved as CSV with the columns `path` and `label`."
@@ -53,18 +54,21 @@ def ask(root: str, others: Sequence[str], normal: Sequence[Entry], answers: Answ
 
 def _as_manifest(path: str) -> list[Entry] | None:
     """None if it is no manifest, or leaves doubt."""
-    try:
-        return manifest.read_manifest(path, warn=lambda _: None)
-    except OffnormError:
-        return None
+    for encoding in (None, ANY_BYTES):
+        with contextlib.suppress(OffnormError):
+            return manifest.read_manifest(path, encoding=encoding, warn=lambda _: None)
+    return None
 
 
 def _content(path: str) -> str:
-    """Nothing of a file that is not text. A workbook keeps its cells' text in one XML file."""
+    """Nothing of a file that cannot be read. A workbook keeps its cells' text in one XML file."""
     with contextlib.suppress(UnreadableError, zipfile.BadZipFile):
+        data = limits.read_bounded(path, limits.MANIFEST_BYTES)
         if discovery.suffix(path) not in WORKBOOKS:
-            return text.read_text(path, limits.MANIFEST_BYTES)
-        with zipfile.ZipFile(io.BytesIO(limits.read_bounded(path, limits.MANIFEST_BYTES))) as book:
+            with contextlib.suppress(text.EncodingError):
+                return text.decode(data)[0]
+            return data.decode(ANY_BYTES)
+        with zipfile.ZipFile(io.BytesIO(data)) as book:
             members = [name for name in book.namelist() if re.search(r"(sharedStrings|sheet1|content)\.xml$", name)]
             return "".join(book.open(name).read(limits.ANNOTATION_BYTES).decode(errors="replace") for name in members)
     return ""
@@ -74,7 +78,10 @@ def _mentions(path: str, entries: Sequence[Entry]) -> bool:
     """Whether a file names an image, or two by their stems. Checksums and a bare list of all of them say no more."""
     if not entries or discovery.suffix(path) not in (*TABLES, *WORKBOOKS, ".xml"):
         return False
-    content = key(_content(path))
+    written = _content(path)
+    if not all(entry.name.isascii() for entry in entries) and text.looks_garbled(written):
+        return True  # it may name them in another encoding
+    content = key(written)
     cells = {cell.strip() for cell in re.split(r"""[\r\n\t,;|"'<>/\\]""", content)}
     cells |= {word for cell in cells for word in cell.split()}
     names = {key(posixpath.basename(entry.name)) for entry in entries}

@@ -72,5 +72,7 @@ def reading(file: str) -> Iterator[None]:
     except (UnreadableError, ValueError, TypeError, KeyError, IndexError, AttributeError) as error:
         reasons = {UnreadableError: str(error), text.EncodingError: str(error), KeyError: f"{error} is missing"}
         reason = reasons.get(type(error), f"it is malformed ({error})")
-        message = f"Cannot use the annotations {file}: {reason}. Correct them, or have the tool write them again."
+        is_encoding = isinstance(error, text.EncodingError)
+        remedy = text.ENCODING_HINT if is_encoding else "Correct them, or have the tool write them again."
+        message = f"Cannot use the annotations {file}: {reason}. {remedy}"
         raise OffnormError(text.printable(message)) from error

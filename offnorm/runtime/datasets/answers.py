@@ -71,7 +71,7 @@ class Answers:
         for setting in self.names:
             if not self._borrowed and (unused := self.unused(setting)):
                 found = f" It has {text.some(list(self._seen), 12)}." if self._seen else ""
-                raise OffnormError(
+                raise _error(
                     f"data.{setting}: no folder or label in the data is called {text.some(unused)}.{found} "
                     "Correct the name, or leave it out."
                 )
@@ -79,7 +79,7 @@ class Answers:
             problem, options, remedy = self._question
             advice = ", or ".join(f"{self.assignment(option)} if {option.condition}" for option in options)
             sentences = [problem, f"Add {advice}." if advice else "", remedy]
-            raise OffnormError(text.printable(" ".join(filter(None, sentences))))
+            raise _error(" ".join(filter(None, sentences)))
 
     def assignment(self, option: Option) -> str:
         """As it is typed in a shell. It repeats the names that are set already, since it replaces them."""
@@ -87,6 +87,13 @@ class Answers:
         typed = [shlex.quote(option.also)] if option.also else []
         typed += [f"data.{option.setting}={_for_the_shell(names)}"] if option.names else []
         return " ".join(f"--set {assignment}" for assignment in typed)
+
+
+def _error(message: str) -> OffnormError:
+    """The names in it may come from a file whose encoding was mistaken."""
+    if text.looks_garbled(message):
+        message += f" If names look wrong here, save their file as UTF-8. {text.ENCODING_HINT}"
+    return OffnormError(text.printable(message))
 
 
 def _for_the_shell(names: Sequence[str]) -> str:

@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import functools
-import itertools
 import posixpath
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -189,7 +188,7 @@ def files_below(root: str, paths: Sequence[str], answers: Answers, explained: Ex
 
 def shared_length(paths: Collection[Sequence[str]]) -> int:
     """How many folders all paths start with."""
-    return len(list(itertools.takewhile(lambda level: len(set(level)) == 1, zip(*paths, strict=False))))
+    return len(posixpath.commonprefix(list(map(tuple, paths))))
 
 
 def _without(folders: tuple[str, ...], groups: Sequence[str]) -> tuple[str, ...]:

@@ -22,7 +22,6 @@ from .naming import meaning_of
 
 PRODUCT_COLUMNS = ("product", "class", "object")  # the last is VisA's
 _YES, _NO = ("true", "yes", "y", "x", "1"), ("false", "no", "n", "0", *BLANK)
-_ENCODING_HINT = "set data.encoding to the manifest's encoding, such as cp1251 or shift_jis"
 
 
 def read_manifest(
@@ -39,16 +38,16 @@ def read_manifest(
     """
     asked = answers or Answers()
     try:
-        source = text.read_text(path, limits.MANIFEST_BYTES, encoding)
+        source, is_a_guess = text.decode(limits.read_bounded(path, limits.MANIFEST_BYTES), encoding)
         rows = [row for row in (rows_in(source) if labelled else rows_in(source, ["path"])) if any(row.cells.values())]
         locate = _locator(posixpath.dirname(path))
         entries = [_entry(row, locate) for row in rows]
+        if labelled and is_a_guess:
+            _check_the_guess(rows, entries)
         if labelled:
             entries = _Labeller(path, asked, must_label).labelled(rows, entries)
     except text.EncodingError as error:
-        raise OffnormError(
-            f"Cannot use the manifest {path}: {error}. In train and evaluate you can also {_ENCODING_HINT}."
-        ) from error
+        raise OffnormError(f"Cannot use the manifest {path}: {error}. {text.ENCODING_HINT}") from error
     except (UnreadableError, csv.Error) as error:
         raise OffnormError(f"Cannot use the manifest {path}: {error}.") from error
     if not answers:
@@ -58,6 +57,22 @@ def read_manifest(
     if missing := missing_files(entries):
         warn(describe_missing(path, missing, len(entries)))
     return entries
+
+
+def _check_the_guess(rows: list[Row], entries: list[Entry]) -> None:
+    """A file that is found bears the encoding out. A wrong one would lose images, or change their labels."""
+    for row, entry in zip(rows, entries, strict=True):
+        located = {"path": entry.path, "mask": entry.mask}
+        for column, cell in row.cells.items():
+            if not cell.isascii() and located.get(column) and not files.exists(located[column]):
+                problem = "which names no file"
+            elif column not in located and text.looks_garbled(cell):
+                problem = "which looks garbled"
+            else:
+                continue
+            raise text.EncodingError(
+                f"it is not UTF-8, and in {text.WESTERN} line {row.line} has {cell!r}, {problem}; save it as UTF-8"
+            )
 
 
 def missing_files(entries: list[Entry]) -> list[Entry]:
@@ -71,7 +86,7 @@ def describe_missing(manifest: str, missing: list[Entry], listed: int) -> str:
     message = f"{len(names):,} of the {listed:,} files in {manifest} were not found: {text.some(names)}."
     if all(name.isascii() for name in names):
         return f"{message} Give each path from the manifest's own folder."
-    return f"{message} If the names look wrong, save the manifest as UTF-8 or, in train and evaluate, {_ENCODING_HINT}."
+    return f"{message} If the names look wrong, save the manifest as UTF-8. {text.ENCODING_HINT}"
 
 
 def _cell(row: Row, column: str) -> str:
