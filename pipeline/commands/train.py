@@ -35,11 +35,11 @@ def train(config: Config, out: str, runner: str, terminal: Terminal) -> int:
     with outputs.claim(out, run_folder.NAMES):
         terminal.log_to(os.path.join(out, run_folder.LOG))
         progress.say(f"Found {found.describe()}.")
-        if found.source == "slides":
+        if found.source == "slides" or config.preset != "default":
             progress.say(f"The preset is {config.preset}.")
         for warning in found.warnings:
             progress.warn(warning)
-        finds_groups = config.reconstructor.kind == "codebook"
+        finds_groups = config.reconstructor.finds_groups
         if found.source == "images" and not finds_groups and (hint := grouping.hint(found.training())):
             progress.say(hint)
         # The run changes directory, and TFX parses the command line for flags of its own.
