@@ -15,7 +15,6 @@ from offnorm.slides.outlining.results import SlideResult
 from tests import in_process, released, support
 
 
-
 @pytest.fixture
 def old(tmp_path):
     released.unpack(tmp_path)
