@@ -78,7 +78,7 @@ class Task:
         return Examples(self.path(key))
 
     def settings(self, section: type[S]) -> S:
-        """The component's settings, brought up to date if an older release compiled them."""
+        """The settings that the component was declared with."""
         return carried.load(section, self.parameters["settings"])
 
 

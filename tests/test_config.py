@@ -9,6 +9,7 @@ from offnorm.config import Config, unread
 from offnorm.config.by_component import PrepSettings
 from offnorm.pipeline import load_config
 from offnorm.pipeline.settings import PRESETS
+from tests import support
 from tests.support import ROOT
 
 
@@ -59,6 +60,7 @@ def test_files_as_people_save_them(content, tmp_path):
         ("data.group_pattern=(", "regular expression"),
         ("preset=fsat", "Did you mean 'fast'"),
         ("data.class_pattern=a", "no longer a setting. Write data.product_pattern"),
+        ("reconstructor.kind=gan.", "or an import path"),
         ("version=4", "upgrade"),
         ("export.outputs=[latent]", "has no reconstruction or latent"),
     ],
@@ -104,6 +106,7 @@ def test_a_bad_file_is_named(content, said, tmp_path):
         ("gan", "reconstructor.gan.batch_norm.conditional=true", "reconstructor.gan.norm=batch"),
         ("gan", "reconstructor.gan.losses.sample_image.l1=1", "reconstructor.gan.form=berg"),
         ("gan", "reconstructor.gan.encoder.every=2", "reconstructor.gan.second_encoder=true"),
+        (None, "training.warm_start=other", "preset=gan"),
         ("fast", "choose.sizes=[112]", "image.size=auto"),
         (None, "threshold.sigmas=4", "threshold.method=sigma"),
     ],
@@ -118,6 +121,11 @@ def test_a_setting_that_nothing_would_read_is_refused(preset, setting, needed, t
     assert load_config(None, tmp_path / "c.yaml", [*start, needed]) == load_config(
         None, None, [*start, setting, needed]
     )
+
+
+def test_annotations_of_slides_are_not_ignored_for_plain_images(data, tmp_path):
+    with pytest.raises(OffnormError, match=r"would have no effect.*data\.kind=slides"):
+        support.prepare(data, tmp_path, [f"data.slides.exclude={tmp_path}"])
 
 
 def test_every_need_names_settings_that_exist():

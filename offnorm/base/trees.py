@@ -25,7 +25,7 @@ def nested(key: str, value: Any) -> Tree:
 
 def leaves(tree: Tree) -> dict[str, Any]:
     """{"a": {"b": 1}} as {"a.b": 1}."""
-    found = {}
+    found: dict[str, Any] = {}
     for key, value in tree.items():
         if isinstance(value, dict):
             found |= {f"{key}.{inner}": leaf for inner, leaf in leaves(value).items()}

@@ -5,7 +5,7 @@ import dataclasses
 import pydantic
 from pydantic import Field
 
-from offnorm.config.base import Number, Positive, Section, plain_key
+from offnorm.config.base import Number, Positive, Section, built_in_or_path
 
 KINDS = ("dinov2", "vit", "resnet")
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -45,11 +45,7 @@ class BackboneSettings(Section):
     @pydantic.field_validator("kind")
     @classmethod
     def _known(cls, kind: str | None) -> str | None:
-        if kind is None or "." in kind or ":" in kind:
-            return kind
-        if plain_key(kind) not in KINDS:
-            raise ValueError(f"it should be {', '.join(KINDS)}, or an import path such as my_package.module:MyClass")
-        return plain_key(kind)
+        return None if kind is None else built_in_or_path(kind, KINDS)
 
     @property
     def architecture(self) -> str:

@@ -42,6 +42,15 @@ def plain_key(key: object) -> str:
     return re.sub(r"[-\s]+", "_", str(key).strip().lower())
 
 
+def built_in_or_path(kind: str, built_in: tuple[str, ...]) -> str:
+    """One of the names `built_in`, or the import path of a user's class."""
+    if plain_key(kind) in built_in:
+        return plain_key(kind)
+    if not re.fullmatch(r"[\w-]+([.:][\w-]+)+", kind):
+        raise ValueError(f"it should be {', '.join(built_in)}, or an import path such as my_package.module:MyClass")
+    return kind
+
+
 def choices(annotation: Any) -> list[Any]:
     """The values of every `Literal` in a type."""
     if typing.get_origin(annotation) is typing.Literal:

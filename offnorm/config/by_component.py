@@ -85,9 +85,10 @@ class TrainerSettings(Section):
 
     def what_is_learned(self) -> trees.Tree:
         """Without the settings that may change between a kill and its resumption."""
-        free = {"eager", "xla", "tpu", "steps_per_call", "max_rollbacks", "callbacks", "checkpoints", "log"}
-        unread = {"gan": {"diffuse"}, **dict.fromkeys(self.reconstructor.unread_sections, True)}
-        return self.model_dump(mode="json", exclude={"checks": True, "training": free, "reconstructor": unread})
+        free = ("eager", "xla", "tpu", "steps_per_call", "max_rollbacks", "callbacks", "checkpoints", "log")
+        unread = ("gan.diffuse", *self.reconstructor.unread_sections)
+        left_out = ["checks", *(f"training.{key}" for key in free), *(f"reconstructor.{key}" for key in unread)]
+        return trees.without(self.model_dump(mode="json"), left_out)
 
 
 class ErrorSettings(Section):

@@ -15,5 +15,5 @@ def dump(settings: Section) -> str:
 
 
 def load(section: type[S], text: str) -> S:
-    """The settings in `text`, whichever release wrote it."""
+    """The settings that `dump` gave as `text`, of any version."""
     return section.model_validate(specs.upgrade(json.loads(text), section.__name__))

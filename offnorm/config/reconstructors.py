@@ -7,7 +7,7 @@ import pydantic
 from pydantic import Field
 
 from offnorm.config.backbones import BackboneSettings
-from offnorm.config.base import Count, Positive, Section, Share, Weight, Whole, plain_key
+from offnorm.config.base import Count, Positive, Section, Share, Weight, Whole, built_in_or_path
 from offnorm.config.gan import GanSettings, for_block
 from offnorm.config.training import NetworkSettings, TrainingSettings
 
@@ -96,11 +96,7 @@ class ReconstructorSettings(Section):
     @pydantic.field_validator("kind")
     @classmethod
     def _known(cls, kind: str) -> str:
-        if plain_key(kind) in KINDS:
-            return plain_key(kind)
-        if "." not in kind and ":" not in kind:
-            raise ValueError(f"it should be {', '.join(KINDS)}, or an import path such as my_package.module:MyClass")
-        return kind
+        return built_in_or_path(kind, KINDS)
 
     # What must be known of a reconstructor before TensorFlow is imported. The rest is on its class.
 

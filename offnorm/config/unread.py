@@ -49,6 +49,7 @@ NEEDS = (
         *_under("distribution", "channel_weights map_weights"),
     ),
     _of_kinds(("codebook", "gan"), "use the preset default or gan", "distribution.diffuse_weight"),
+    _of_kinds(("decoder", "gan"), "use the preset decoder or gan", *_under("training", "warm_start log")),
     _of_value("image.size", "auto", "choose.sizes"),
     _of_value("threshold.method", "sigma", "threshold.sigmas"),
     _of_value("threshold.method", "supervised", "threshold.beta", "split.labelled"),

@@ -51,6 +51,11 @@ def prepare_training(found: Listing, settings: PrepSettings, out: Outputs, beam_
 
         slides = training_tiles.with_mpp(data.slides, [entry.path for entry in found.training()])
         data = data.model_copy(update={"slides": slides})
+    elif data.slides.include or data.slides.exclude:
+        raise OffnormError(
+            "data.slides.include and exclude would have no effect, since the data holds no slides. "
+            "Set data.kind=slides if these images are slides, or use image.roi."
+        )
     mpp = data.slides.mpp if found.source == "slides" else None
     plan = planning.Plan(
         quotas,

@@ -64,8 +64,8 @@ def _as_they_were(training: Training, defaults: Tree) -> Iterator[Tree]:
     if training.training_format == 1:  # so it is no codebook
         now, bare = settings["reconstructor"]["codebook"], defaults["reconstructor"]["codebook"]
         own = {key: value for key, value in now.items() if f"reconstructor.codebook.{key}" in training.changed}
-        for preset in ({}, released.FIRST_PRESETS["default"]["reconstructor"]["codebook"]):
-            yield trees.merge([settings, {"reconstructor": {"codebook": bare | preset | own}}])
+        for usual in (bare, bare | released.FIRST_PRESETS["default"]["reconstructor"]["codebook"]):
+            yield trees.merge([settings, {"reconstructor": {"codebook": usual | own}}])
 
 
 def _second_name(training: Training, changed: Tree) -> str:

@@ -30,7 +30,8 @@ def is_earlier(written: Tree, given: Tree) -> bool:
     if version is not None:
         return _word(version) in ("1", "1.0", "2", "2.0")
     stated = trees.leaves(written)
-    return bool(stated.keys() & REMOVED.keys()) or _word(stated.get(LAYOUT)) == "auto"
+    has_old_words = bool(stated.keys() & REMOVED.keys()) or _word(stated.get(LAYOUT)) == "auto"
+    return has_old_words and given.get("preset", "default") in released.PRESETS
 
 
 def written_out(written: Tree, given: Tree, holds_slides: Callable[[], bool]) -> Tree:
