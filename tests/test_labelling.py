@@ -337,6 +337,13 @@ def test_a_list_speaks_only_for_the_images_in_it(make, folder, data):
     assert f"1 image with nothing marked ({folder}/part7.jpg)" in refusal(data)
 
 
+def test_a_listed_name_with_a_dot_is_not_taken_for_another(data):
+    cvat(stems=BAD)(data)
+    shutil.copy(data / "JPEGImages/part0.jpg", data / "JPEGImages/part0.1.jpg")
+    write(data / "ImageSets/Segmentation/default.txt", "\n".join(["part0.1", *GOOD[1:], *BAD]))
+    assert "1 image with nothing marked (JPEGImages/part0.jpg)" in refusal(data)
+
+
 def test_lists_keep_to_their_splits_although_names_repeat(data):
     cvat_ultralytics(data)
     photos(data / "images/Validation", ["part0", "part1"])

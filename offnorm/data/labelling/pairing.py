@@ -45,7 +45,7 @@ class Images:
     def listed_in(self, file: str, encoding: str | None) -> list[str]:
         """Those that a file has a line for. VOC's lines lack the suffix, and Darknet's start with `data/`."""
         lines = filter(None, map(str.strip, sheets.text_of(file, encoding).splitlines()))
-        hints = (sheets.stated_image(file, line) + sheets.stated_image(file, f"{line}.jpg") for line in lines)
+        hints = (sheets.stated_image(file, f"{line}.jpg") + sheets.stated_image(file, line) for line in lines)
         return [path for images in hints for path in self.of(sheets.Sheet("list", file, images, ()))]
 
     def _folders(self, path: str) -> Folders:
