@@ -19,10 +19,11 @@ def fit_and_predict(data: str, preset: str, run: str, *settings: str) -> None:
     from offnorm.export.saved_model import batch
     from offnorm.reconstructors.choices import Choices
     from offnorm.reconstructors.stored import Description
+    from offnorm.runtime.batch import batch_job
 
     common.fit(pathlib.Path(data), preset, settings, pathlib.Path(run))
     request = batch.Request(f"{run}/model", f"{run}/test", maps=True)
-    batch.score_files(request, batch.expand([f"{data}/test"]))
+    batch.score_files(request, batch_job.expand([f"{data}/test"]))
     trained, card = Description.load(f"{run}/reconstructor"), batch.shared_model(request.model).card
     facts = {
         "size": card.frame.tile,

@@ -14,8 +14,9 @@ import common
 def time_scoring(run: str, images: str, out: str) -> None:
     """From files to maps on disk. Like the peers' times, it leaves out imports and loading the model."""
     from offnorm.export.saved_model import batch
+    from offnorm.runtime.batch import batch_job
 
-    paths = batch.expand([images])
+    paths = batch_job.expand([images])
     batch.shared_model(run).predict(paths[0])  # TensorFlow finishes loading at the first call
     began = time.perf_counter()
     list(batch.score_each(batch.Request(run, out, maps=True), 0, paths))

@@ -11,6 +11,7 @@ from sklearn.metrics import fbeta_score
 from offnorm.calibration import fitting, threshold_methods
 from offnorm.calibration.moments import Moments
 from offnorm.config.scoring import DistributionSettings, ThresholdSettings
+from offnorm.runtime.model import conformal
 from offnorm.runtime.model.frame import Frame
 from offnorm.runtime.model.thresholds import images_needed
 
@@ -72,7 +73,7 @@ def test_errors_that_never_vary_give_finite_scores():
 
 def true_rates(count, rate, confidence=None, law=stats.lognorm(1)):  # noqa: B008
     sets = law.rvs((4000, count), random_state=0)
-    return law.sf([threshold_methods.conformal(scores, rate, confidence) for scores in sets])
+    return law.sf([conformal.conformal(scores, rate, confidence) for scores in sets])
 
 
 @pytest.mark.parametrize(("count", "rate"), [(19, 0.05), (45, 0.05), (99, 0.01), (200, 0.1)])
@@ -95,7 +96,7 @@ def test_the_tail_estimate_is_right_for_an_exponential_tail():
     st.lists(st.integers(0, 9), min_size=1, max_size=60), st.sampled_from([0.05, 0.1, 0.29, 0.5]), st.integers(-1, 10)
 )
 def test_a_flag_means_a_small_p_value_even_with_ties(scores, rate, new):
-    threshold = threshold_methods.conformal(np.array(scores), rate)
+    threshold = conformal.conformal(np.array(scores), rate)
     if len(scores) >= images_needed(rate):
         assert (new > threshold) == (
             100 * (1 + sum(score >= new for score in scores)) <= round(100 * rate) * (len(scores) + 1)
@@ -106,7 +107,7 @@ def test_a_flag_means_a_small_p_value_even_with_ties(scores, rate, new):
 
 def test_the_rank_is_exact_where_floats_round_up():
     assert np.ceil(100 * (1 - 0.43)) == 58
-    assert threshold_methods.conformal_rank(99, 0.43) == 57
+    assert conformal.conformal_rank(99, 0.43) == 57
 
 
 def observed(normal, anomalous=()):

@@ -1,15 +1,16 @@
 import numpy as np
+import pytest
 import tensorflow as tf
 from PIL import Image
 from scipy import spatial
 
 from offnorm.config.by_component import TrainerSettings
-from offnorm.config.reconstructors import CodebookSettings
 from offnorm.engine import logs
 from offnorm.pipeline import load_config
 from offnorm.reconstructors import decoder, stored, training
-from offnorm.reconstructors.codebook import books, coreset, mixing, relative, screening
-from tests import support
+from offnorm.reconstructors.codebook import books, coreset, mixing, relative
+from offnorm.reconstructors.codebook.local import LocalError
+from tests import codebooks, support
 
 
 def test_the_residual_is_that_of_the_best_affine_mix_of_the_nearest_entries():
@@ -57,21 +58,19 @@ def test_screening_finds_a_repeated_defect():
     random = np.random.default_rng(0)
     sample = np.float16(random.normal(size=(100, 200, 16)))
     sample[[3, 14, 25, 36], 0] += np.float16(12)
-    found = screening.screen(
-        [sample], [], np.arange(100), CodebookSettings(screen=0.04, screen_deviations=3, doubt_deviations=None), random
-    )
-    assert set(found.suspects) == {3, 14, 25, 36} and not found.rare.any()
+    found = codebooks.screened(sample, random, screen=0.04, screen_deviations=3, doubt_deviations=None)
+    assert set(found.suspects) == {3, 14, 25, 36} and not found.doubtful.any()
 
 
 def test_a_doubtful_image_loses_its_defect_and_keeps_the_rest():
     random = np.random.default_rng(0)
     sample = np.float16(random.normal(size=(100, 200, 16)))
     sample[7, 5:8] *= np.float16(3)
-    settings = CodebookSettings(screen_deviations=1000, doubt_deviations=2)
-    found = screening.screen([sample], [sample.mean(1, keepdims=True)], np.arange(100), settings, random)
-    assert not len(found.suspects) and found.rare[7, 5:8].all() and found.rare[7].mean() < 0.15
-    assert found.floors[0][7] > 0 and (found.floors[0] > 0).mean() < 0.1
-    assert not found.rare[found.floors[0] == 0].any()
+    found = codebooks.screened(sample, random, screen_deviations=1000, doubt_deviations=2)
+    assert not len(found.suspects) and found.doubtful[7] and found.doubtful.mean() < 0.1
+    local = codebooks.kind_for(LocalError, sample, size=16)
+    local.oddness([sample[:, None]], np.arange(100), random)
+    assert local.rare[7, 5:8].all() and local.rare[7].mean() < 0.15
 
 
 @pytest.mark.thorough

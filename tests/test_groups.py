@@ -17,9 +17,9 @@ from offnorm.config.scoring import ThresholdSettings
 from offnorm.data import grouping, planning, splitting
 from offnorm.data.staging import Row
 from offnorm.pipeline import load_config
-from offnorm.reconstructors.codebook import screening
 from offnorm.runtime.datasets.entries import Entry
 from offnorm.runtime.model import conformal, estimates
+from tests import codebooks
 
 GROUP_SPREAD = 1.5  # of the groups' means, where images spread by 1 about their group's
 MAP = np.zeros((1, 1))
@@ -193,5 +193,5 @@ def test_a_blatant_defect_among_a_dozen_images_is_not_learned():
     random = np.random.default_rng(0)
     sample = np.float32(random.normal(size=(12, 50, 16)))
     sample[5, :5] += 10
-    found = screening.screen([sample], [], np.arange(12), load_config().reconstructor.codebook, random)
+    found = codebooks.screened(sample, random)
     assert found.suspects.tolist() == [5] and not found.doubtful.any()

@@ -68,13 +68,13 @@ def test_images_without_twins_stay_alone(seed, dimensions):
 def test_products_are_no_groups_though_they_are_named_like_some(count, copy_distance):
     features, truth = clustered([30] * count, 3)
     names = [f"cloth{product}_{number}.png" for number, product in enumerate(truth)]
-    assert not settled(features, names, copy_distance=copy_distance).has_groups
+    assert len(set(settled(features, names, copy_distance=copy_distance).groups)) == len(features)
 
 
 def test_named_products_are_no_groups_however_alike_their_parts():
     features, truth = clustered([25] * 8, 3)
     names = [f"cap{product}_{number}.png" for number, product in enumerate(truth)]
-    assert not settled(features, names, products=list(map(str, truth))).has_groups
+    assert len(set(settled(features, names, products=list(map(str, truth))).groups)) == len(features)
 
 
 @pytest.mark.parametrize("name", ["slide{group}_{number}.png", "2026-03-0{group}/{number}.png"])
@@ -86,7 +86,7 @@ def test_names_count_where_the_images_bear_them_out_and_move_the_threshold_alone
 
     found = settled(features, names_for(truth))
     assert same_division(found.groups, truth) and found.twins == list(range(200))
-    assert not settled(features, names_for(np.random.default_rng(0).permutation(truth))).has_groups
+    assert len(set(settled(features, names_for(np.random.default_rng(0).permutation(truth))).groups)) == len(features)
 
 
 def test_naming_groups_leaves_the_ranking_as_it_was_unless_they_are_twins():

@@ -8,12 +8,10 @@ import pytest
 from offnorm.base.errors import OffnormError
 from offnorm.calibration.cases import CrossFitted
 from offnorm.config.data import DataSettings
-from offnorm.config.reconstructors import CodebookSettings
 from offnorm.data import splitting
-from offnorm.reconstructors.codebook import screening
 from offnorm.reviewing import store, verdict_lists
 from offnorm.runtime.datasets import manifest
-from tests import support
+from tests import codebooks, support
 
 
 def read(location):
@@ -84,13 +82,5 @@ def test_screening_keeps_all_of_a_confirmed_image():
     sample = random.standard_normal((30, 20, 8)).astype(np.float32)
     sample[3, :4] += 30
     sample[7, :4] -= 30
-    found = screening.screen(
-        [sample],
-        [],
-        np.arange(30),
-        CodebookSettings(screen=0.1, screen_deviations=3, doubt_deviations=None),
-        random,
-        confirmed=(3,),
-    )
-    assert 7 in found.suspects and 3 not in found.suspects
-    assert not found.doubtful[3] and not found.rare[3].any()
+    found = codebooks.screened(sample, random, confirmed=(3,), screen=0.1, screen_deviations=3)
+    assert 7 in found.suspects and 3 not in found.suspects and not found.doubtful[3]

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from offnorm.calibration.moments import Moments
 from offnorm.config.scoring import DistributionSettings
-from offnorm.reconstructors.base import LAYOUT, WHOLE, ChannelRule
+from offnorm.reconstructors.base import WHOLE, ChannelRule
 from offnorm.runtime.model.frame import Frame
 from offnorm.scoring import scaling
 from offnorm.scoring.distribution import Distribution, Fit, ScoreRule
@@ -69,8 +69,8 @@ def fit(
     if diffuse:
         auto_weight = ALIGNED_WEIGHT if per_position else UNALIGNED_WEIGHT
         whole_weight = auto_weight if settings.diffuse_weight == "auto" else settings.diffuse_weight
-        by_part = {WHOLE: whole_weight, LAYOUT: settings.layout_weight}
-        rule.diffuse_weights = [float(by_part[part]) for part in diffuse_parts or [WHOLE] * len(diffuse[0])]
+        by_kind = {WHOLE: whole_weight, "layout": settings.layout_weight}
+        rule.diffuse_weights = [float(by_kind.get(kind, 1)) for kind in diffuse_parts or [WHOLE] * len(diffuse[0])]
     found = Fit(rule=rule, distance=distance, images=moments.count, alignment=aligned, per_position=per_position)
     result = Distribution(found, mean.astype(np.float32), weights.astype(np.float32), roi)
     _fit_scalings(result, kept, diffuse if any(rule.diffuse_weights) else [], frame)

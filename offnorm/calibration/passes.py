@@ -1,5 +1,6 @@
 """Passes from images to their errors, scores and maps, by the exported model's own steps."""
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
@@ -35,9 +36,7 @@ class Reconstructing:
         self._changed = tf.function(
             lambda image, copy: changes.to_calibrate(image, frame, copy), [image, number], autograph=False
         )
-        self.decode = tf.function(
-            lambda data: geometry.decode(data, frame), [tf.TensorSpec([], tf.string)], autograph=False
-        )
+        self.decode = functools.partial(geometry.decode, frame=frame)
 
     def errors_of(self, image: tf.Tensor | np.ndarray, fold: int | None) -> Arrays:
         """Decoded RGB -> `errors` [rows, columns, channels], and `diffuse` [parts] and descriptors if there are any."""
@@ -89,10 +88,9 @@ def save_errors(found: Mapping[str, Arrays], folder: str) -> None:
 
 
 def load_errors(folder: str) -> dict[str, Arrays]:
-    """What `save_errors` kept; nothing for a distribution of release 0.1."""
-    path = files.join(folder, KEPT_FILE)
+    """What `save_errors` kept."""
     found: dict[str, Arrays] = {}
-    for entry, value in (safetensors.numpy.load(files.read(path)) if files.exists(path) else {}).items():
+    for entry, value in safetensors.numpy.load(files.read(files.join(folder, KEPT_FILE))).items():
         key, name = entry.split("/")
         found.setdefault(key, {})[name] = value
     return found

@@ -6,7 +6,6 @@ import numpy as np
 
 from offnorm.calibration.observed import PIXEL_STEP, Observed, block_numbers
 from offnorm.config.scoring import ThresholdSettings
-from offnorm.runtime.model.conformal import conformal, conformal_rank  # noqa: F401  (public here in release 0.1)
 from offnorm.runtime.model.thresholds import ThresholdRule, Thresholds
 
 LEAST_OF_A_PRODUCT = 10  # images; with fewer, the threshold of all products together serves if it is lower

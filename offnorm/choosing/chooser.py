@@ -47,10 +47,9 @@ class _Bench:
         taken = examples.dataset(splitting.RECONSTRUCTION).take(REFERENCES + PROBES)
         files = [record[records.IMAGE] for record in taken]
         frame = training.fit_frame(examples, self._at(self.scales[-1]), self._kind)
-        decode = tf.function(lambda data: geometry.decode(data, frame), [tf.TensorSpec([], tf.string)], autograph=False)
 
         def pixels(data: tf.Tensor) -> np.ndarray:
-            return np.asarray(decode(data))
+            return np.asarray(geometry.decode(data, frame))
 
         images = [functools.partial(pixels, data) for data in files]
         probes = max(1, len(images) * PROBES // (REFERENCES + PROBES))

@@ -34,10 +34,6 @@ class Grouping(pydantic.BaseModel):
         """Each needs its own folds."""
         return [self.twins] if self.twins == self.groups else [self.twins, self.groups]
 
-    @property
-    def has_groups(self) -> bool:
-        return len(set(self.groups)) < len(self.groups)
-
 
 @dataclasses.dataclass(frozen=True)
 class Images:

@@ -13,9 +13,7 @@ from offnorm.runtime.model.frame import Frame
 
 # How a position's error channels become one value of the map.
 ChannelRule = Literal["mahalanobis", "sum"]
-# The kinds of whole-image error, each of which has its own weight in the score.
-WHOLE, LAYOUT = "whole", "layout"
-LOCAL = "local"  # a codebook's books are named `local_0`, `whole_0` and so on, and `layout`
+WHOLE = "whole"  # the kind of an error in `diffuse`, unless the reconstructor names another
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +59,7 @@ class Reconstructor(tf.Module):
         self.folds = 0  # above 0, `reconstruct_held_out` works
         self.grouping: Grouping | None = None  # set if it has made its folds of other blocks than DataPrep's
         self.latent_size = 0  # above 0, `generate` works
-        self.diffuse_parts: tuple[str, ...] = ()  # each part of `diffuse`; if empty, all are WHOLE
+        self.diffuse_parts: tuple[str, ...] = ()  # the kind of each error in `diffuse`; if empty, all are WHOLE
 
     def learned(self) -> tf.Module:
         """What checkpoints hold."""

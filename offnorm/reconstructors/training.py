@@ -76,9 +76,8 @@ def _fit_roi(path: str, examples: records.Examples, frame: Frame) -> Roi:
         mask = masks.fit(masks.read_roi(path), frame.typical)
     except UnreadableError as error:
         raise OffnormError(f"image.roi: cannot use {path}: {error}.") from error
-    decode = tf.function(lambda data: geometry.decode(data, frame), [tf.TensorSpec([], tf.string)], autograph=False)
     sample = examples.dataset(splitting.RECONSTRUCTION).take(ROI_IMAGES)
-    return confining.fit(mask, (decode(record[records.IMAGE]).numpy() for record in sample), frame)
+    return confining.fit(mask, (geometry.decode(record[records.IMAGE], frame).numpy() for record in sample), frame)
 
 
 def train(examples: records.Examples, settings: TrainerSettings, checkpoints: str, code: str, out: str) -> None:

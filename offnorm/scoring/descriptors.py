@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from offnorm.reconstructors.base import LAYOUT, LOCAL, WHOLE
+from offnorm.reconstructors.base import Reconstruction
 
 SUMMARY, SPOT, PROFILE = DESCRIPTORS = "summary", "spot", "profile"
 SPOT_ERROR = "spot_error"
@@ -13,7 +13,7 @@ Named = dict[str, tf.Tensor]
 
 def is_feature(name: str) -> bool:
     """Whether this output of a reconstructor holds the features for one of its books."""
-    return name.partition("_")[0] in (LOCAL, WHOLE, LAYOUT)
+    return name not in Reconstruction._fields
 
 
 def names_after(outputs: Named) -> list[str]:
@@ -25,7 +25,9 @@ def names_after(outputs: Named) -> list[str]:
 def of_tiles(outputs: Named) -> Named:
     """A reconstructor's outputs, with the descriptors [tiles, width] in place of the bulky features."""
     plain = {name: value for name, value in outputs.items() if not is_feature(name)}
-    local, whole = ([outputs[name] for name in sorted(outputs) if name.startswith(kind)] for kind in (LOCAL, WHOLE))
+    features = [outputs[name] for name in sorted(outputs) if is_feature(name)]
+    local = [one for one in features if one.shape.rank == 4]  # on a grid
+    whole = [one for one in features if one.shape.rank == 2]
     if not local:
         return plain
     errors = tf.reduce_sum(outputs["errors"], -1)

@@ -10,7 +10,7 @@ from offnorm.base import progress
 from offnorm.base.machine import side_by_side
 from offnorm.calibration import passes
 from offnorm.images import changes, geometry
-from offnorm.reconstructors.codebook import extending
+from offnorm.reconstructors.codebook import kinds
 from offnorm.reconstructors.codebook.sampling import TILES_SAMPLED
 from offnorm.reconstructors.stored import Trained
 from offnorm.scoring import descriptors
@@ -41,7 +41,7 @@ class NewBooks:
             self._variables[name].assign(values)
         features = [own for image in images for own in self._features[image.digest]]
         folds = [self.fold_of(image) for image in images for _ in self._features[image.digest]]
-        self._extension = extending.Extension(self._variables, features, np.array(folds))
+        self._extensions = kinds.extend(self._variables, features, np.array(folds))
 
     def fold_of(self, image: NewImage) -> int | None:
         """None if nothing was learned of this image or its group."""
@@ -50,7 +50,7 @@ class NewBooks:
     def errors_of(self, image: np.ndarray, fold: int | None) -> passes.Arrays:
         """Of a decoded image, without that fold. The books do without one fold at a time, so threads take turns."""
         with self._lock:
-            self._extension.leave_out(fold)
+            self._leave_out(fold)
             return self._reconstructing.errors_of(image, None)
 
     def errors_of_each(self, images: Sequence[NewImage]) -> list[passes.Arrays]:
@@ -58,20 +58,24 @@ class NewBooks:
         found: dict[str, passes.Arrays] = {}
         for fold in dict.fromkeys(map(self.fold_of, images)):
             own = [image for image in images if self.fold_of(image) == fold]
-            self._extension.leave_out(fold)
+            self._leave_out(fold)
             errors = errors_of_each(own, self._reconstructing, len(found), len(images))
             found |= {image.digest: one for image, one in zip(own, errors, strict=True)}
         return [found[image.digest] for image in images]
 
     def make_whole(self) -> None:
-        self._extension.leave_out(None)
+        self._leave_out(None)
+
+    def _leave_out(self, fold: int | None) -> None:
+        for extension in self._extensions:
+            extension.leave_out(fold)
 
     def _block_of(self, image: NewImage) -> str:
         """Groups stay whole, unless there is only one."""
         return (self._has_groups and image.entry.group) or image.digest
 
 
-def _features(trained: Trained, images: Sequence[NewImage]) -> dict[str, list[extending.Features]]:
+def _features(trained: Trained, images: Sequence[NewImage]) -> dict[str, list[kinds.Described]]:
     """By digest: those of the image as it is, and of a changed copy if the model tolerates changes."""
     frame = trained.frame
 
@@ -83,7 +87,7 @@ def _features(trained: Trained, images: Sequence[NewImage]) -> dict[str, list[ex
         found = trained(tiles[:: 1 + tf.shape(tiles)[0] // TILES_SAMPLED])
         return {name: value for name, value in found.items() if descriptors.is_feature(name)}
 
-    def features_of(number: int) -> list[extending.Features]:
+    def features_of(number: int) -> list[kinds.Described]:
         data, copies = images[number].encoded(), [-1, number] if frame.tolerance.needs_copies else [-1]
         return [{name: _thinned(value.numpy()) for name, value in look_up(data, copy).items()} for copy in copies]
 

@@ -1,4 +1,4 @@
-"""Teaching a trained codebook a new condition, by changing the variables that its exported model keeps."""
+"""Teaching a book a new condition, by changing the variables that its exported model keeps."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,34 +6,15 @@ import numpy as np
 import tensorflow as tf
 from scipy import spatial
 
-from offnorm.reconstructors.base import LAYOUT
-from offnorm.reconstructors.codebook import coreset, layout, mixing
+from offnorm.reconstructors.codebook import coreset, mixing
 from offnorm.reconstructors.codebook.books import PADDING_PENALTY
 
 LEFT_OUT_PENALTY = 1e3 * PADDING_PENALTY
-OLD_COVARIANCE = 0.7  # its share in the layout's new one, which a few images cannot fill
-Features = Mapping[str, np.ndarray]  # of one image, [..., width] by the name of the book
 
 
-class Extension:
-    """Up to half of each book gives way to the new images' features: the half that was chosen last, and adds least."""
+class BookExtension:
+    """Up to half of the book gives way to the new images' features: the half that was chosen last, and adds least."""
 
-    def __init__(self, variables: Mapping[str, tf.Variable], images: Sequence[Features], folds: np.ndarray) -> None:
-        """`variables` are `Reconstructor.adaptable`'s, and `folds` has a number for each of `images`."""
-        self._parts: list[_Book | _Layout] = []
-        for name in images[0]:
-            own = {key.partition(".")[2]: value for key, value in variables.items() if key.startswith(f"{name}.")}
-            kind = _Layout if name == LAYOUT else _Book
-            self._parts.append(kind(own, [image[name] for image in images], folds))
-        self.leave_out(None)
-
-    def leave_out(self, fold: int | None) -> None:
-        """From now on, the model is as if it had never seen this fold's images."""
-        for part in self._parts:
-            part.leave_out(fold)
-
-
-class _Book:
     def __init__(self, variables: Mapping[str, tf.Variable], images: Sequence[np.ndarray], folds: np.ndarray) -> None:
         entries, closeness = variables["entries"].numpy(), variables["closeness"].numpy()
         tables = [image.reshape(-1, entries.shape[1]) for image in images]
@@ -66,19 +47,3 @@ class _Book:
         closeness = self._closeness.copy()
         closeness[self._rows[self._fold_of == fold]] -= LEFT_OUT_PENALTY
         self._variable.assign(closeness)
-
-
-class _Layout:
-    """Things may lie elsewhere now, so the means are the new images' alone."""
-
-    def __init__(self, variables: Mapping[str, tf.Variable], images: Sequence[np.ndarray], folds: np.ndarray) -> None:
-        self._variables, self._folds = variables, folds
-        self._projected = np.stack([tiles[0] for tiles in images]) @ variables["axes"].numpy()
-        whiteners = variables["whiteners"].numpy().astype(np.float64)
-        self._old_covariances = np.linalg.inv(whiteners @ whiteners.transpose(0, 2, 1))
-
-    def leave_out(self, fold: int | None) -> None:
-        means, covariances = layout.moments(self._projected[self._folds != fold])
-        mixed = OLD_COVARIANCE * self._old_covariances + (1 - OLD_COVARIANCE) * covariances
-        self._variables["means"].assign(means)
-        self._variables["whiteners"].assign(layout.whiteners_of(mixed))

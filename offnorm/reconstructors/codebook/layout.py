@@ -1,14 +1,21 @@
-"""What belongs where: a Gaussian of a small CNN's features for each position, after PaDiM (Defard et al. 2021).
+"""The layout error: a normal thing in the wrong place, which the local error accepts anywhere.
 
-A codebook accepts a normal feature anywhere in the image. This notices one in the wrong place.
+It keeps a Gaussian of a small CNN's features for each position, after PaDiM (Defard et al. 2021).
 """
+
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from offnorm.backbones.resnet import ResNet
 from offnorm.config.backbones import BackboneSettings
+from offnorm.config.reconstructors import ReconstructorSettings
+from offnorm.images import poses
+from offnorm.reconstructors.base import Context
 from offnorm.reconstructors.codebook import mixing
+from offnorm.reconstructors.codebook.kind import ErrorKind, Errors, Look, Material, Variables
+from offnorm.reconstructors.codebook.plan import Plan
 
 SIDE = 224
 GRID = SIDE // 16  # the third stage's
@@ -16,6 +23,46 @@ STAGES = (2, 3)
 AXES = 64
 SHRINKAGE = 0.2  # of each position's covariance toward the mean of all
 TOP = 4  # the error is the mean of this many positions
+OLD_COVARIANCE = 0.7  # its share after adapting, since a few images cannot fill a new one
+
+
+class LayoutError(ErrorKind):
+    """One book and one number. Its table is [images, positions, width]."""
+
+    kind = "layout"
+    most_images = 256
+
+    @classmethod
+    def is_wanted(cls, settings: ReconstructorSettings) -> bool:
+        return settings.layout_backbone is not None
+
+    def __init__(self, context: Context, widths: Sequence[int]) -> None:
+        super().__init__(context, widths)
+        assert context.settings.layout_backbone
+        self.features = LayoutFeatures(context.settings.layout_backbone)
+        self.books, self.number_count = {self.kind: Layout(self.features.width)}, 1
+
+    def row_specs(self, plan: Plan) -> tf.TensorSpec:
+        return tf.TensorSpec([GRID**2, self.features.width])
+
+    def sample(self, looks: Mapping[str, Look], plan: Plan, seed: tf.Tensor) -> tf.Tensor:
+        return self.features(looks[poses.UPRIGHT].tiles[:1])[0]
+
+    def fit(self, material: Material, random: np.random.Generator) -> None:
+        tables = [table for table in (material.tables, material.copies) if table is not None]
+        images = np.concatenate([np.arange(len(table)) for table in tables])
+        trusted = material.trusted[images]
+        self.books[self.kind].fit(np.concatenate(tables)[trusted], material.fold_of[:, images[trusted]], material.folds)
+
+    def describe(self, look: Look) -> dict[str, tf.Tensor]:
+        return {self.kind: self.features(look.tiles)}
+
+    def errors(self, features: Mapping[str, tf.Tensor], fold: tf.Tensor | None) -> Errors:
+        return Errors(numbers=[self.books[self.kind](features[self.kind], fold)])
+
+    @classmethod
+    def extend(cls, variables: Variables, images: Sequence[np.ndarray], folds: np.ndarray) -> "_Moved":
+        return _Moved(variables, images, folds)
 
 
 class LayoutFeatures(tf.Module):
@@ -68,6 +115,22 @@ class Layout(tf.Module):
         offsets = tf.transpose(features @ self.axes - means, [1, 0, 2])  # [positions, batch, axes]
         distances = tf.sqrt(tf.reduce_sum(tf.square(offsets @ whiteners), -1))
         return tf.reduce_mean(tf.math.top_k(tf.transpose(distances), TOP).values, 1)
+
+
+class _Moved:
+    """Things may lie elsewhere in a new condition, so the means are the new images' alone."""
+
+    def __init__(self, variables: Variables, images: Sequence[np.ndarray], folds: np.ndarray) -> None:
+        self._variables, self._folds = variables, folds
+        self._projected = np.stack([tiles[0] for tiles in images]) @ variables["axes"].numpy()
+        whiteners = variables["whiteners"].numpy().astype(np.float64)
+        self._old_covariances = np.linalg.inv(whiteners @ whiteners.transpose(0, 2, 1))
+
+    def leave_out(self, fold: int | None) -> None:
+        means, covariances = moments(self._projected[self._folds != fold])
+        mixed = OLD_COVARIANCE * self._old_covariances + (1 - OLD_COVARIANCE) * covariances
+        self._variables["means"].assign(means)
+        self._variables["whiteners"].assign(whiteners_of(mixed))
 
 
 def _zeros(*shape: int) -> tf.Variable:

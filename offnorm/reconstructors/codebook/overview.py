@@ -12,6 +12,7 @@ from offnorm.images import changes, geometry
 from offnorm.reconstructors.base import Context
 from offnorm.reconstructors.codebook import sampling
 from offnorm.reconstructors.codebook.nuisance import Nuisance
+from offnorm.reconstructors.codebook.whole import as_a_whole
 from offnorm.reconstructors.training_data import TrainingData
 
 
@@ -37,7 +38,7 @@ class Overview:
 
     def _described(self, data: TrainingData, sample: sampling.Sample, changed: bool) -> np.ndarray:
         """[the sample's images, width]"""
-        if sample.whole and not self.context.frame.tiled:
+        if self.context.settings.codebook.diffuse and not self.context.frame.tiled:
             return np.asarray(sample.whole[0].numpy()[:, 0], np.float32)
         frame = self.context.frame.model_copy(update={"area": self.context.frame.tile**2})
 
@@ -46,7 +47,7 @@ class Overview:
             image = geometry.decode(file, frame)
             image = changes.to_learn(image, frame, position) if changed else image
             view = self.features(geometry.fit(image, frame)[None])[-1]
-            return sampling.as_a_whole(view, self.context.settings.codebook)[0]
+            return as_a_whole(view, self.context.settings.codebook)[0]
 
-        wanted = data.records.take(sample.blocks.shape[0]).enumerate()
+        wanted = data.records.take(sample.images).enumerate()
         return np.stack(list(side_by_side(lambda item: describe(item[0], item[1][records.IMAGE]), wanted)))

@@ -17,9 +17,6 @@ class MomentSource(enum.Enum):
     ACCUMULATE = enum.auto()  # the batch's own, of which the stored ones become the exact pool
 
 
-Moments = MomentSource  # its name in release 0.1
-
-
 class BatchNorm(tf.Module):
     """Normalises along `axis`. A conditional one learns a scale and an offset for each of `classes`."""
 

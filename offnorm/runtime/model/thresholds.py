@@ -86,7 +86,7 @@ class Thresholds(Stored):
         return float(p_value(weights[np.array(self.scores, np.float32) >= np.float32(score)].sum(), weights.sum()))
 
     def at_rate(self, rate: float, confidence: float | None = None) -> "Thresholds":
-        """Conformal thresholds from the same scores. Release 0.1 kept no peaks, so there the pixel threshold stays."""
+        """Conformal thresholds from the same scores. A pixel threshold that follows no score or peak stays."""
         rule = ThresholdRule(false_alarm_rate=rate, confidence=confidence)
         products = {name: own.at_rate(rate, confidence) for name, own in self.products.items()}
         new = self.model_copy(update={"settings": rule, "products": products, "sensitivity": None})

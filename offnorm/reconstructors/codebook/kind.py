@@ -1,0 +1,97 @@
+"""What a kind of error must be able to do. The codebook, screening and the updates know no more of one than this."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from offnorm.config.reconstructors import ReconstructorSettings, View
+from offnorm.reconstructors.base import Context
+from offnorm.reconstructors.codebook.plan import Plan
+
+Tables = Any  # one table, or a list of them
+Variables = Mapping[str, tf.Variable]
+
+
+class Look(NamedTuple):
+    """Some tiles, and the views of them that a kind asked for."""
+
+    tiles: tf.Tensor  # [batch, height, width, 3]
+    views: Sequence[tf.Tensor]  # each [batch, rows, columns, width]
+
+
+class Errors(NamedTuple):
+    maps: Sequence[tf.Tensor] = ()  # each [batch, rows, columns]
+    numbers: Sequence[tf.Tensor] = ()  # each [batch], for the tile as a whole
+
+
+@dataclasses.dataclass(frozen=True)
+class Material:
+    """What a kind is fitted on."""
+
+    tables: Tables  # each [images, ...]
+    copies: Tables | None  # the same for changed copies of the first images
+    trusted: np.ndarray  # [images]: the others must not be learned
+    doubtful: np.ndarray  # [images]
+    fold_of: np.ndarray  # [divisions, images]. A copy is in its image's fold, or it would vouch for it
+    folds: int  # in each division
+
+
+class Extension(Protocol):
+    """One book with further images in it."""
+
+    def leave_out(self, fold: int | None) -> None:
+        """From now on, the book is as if it had never seen this fold's further images."""
+
+
+class ErrorKind(tf.Module):
+    """One way in which an image can be abnormal. It has a book, or several, of what is normal in that way."""
+
+    kind: ClassVar[str]  # its books are named so, or with a number, as `local_0`
+    most_images: ClassVar[int | None] = None  # that are sampled
+
+    @classmethod
+    def views(cls, settings: ReconstructorSettings) -> Sequence[View]:
+        """Those that it needs of the shared backbone."""
+        return ()
+
+    @classmethod
+    def is_wanted(cls, settings: ReconstructorSettings) -> bool:
+        return bool(cls.views(settings))
+
+    def __init__(self, context: Context, widths: Sequence[int]) -> None:
+        """`widths` has the length of each view's features."""
+        super().__init__()
+        self.books: dict[str, Any] = {}  # by name. Each has `adaptable()`, the variables that `extend` gets
+        self.number_count = 0  # the length of `Errors.numbers`
+
+    def row_specs(self, plan: Plan) -> Tables:
+        """A `tf.TensorSpec` for each row that `sample` gives."""
+        raise NotImplementedError
+
+    def sample(self, looks: Mapping[str, Look], plan: Plan, seed: tf.Tensor) -> Tables:
+        """One training image in each of the plan's poses -> its row of each table."""
+        raise NotImplementedError
+
+    def oddness(self, tables: Tables, blocks: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """For screening: how far each image stands out among those of other blocks, in deviations."""
+        return np.zeros(len(blocks))
+
+    def fit(self, material: Material, random: np.random.Generator) -> None:
+        """Fills each book, and a copy of it without each fold."""
+        raise NotImplementedError
+
+    def describe(self, look: Look) -> dict[str, tf.Tensor]:
+        """The features [batch, ..., width] that are looked up, by the name of the book."""
+        raise NotImplementedError
+
+    def errors(self, features: Mapping[str, tf.Tensor], fold: tf.Tensor | None) -> Errors:
+        """By the full books, or by those without `fold`."""
+        raise NotImplementedError
+
+    @classmethod
+    def extend(cls, variables: Variables, images: Sequence[np.ndarray], folds: np.ndarray) -> Extension:
+        """Teaches one book of an exported model these images' features. `folds` has a number for each image."""
+        raise NotImplementedError

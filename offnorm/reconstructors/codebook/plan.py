@@ -1,0 +1,30 @@
+"""How much of each training image is sampled, so that memory does not grow with their number."""
+
+import dataclasses
+import math
+
+from offnorm.images import poses
+from offnorm.reconstructors.base import Context
+
+WHOLE_ENTRIES = 512  # in a book of whole images, for each orientation
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    patches: int  # of each view, in each of the normal poses
+    normal_poses: tuple[str, ...]  # in which all that the image shows is normal
+    poses: tuple[str, ...]  # those, and the ones in which it is normal only as a whole
+
+    @classmethod
+    def of(cls, context: Context) -> "Plan":
+        """Other poses fill the room that the upright images leave in the sample, so many images need none."""
+        settings, images = context.settings.codebook, context.images
+        cells = context.frame.area // context.frame.stride**2
+        room = max(1, settings.sample // (images * cells))
+        normal = (poses.UPRIGHT, *settings.normal_poses)[:room]
+        orientations = min(settings.orientations, math.ceil(WHOLE_ENTRIES * settings.orientations / images))
+        every = tuple(dict.fromkeys(poses.POSES[:orientations] + normal))
+        return cls(max(1, min(settings.sample // images, cells)), normal, every)
+
+    def upright(self) -> "Plan":
+        return Plan(self.patches, (poses.UPRIGHT,), (poses.UPRIGHT,))
