@@ -1,4 +1,4 @@
-"""Accuracy of presets on sets in the MVTec AD layout, by an independent judge. Only `train/` is trained on."""
+"""Accuracy of presets on sets in the MVTec AD layout. Only `train/` is trained on."""
 
 import argparse
 import json
@@ -63,7 +63,7 @@ def run_once(args: argparse.Namespace, data: pathlib.Path, method: str, seed: in
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="+", type=pathlib.Path, help="folders in the MVTec AD layout")
-    parser.add_argument("--judge", required=True, help="a script that takes a set and predictions.csv, and prints JSON")
+    parser.add_argument("--judge", default=common.JUDGE, help="another script that does what judge.py does")
     parser.add_argument("--presets", nargs="+", default=["default", "fast", "accurate"], help="or the peers' names")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--set", action="append", default=[], dest="settings")

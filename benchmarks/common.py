@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import Any
 
 OFFNORM = (sys.executable, "-m", "offnorm.pipeline")
+JUDGE = str(pathlib.Path(__file__).with_name("judge.py"))
 PEERS = ("padim", "patchcore", "anomalydino")
 os.environ.setdefault("NO_GCE_CHECK", "true")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

@@ -12,6 +12,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from sklearn.metrics import roc_auc_score
 
+import offnorm
 from offnorm.base.machine import side_by_side
 from offnorm.calibration import confirming, observed, passes
 from offnorm.calibration.judged import Judged
@@ -32,7 +33,7 @@ def describe_tests(data: pathlib.Path, run: pathlib.Path) -> dict[str, np.ndarra
     if not card.is_model(str(run / "model")):
         common.fit(data, "default", ["threshold.paint_defects=false"], run)
     if not kept.exists():
-        parts, paths = Parts.open(str(run / "model"), "learn"), sorted(map(str, data.glob("test/*/*")))
+        parts, paths = Parts.of(offnorm.load(run)), sorted(map(str, data.glob("test/*/*")))
         steps = passes.Reconstructing(parts.trained), passes.Judge(parts.distribution, parts.trained.frame)
         found = list(side_by_side(lambda path: confirming.describe(reading.read(path).encoded(), *steps), paths))
         tables = {name: [own[name] for _, own in found] for name in found[0][1]}
