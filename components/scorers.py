@@ -11,6 +11,7 @@ from offnorm.base import files, progress
 from offnorm.components import artifacts, base
 from offnorm.config.slides import SlideSettings
 from offnorm.export.saved_model import batch
+from offnorm.runtime.batch import batch_job
 from offnorm.slides.outlining import job
 
 
@@ -23,8 +24,8 @@ class BatchSpec(types.ComponentSpec):
 class BatchExecutor(base.BeamExecutor):
     def run(self, task: base.Task) -> None:
         pictures = task.parameters["pictures"].split()
-        request = batch.Request(task.model(), task.path("scores"), "maps" in pictures, "overlays" in pictures)
-        outcome = batch.score_files(request, batch.expand([task.parameters["images"]]), task.beam_args)
+        request = batch_job.Request(task.model(), task.path("scores"), "maps" in pictures, "overlays" in pictures)
+        outcome = batch.score_files(request, batch_job.expand([task.parameters["images"]]), task.beam_args)
         for name, count in (
             ("images", outcome.images),
             ("flagged", outcome.flagged + len(outcome.failures)),

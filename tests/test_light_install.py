@@ -15,7 +15,7 @@ from tests.onnx_models import onnx_folder  # noqa: F401
 EVERYTHING = """
 import importlib, importlib.metadata, json, pkgutil, sys, offnorm_runtime
 for module in pkgutil.walk_packages(offnorm_runtime.__path__, "offnorm_runtime."):
-    if not module.name.endswith("__main__"):
+    if not module.name.endswith(("__main__", "migrations.graphs")):  # the second is for SavedModels alone
         importlib.import_module(module.name)
 (found,) = offnorm_runtime.load(sys.argv[1], false_alarm_rate=0.2).predict(sys.argv[2])
 print(json.dumps([found.score, [one.name.lower() for one in importlib.metadata.distributions()]]))
@@ -49,6 +49,7 @@ def test_every_module_works_without_the_heavy_packages(light, tmp_path):
     assert score == 20 and not {"offnorm", "tensorflow", "apache-beam", "tfx", "scipy", "imagecodecs"} & set(installed)
 
 
+@pytest.mark.usefixtures("graphs_kept")
 def test_both_commands_write_the_same_files(light, run, onnx_folder, data, tmp_path):  # noqa: F811
     images = shutil.copytree(data / "test/painted_stain", tmp_path / "images")
     Image.open(data / "test/good/000.png").resize((120, 80)).save(images / "=good.jpg")

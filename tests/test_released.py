@@ -66,6 +66,7 @@ def test_predict_gives_the_old_scores_verdicts_and_maps(model, within, old):
         np.testing.assert_allclose(np.load(now / found["map"]), np.load(before / was["map"]), atol=1e-3)
 
 
+@pytest.mark.thorough
 def test_evaluate_gives_the_old_figures(old):
     in_process.offnorm("evaluate", old / "codebook-run", old / "data", "--out", old / "now")
     before, now = (read_json(old / name / "metrics.json") for name in ("codebook-run", "now"))
@@ -97,6 +98,7 @@ def test_a_slide_result_opens_and_is_made_again_alike(old):
     assert column(folder / "tiles.csv", "score") == pytest.approx(tiles, rel=1e-4)
 
 
+@pytest.mark.thorough
 def test_export_converts_an_old_model(old):
     in_process.offnorm("export", old / "codebook-run", "--check", old / "data/test", "--out", old / "now")
     agreement = read_json(old / "now/agreement.json")
@@ -123,6 +125,7 @@ def test_info_and_prune(old):
     assert list(old.glob("gan-stopped/checkpoints/*/step-000000008"))
 
 
+@pytest.mark.thorough
 def test_train_into_an_old_folder_adds_a_version_with_the_same_scores(once):
     run = released.trained_again(once, "codebook")
     assert [one.outcome for one in lineage.history(str(run))] == [f"pushed as version {n}" for n in (1, 2, 3)]

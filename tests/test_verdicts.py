@@ -2,6 +2,7 @@
 
 import io
 import shutil
+import types
 
 import numpy as np
 import pytest
@@ -11,10 +12,19 @@ import offnorm
 from offnorm.config.scoring import ThresholdSettings
 from offnorm.export import litert
 from offnorm.export.saved_model import building, verdicts
-from offnorm.updating import recalibrating
+from offnorm.runtime.images.levels import Levels
+from offnorm.runtime.images.measured import Scale
+from offnorm.runtime.model.frame import Frame
+from offnorm.runtime.model.judge import Judge
+from offnorm.runtime.model.options import Options
+from offnorm.runtime.model.prediction import Prediction
+from offnorm.runtime.model.thresholds import ThresholdRule, Thresholds
+from offnorm.updating import blinding, recalibrating
+from offnorm.updating.inspecting import Inspector, Scored
 from tests import released, support
 from tests.test_bad_input import giant_png
 
+FRAME = Frame(tile=32, stride=4, flexible=True, area=32**2, typical=(32, 32))
 GOOD = [support.encoded(support.noise(seed, 32, 32)) for seed in range(2)]
 # Finite, so that the reader takes it, but its errors overflow.
 OVERFLOWING = np.where(support.noise(0, 32, 32) > 127, 3.4e38, -3.4e38).astype(np.float32)
@@ -43,15 +53,66 @@ def serve(model, signature, batch):
     return {name: value.numpy() for name, value in model.graph.signatures[signature](tf.constant(batch)).items()}
 
 
-def test_what_is_no_number_is_flagged_after_the_graph_is_optimised(small):
-    scores = np.float32([np.nan, np.inf, -np.inf, -1e6, -1e6])
-    maps = np.full((5, 2, 2), -1e6, np.float32)
-    maps[3, 0, 0] = np.nan
-    decide = tf.function(lambda found: verdicts.decide(found, small.graph, True), autograph=False)
-    found = decide({"score": tf.constant(scores), "anomaly_map": tf.constant(maps)})
-    assert found["is_anomaly"].numpy().tolist() == [True, True, True, True, False]
-    assert found["p_value"].numpy() == pytest.approx([1 / (1 + len(small.card.thresholds.scores))] * 4 + [1])
-    assert found["flagged_pixels"].numpy().tolist() == [0, 0, 0, 1, 0]
+def calibrated(scores, image, **more):
+    return Thresholds(settings=ThresholdRule(), image=image, pixel=image, scores=scores, **more)
+
+
+ONE = calibrated([1, 2, 3, 4], 3)
+PAIRED = calibrated([1, 2, 3, 4], 3, blocks=[0, 1, 2, 2])  # the last two scores count as one
+TWO = calibrated([1, 2, 3, 4], 3, products={"nut": calibrated([1, 2, 3], 2), "bolt": calibrated([10, 20, 30, 40], 30)})
+ABOVE_3 = float(np.nextafter(np.float32(3), np.float32(4)))
+# Thresholds, product_index, score and a value of the map; then the verdict, and the p-value as worked out by hand.
+VERDICTS = {
+    "low": (ONE, None, -1e6, 0, False, 5 / 5),
+    "between scores": (ONE, None, 2.5, 0, False, 3 / 5),
+    "at the threshold": (ONE, None, 3, 0, False, 3 / 5),
+    "at it in float32": (calibrated([0.05, 0.1], 0.1), None, float(np.float32(0.1)), 0, False, 2 / 3),
+    "just above it": (ONE, None, ABOVE_3, 0, True, 2 / 5),
+    "above all": (ONE, None, 5, 0, True, 1 / 5),
+    "a high map alone": (ONE, None, 2.5, 9, False, 3 / 5),
+    "weighted": (PAIRED, None, 3.5, 0, True, 1.5 / 4),
+    **{f"a score of {value}": (ONE, None, value, 0, True, 1 / 5) for value in (np.nan, np.inf, -np.inf, 3e38, -3e38)},
+    **{f"{value} in the map": (ONE, None, 0, value, True, 1 / 5) for value in (np.nan, -np.inf, -3e38)},
+    "high for its product": (TWO, 0, 2.5, 0, True, 2 / 4),
+    "low for its product": (TWO, 1, 25, 0, False, 3 / 5),
+    "below a short product's scores": (TWO, 0, -1, 0, False, 4 / 4),
+    "no number, of a product": (TWO, 1, np.nan, 0, True, 1 / 5),
+    "no known product": (TWO, -1, 0, 0, True, 1 / 4),
+}
+
+
+@pytest.mark.parametrize("case", VERDICTS)
+def test_the_graph_and_python_give_the_same_verdict(case):
+    thresholds, product, score, in_map, is_anomaly, p_value = VERDICTS[case]
+    anomaly_map = np.float32([[in_map, 0], [0, 0]])
+    judged = Judge(thresholds, Options()).decide(Prediction(size=(2, 2)), score, anomaly_map, product)
+    assert (judged.is_anomaly, judged.p_value) == (is_anomaly, pytest.approx(p_value))
+
+    inspector = Inspector(lambda *_: Scored(score, anomaly_map, judged.product), thresholds, FRAME)
+    assert inspector(anomaly_map).rejected == is_anomaly
+
+    # With arguments and not constants, so that Grappler rewrites the graph as it does a served one.
+    tables = types.SimpleNamespace(**verdicts.tables(thresholds))
+    decide = tf.function(lambda found: verdicts.decide(found, tables, True), autograph=False)
+    given = {"score": score, "anomaly_map": anomaly_map} | ({} if product is None else {verdicts.PRODUCT: product})
+    found = decide({name: tf.constant(np.float32(value)[None]) for name, value in given.items()})
+    assert (bool(found["is_anomaly"][0]), float(found["p_value"][0])) == (is_anomaly, pytest.approx(p_value))
+    assert int(found["flagged_pixels"][0]) == bool(in_map)
+
+
+def test_an_update_records_the_depth_of_the_defects_that_it_paints_on_measurements():
+    """Values from 10 to 26 fill the shades from 0.1 to 0.9, and a defect differs by a quarter of black to white."""
+    levels = Levels(scale=Scale(values=[10, 26], shades=[0, 1]))
+    canvas = blinding.Canvas(lambda: support.encoded(np.full((32, 32, 3), 128, np.uint8)))
+
+    def score(image, _):
+        return Scored(float(np.sum(np.abs(image - 0.5) > 0.1)), image[..., 0])
+
+    for frame, depth in ((FRAME, None), (FRAME.model_copy(update={"levels": levels}), pytest.approx(5))):
+        inspector = Inspector(score, ONE, frame)
+        effect = blinding.check(inspector, inspector, [canvas], "")
+        assert effect.after.depth == depth
+    assert "differ by 5 in the images' unit" in effect.describe()
 
 
 def test_bad_images_are_flagged_and_leave_their_batch_alone(small):
@@ -109,18 +170,25 @@ def test_a_model_with_another_models_card_is_refused(small, tmp_path):
         offnorm.load(tmp_path)
 
 
+def spoil(model):
+    kernel = next(weight for weight in model.graph.weights if weight.shape.rank == 4)
+    kernel.assign(kernel * np.nan)
+
+
 def test_a_released_model_flags_what_is_no_number_and_knows_its_card(tmp_path):
     released.unpack(tmp_path)
     old, batch = offnorm.load(tmp_path / "gan-run"), GOOD[:1]
-    kernel = next(weight for weight in old.graph.weights if weight.shape.rank == 4)
-    kernel.assign(kernel * np.nan)
+    spoil(old)
     unmended = serve(old, "serving_default", batch)
     assert np.isnan(unmended["score"][0])
     (found,) = old.predict(batch)
     assert found.is_anomaly is True and "not a number" in found.error
     assert old.run("serving_default", batch)["is_anomaly"][0]
-    building.save_as_new_model(old.graph, old.card, str(tmp_path / "copy"))
-    assert serve(offnorm.load(tmp_path / "copy"), "serving_default", batch)["is_anomaly"][0]
+    building.export_recalibrated(old, old.thresholds, {}, None, str(tmp_path / "copy"))
+    copy = offnorm.load(tmp_path / "copy")
+    assert not np.isnan(serve(copy, "serving_default", batch)["score"][0])
+    spoil(copy)
+    assert serve(copy, "serving_default", batch)["is_anomaly"][0]
     shutil.copy(tmp_path / "recalibrated/model" / old.card.FILE, f"{old.folder}/assets.extra")
     with pytest.raises(offnorm.OffnormError, match="another model's"):
         offnorm.load(old.folder)

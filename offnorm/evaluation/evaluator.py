@@ -14,10 +14,11 @@ from offnorm.evaluation import gallery, mistakes, report, saved_scores, usefulne
 from offnorm.evaluation.metrics import Confusion, Curve, PixelHistogram, Ranking, rate_interval
 from offnorm.evaluation.mistakes import Tested
 from offnorm.evaluation.results import Metrics, limits_checked, objections
-from offnorm.export.saved_model.model import Model, Prediction
+from offnorm.export.saved_model.model import Model
 from offnorm.runtime.batch import tables
 from offnorm.runtime.images import masks
 from offnorm.runtime.model import card
+from offnorm.runtime.model.prediction import Prediction
 
 GRID = (256, 256)  # maps and masks are compared at this size, as is usual, unless the model works in tiles
 TIMED = 3

@@ -10,9 +10,9 @@ from PIL import Image, ImageDraw
 
 from offnorm.data import records
 from offnorm.evaluation import words
-from offnorm.export.saved_model.model import Prediction
 from offnorm.runtime.batch import overlays
 from offnorm.runtime.images import masks, reading
+from offnorm.runtime.model.prediction import Prediction
 from offnorm.runtime.model.thresholds import Thresholds
 
 SHOWN = 6

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from scipy import stats
 
+from offnorm.runtime.model.judge import is_rejected
 from offnorm.runtime.model.thresholds import Thresholds
 
 RATES = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3)
@@ -25,7 +26,7 @@ class Tested:
     product: str | None = None
 
     def judged_by(self, thresholds: Thresholds) -> "Tested":
-        return dataclasses.replace(self, flagged=self.product == "" or self.score > thresholds.of(self.product).image)
+        return dataclasses.replace(self, flagged=is_rejected(thresholds, self.score, self.product))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,7 +9,8 @@ import numpy as np
 
 import offnorm
 from offnorm.base import digests, files, progress, text
-from offnorm.export.saved_model.model import Model, Prediction
+from offnorm.export.saved_model.model import Model
+from offnorm.runtime.model.prediction import Prediction
 
 FIELDS = (
     "score",

@@ -11,6 +11,7 @@ import pydantic
 
 from offnorm.reviewing.review import Review
 from offnorm.reviewing.scores import ScoredImage
+from offnorm.runtime.model import judge
 from offnorm.runtime.model.judge import BAD, CHECK, GOOD
 from offnorm.runtime.model.thresholds import Thresholds
 
@@ -27,10 +28,7 @@ class Rates(pydantic.BaseModel):
 
 
 def answer(image: ScoredImage, bad: Thresholds, check: Thresholds | None) -> str:
-    """Bad is what `is_anomaly` says, and check is a part of what passes."""
-    if image.product == "" or image.score > bad.of(image.product).image:
-        return BAD
-    return CHECK if check and image.score > check.of(image.product).image else GOOD
+    return judge.answer(judge.is_rejected(bad, image.score, image.product), check, image.score, image.product)
 
 
 def view(review: Review, rates: Rates) -> dict[str, Any]:

@@ -20,11 +20,12 @@ from offnorm.base.errors import UnreadableError
 from offnorm.reviewing import pictures, store
 from offnorm.runtime.batch import overlays
 from offnorm.runtime.images import reading
+from offnorm.runtime.model.prediction import Prediction
 from offnorm.runtime.model.thresholds import Thresholds
 from offnorm.slides.reading import shapes
 
 if TYPE_CHECKING:
-    from offnorm.export.saved_model.model import Model, Prediction
+    from offnorm.export.saved_model.model import Model
 
 FORMAT_VERSION = 2  # in the file's name, so that a cache of another version is passed over
 LOOK_SIDE = 16
@@ -94,7 +95,7 @@ def _read(path: str) -> tuple[Result, bytes]:
     return (image, Drawings(pictures.jpeg(small))), data
 
 
-def _completed(image: ScoredImage, drawings: Drawings, found: "Prediction", thresholds: Thresholds) -> Result:
+def _completed(image: ScoredImage, drawings: Drawings, found: Prediction, thresholds: Thresholds) -> Result:
     if found.error or found.score is None or found.anomaly_map is None:
         return Problem(image.path, str(found.error))
     pixel_threshold = thresholds.of(found.product).pixel

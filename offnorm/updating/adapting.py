@@ -12,13 +12,16 @@ from offnorm.calibration import calibrating, fitting, observed, passes
 from offnorm.calibration.cases import Case
 from offnorm.config.scoring import ThresholdSettings
 from offnorm.export.saved_model import building
+from offnorm.export.saved_model.model import Model
 from offnorm.export.saved_model.parts import Parts
 from offnorm.images import geometry, light
+from offnorm.migrations import cards
 from offnorm.runtime.datasets.entries import Entry
-from offnorm.runtime.model import card, intake
+from offnorm.runtime.model import intake
 from offnorm.runtime.model.card import Card
+from offnorm.runtime.model.judge import is_rejected
 from offnorm.scoring.descriptors import SUMMARY
-from offnorm.updating import blinding, inspecting, normals, screening, suspects, twinning
+from offnorm.updating import blinding, normals, screening, suspects, twinning
 from offnorm.updating.inspecting import Inspector
 from offnorm.updating.new_books import LEARNED_IMAGES, NewBooks
 from offnorm.updating.normals import NewImage, Sieve
@@ -29,17 +32,18 @@ REMEDY = "Check that all the images are good. If they are, the change is too lar
 
 def adapt(model: str, entries: Sequence[Entry], settings: ThresholdSettings, out: str) -> Card:
     """Writes to `out` a copy of the model for which images like `entries` are normal."""
-    old = Parts.open(model, "adapt")
+    opened = Model(model)
+    if reason := cards.why_unchangeable(opened.card, "adapt"):
+        raise OffnormError(f"Cannot adapt {model}. {reason}")
+    old = Parts.of(opened)
     if not old.trained.adaptable:
         raise OffnormError(
             f"{model} is a {old.trained.description.kind}, and that kind of model cannot adapt. Train it again on "
             "images of the new condition, or move its threshold with `offnorm recalibrate`."
         )
-    sieve = Sieve(
-        normals.read(entries, Card.load(card.find(model)), old.seen, "Adapting")[:MOST_IMAGES], old.properties
-    )
+    sieve = Sieve(normals.read(entries, opened.card, old.seen, "Adapting")[:MOST_IMAGES], old.properties)
     _leave_out_other_kinds(sieve)
-    new = Parts.open(model, "adapt")  # whose variables change
+    new = Parts.of(Model(model))  # whose variables change
     _follow_the_lamp(new, sieve.kept[:LEARNED_IMAGES])
     reconstructing, judge = passes.Reconstructing(new.trained), passes.Judge(old.distribution, new.trained.frame)
     images = sieve.kept
@@ -58,8 +62,7 @@ def adapt(model: str, entries: Sequence[Entry], settings: ThresholdSettings, out
         blinding.Canvas(image.encoded, product, books.fold_of(image))
         for image, product in zip(images, products, strict=True)
     ]
-    before = Inspector.of_parts(old, inspecting.remembering(passes.Reconstructing(old.trained)))
-    effect = blinding.check(before, Inspector.of_parts(new, books.errors_of), canvases, REMEDY)
+    effect = blinding.check(Inspector.of_model(opened), Inspector.of_parts(new, books.errors_of), canvases, REMEDY)
     new.thresholds.sensitivity = effect.after
     sieve.tell()
     progress.say(effect.describe())
@@ -86,8 +89,7 @@ def _follow_the_lamp(parts: Parts, images: Sequence[NewImage]) -> None:
 
 def _products(found: Sequence[passes.Arrays], parts: Parts) -> list[str]:
     """The nearest to each image, since a new condition may put all of them out of reach."""
-    names = list(parts.thresholds.products)
-    return [names[parts.recogniser.nearest(one[SUMMARY])] if parts.recogniser else "" for one in found]
+    return [parts.nearest_product(one[SUMMARY]) for one in found]
 
 
 def _screen(
@@ -98,9 +100,10 @@ def _screen(
     screening.leave_out_novel(images, found, products, old, sieve)
     scores = np.array([judge(one)[0] for one in found])
     stands_out = suspects.among_peers(scores, products, old.thresholds)
-    is_rejected = scores > [old.thresholds.of(product).image for product in products]
+    pairs = zip(scores, products, strict=True)
+    are_rejected = np.array([is_rejected(old.thresholds, score, product or None) for score, product in pairs])
     # A change that lifts all images may lift some kinds of them far more than others.
-    is_uneven = is_rejected[~stands_out].mean() > 0.5 and stands_out.mean() > normals.MOST_LEFT_OUT
+    is_uneven = are_rejected[~stands_out].mean() > 0.5 and stands_out.mean() > normals.MOST_LEFT_OUT
     sieve.leave_out(images, stands_out & ~is_uneven, normals.STANDS_OUT)
 
 

@@ -2,34 +2,36 @@
 
 import hashlib
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
 from offnorm.calibration import passes
-from offnorm.calibration.products import UNKNOWN
 from offnorm.export.saved_model.model import Model
 from offnorm.export.saved_model.parts import Parts
+from offnorm.export.saved_model.verdicts import PRODUCT
 from offnorm.images import geometry
+from offnorm.runtime.model import judge
 from offnorm.runtime.model.frame import Frame
 from offnorm.runtime.model.thresholds import Thresholds
 from offnorm.scoring.descriptors import SUMMARY
 
 ErrorsOf = Callable[[np.ndarray, int | None], passes.Arrays]  # as `passes.Reconstructing.errors_of`
+Result = TypeVar("Result")
 
 
-def remembering(reconstructing: passes.Reconstructing) -> ErrorsOf:
-    """The errors by the whole model, which are computed once however many inspectors share them."""
-    known: dict[str, passes.Arrays] = {}
+def remembering(of_image: Callable[[np.ndarray], Result]) -> Callable[[np.ndarray, int | None], Result]:
+    """For a model without folds. Each image's result is computed once, however many inspectors share it."""
+    known: dict[str, Result] = {}
 
-    def errors_of(image: np.ndarray, _: int | None) -> passes.Arrays:
+    def result_of(image: np.ndarray, _: int | None) -> Result:
         key = hashlib.sha256(image.tobytes()).hexdigest()
         if key not in known:
-            known[key] = reconstructing.errors_of(image, None)
+            known[key] = of_image(image)
         return known[key]
 
-    return errors_of
+    return result_of
 
 
 class Scored(NamedTuple):
@@ -52,35 +54,32 @@ class Inspector(NamedTuple):
     region: np.ndarray | None = None
 
     @classmethod
+    def of_model(cls, model: Model) -> "Inspector":
+        """By the graph that was exported."""
+        thresholds = model.card.thresholds
+
+        def score(image: np.ndarray) -> Scored:
+            found = model.graph.score_image(tf.constant(image, tf.float32))
+            product = judge.product_named(thresholds, found.get(PRODUCT))
+            return Scored(float(found["score"]), found["anomaly_map"].numpy(), product)
+
+        return cls(remembering(score), thresholds, model.card.frame, model.region)
+
+    @classmethod
     def of_parts(cls, parts: Parts, errors_of: ErrorsOf) -> "Inspector":
-        frame, products = parts.trained.frame, list(parts.thresholds.products)
-        judge = passes.Judge(parts.distribution, frame)
+        """As the graph will that these parts are exported to."""
+        scored = passes.Judge(parts.distribution, parts.trained.frame)
 
         def score(image: np.ndarray, fold: int | None) -> Scored:
             found = errors_of(image, fold)
-            if not parts.recogniser:
-                return Scored(*judge(found))
-            number = int(parts.recogniser(found[SUMMARY]))
-            return Scored(*judge(found), "" if number == UNKNOWN else products[number])
+            return Scored(*scored(found), parts.product_of(found[SUMMARY]) if parts.recogniser else None)
 
-        return cls(score, parts.thresholds, frame, parts.distribution.roi)
-
-    @classmethod
-    def of_graph(cls, model: Model) -> "Inspector":
-        """For a model of release 0.1, which has no parts."""
-
-        def score(image: np.ndarray, _: int | None) -> Scored:
-            found = model.predict_decoded(image)
-            if found.score is None or found.anomaly_map is None:
-                return Scored(np.inf, np.full(model.card.frame.map_size, np.inf))
-            return Scored(found.score, found.anomaly_map)
-
-        return cls(score, model.card.thresholds, model.card.frame)
+        return cls(score, parts.thresholds, parts.trained.frame, parts.distribution.roi)
 
     def decode(self, data: bytes) -> np.ndarray:
         return np.asarray(geometry.decode(tf.constant(data), self.frame))
 
     def __call__(self, image: np.ndarray, fold: int | None = None) -> Verdict:
         score, anomaly_map, product = self.score(image, fold)
-        own = self.thresholds.of(product)
-        return Verdict(product == "" or not score <= own.image, anomaly_map > own.pixel)
+        rejected = judge.is_rejected(self.thresholds, score, product) or not judge.are_numbers(anomaly_map)
+        return Verdict(rejected, anomaly_map > self.thresholds.of(product).pixel)

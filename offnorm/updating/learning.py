@@ -10,15 +10,16 @@ from offnorm.base.errors import OffnormError
 from offnorm.base.machine import side_by_side
 from offnorm.calibration import confirming, judged, observed, passes
 from offnorm.calibration.judged import Judged
-from offnorm.calibration.products import UNKNOWN
 from offnorm.config.scoring import ThresholdSettings
 from offnorm.export.saved_model import building
+from offnorm.export.saved_model.model import Model
 from offnorm.export.saved_model.parts import Parts
-from offnorm.reconstructors.stored import Description
+from offnorm.migrations import cards
 from offnorm.runtime.datasets.entries import Entry
 from offnorm.runtime.images import masks
 from offnorm.runtime.images.picture import Picture
 from offnorm.runtime.model import card, prediction
+from offnorm.runtime.model.judge import is_rejected
 from offnorm.scoring.descriptors import SUMMARY
 from offnorm.scoring.lesson import Lesson
 from offnorm.updating import blinding, inspecting, normals, teaching
@@ -76,11 +77,8 @@ def why_not(model: str) -> str | None:
     """Why this model cannot learn, and what to do about it; None if it can. It does not load the graph."""
     folder = card.find(model)
     stored, model_card = files.join(folder, card.PARTS), card.Card.load(folder)
-    if not Description.is_in(stored):
-        return (
-            f"This model is from offnorm {model_card.offnorm_version}, whose models do not keep what they need to "
-            "learn. Train it again with this release."
-        )
+    if reason := cards.why_unchangeable(model_card, "learn"):
+        return reason
     if files.exists(files.join(stored, observed.RECORD_FILE)):
         return None
     if model_card.kind == "codebook":
@@ -108,9 +106,10 @@ def learn(
     if reason := why_not(model):
         raise OffnormError(f"Cannot learn with {model}. {reason}")
     _refuse_too_many(len(entries))
-    old = Parts.open(model, "learn")
+    opened = Model(model)
+    old = Parts.of(opened)
     assert old.record is not None
-    model_card, reconstructing = card.Card.load(card.find(model)), passes.Reconstructing(old.trained)
+    model_card, reconstructing = opened.card, passes.Reconstructing(old.trained)
     fresh, disputed = _judge(old, model_card, entries, reconstructing)
     earlier = {image.digest: image for image in old.judged if image.is_bad or image.digest not in disputed}
     images = list((earlier | {one.digest: one for _, one in fresh}).values())
@@ -144,14 +143,13 @@ def _guard(
     reconstructing: passes.Reconstructing,
 ) -> blinding.Effect:
     """The judged images are the only ones at hand, so defects are painted on the good ones that score lowest."""
-    names = list(new.thresholds.products)
 
     def canvas(entry: Entry, image: Judged) -> blinding.Canvas:
-        product = names[new.recogniser.nearest(image.descriptors[SUMMARY])] if new.recogniser else ""
+        product = new.nearest_product(image.descriptors[SUMMARY])
         return blinding.Canvas(lambda: normals.encoded(entry.path, model_card), product)
 
     canvases = [canvas(*pair) for pair in sorted(fresh, key=lambda pair: (pair[1].is_bad, pair[1].score))]
-    errors_of = inspecting.remembering(reconstructing)
+    errors_of = inspecting.remembering(lambda image: reconstructing.errors_of(image, None))
     before, after = Inspector.of_parts(old, errors_of), Inspector.of_parts(new, errors_of)
     effect = blinding.check(before, after, canvases, "Check the verdicts, and any `threshold` setting.", picked=True)
     if recorded := old.thresholds.sensitivity:  # from ordinary images, on which a defect is harder to find
@@ -231,14 +229,9 @@ def _compare(fresh: Sequence[tuple[Entry, Judged]], held_out: dict[str, float], 
     plain = np.array([image.score for image in images], np.float32)
     scores_before = np.asarray(old.distribution.lesson(plain, judged.described(images))).tolist()
 
-    def is_flagged(parts: Parts, image: Judged, score: float) -> bool:
-        if not old.recogniser:
-            return score > parts.thresholds.image
-        product = int(old.recogniser(image.descriptors[SUMMARY]))
-        return product == UNKNOWN or score > list(parts.thresholds.products.values())[product].image
-
     changes = []
     for (entry, image), before in zip(fresh, scores_before, strict=True):
-        after = held_out[image.digest]
-        changes.append(Change(entry, before, after, is_flagged(old, image, before), is_flagged(new, image, after)))
+        after, product = held_out[image.digest], old.product_of(image.descriptors[SUMMARY])
+        flags = is_rejected(old.thresholds, before, product), is_rejected(new.thresholds, after, product)
+        changes.append(Change(entry, before, after, *flags))
     return changes

@@ -5,19 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from offnorm.base import files, progress
+from offnorm.base import progress
 from offnorm.calibration import observed, passes
 from offnorm.config.scoring import ThresholdSettings
-from offnorm.engine import graphs
 from offnorm.export.saved_model import building
 from offnorm.export.saved_model.model import Model
 from offnorm.export.saved_model.parts import Parts
-from offnorm.reconstructors.stored import Description
 from offnorm.runtime.datasets.entries import Entry
-from offnorm.runtime.model import card
+from offnorm.runtime.model import card, judge
 from offnorm.runtime.model.thresholds import Thresholds
 from offnorm.scoring.descriptors import SUMMARY
-from offnorm.updating import blinding, inspecting, normals, screening, suspects, twinning
+from offnorm.updating import blinding, normals, screening, suspects, twinning
 from offnorm.updating.inspecting import Inspector
 
 SUSPICIOUSLY_LOW = 0.05  # new images whose median lies below this share of the old ones are hardly new
@@ -32,14 +30,11 @@ def recalibrate(model: Model, paths: Sequence[str | Entry], settings: ThresholdS
     images = normals.read(entries, model.card, card.Seen.by(model.folder), "Recalibration")
     sieve = normals.Sieve(images, model.card.properties, FOR_A_NEW_CONDITION)
     results = _results(model, sieve)
-    if Description.is_in(files.join(model.folder, card.PARTS)):
-        parts = Parts.open(model.folder, "recalibrate", model.graph)
+    if results[sieve.kept[0].digest].descriptors:  # without them, neither twins nor a new condition can be found
+        parts = Parts.of(model)
         reconstructing = passes.Reconstructing(parts.trained)
         _screen(parts, reconstructing, results, sieve)
         _group(parts, reconstructing, results, sieve)
-        old = Inspector.of_parts(parts, inspecting.remembering(reconstructing))
-    else:
-        old = Inspector.of_graph(model)
     kept = [dataclasses.replace(results[one.digest], block=one.entry.group or one.digest) for one in sieve.kept]
     normal = observed.Observed(kept, grouped=any(image.entry.group for image in sieve.kept), left_out=sieve.left_out)
     if np.median(normal.normal) < np.quantile(before.scores, SUSPICIOUSLY_LOW):
@@ -53,18 +48,14 @@ def recalibrate(model: Model, paths: Sequence[str | Entry], settings: ThresholdS
         blinding.Canvas(image.encoded, one.product) for image, one in zip(sieve.kept, normal.images, strict=True)
     ]
     remedy = f"Check that all the images are good. {FOR_A_NEW_CONDITION}"
+    old = Inspector.of_model(model)
     effect = blinding.check(old, old._replace(thresholds=chosen), canvases, remedy)
     chosen.sensitivity = effect.after
     sieve.tell()
     progress.say(effect.describe())
 
-    updated = model.card.model_copy(update={"thresholds": chosen, "properties": normals.drift_reference(sieve.kept)})
-    building.save_as_new_model(graphs.load(model.folder), updated, out)  # a copy, since it changes the graph
-    old_parts, new_parts = files.join(model.folder, card.PARTS), files.join(out, card.PARTS)
-    if files.exists(old_parts):
-        files.copy(old_parts, new_parts)
-        if observed.load_record(old_parts):
-            observed.save_record(observed.record_of(normal.images, list(chosen.products)), new_parts)
+    record = observed.record_of(normal.images, list(chosen.products))
+    building.export_recalibrated(model, chosen, normals.drift_reference(sieve.kept), record, out)
     return chosen
 
 
@@ -90,7 +81,7 @@ def _screen(
     """Where a codebook rejects most images of a product, they show a new condition or are all bad."""
 
     def is_rejected(one: observed.NormalImage) -> bool:
-        return one.score > parts.thresholds.of(one.product).image
+        return judge.is_rejected(parts.thresholds, one.score, one.product or None)
 
     by_product = observed.Observed(list(results.values())).by_product().values()
     if parts.trained.adaptable and any(np.mean(list(map(is_rejected, own.images))) > 0.5 for own in by_product):
@@ -102,8 +93,6 @@ def _screen(
 def _group(
     parts: Parts, reconstructing: passes.Reconstructing, results: dict[str, observed.NormalImage], sieve: normals.Sieve
 ) -> None:
-    """Only a codebook describes images, and so can find their twins."""
     kept = [results[image.digest] for image in sieve.kept]
-    if kept[0].descriptors:
-        summaries, products = np.stack([one.descriptors[SUMMARY] for one in kept]), [one.product for one in kept]
-        sieve.update(twinning.grouped(sieve.kept, summaries, products, reconstructing, parts.trained.frame))
+    summaries, products = np.stack([one.descriptors[SUMMARY] for one in kept]), [one.product for one in kept]
+    sieve.update(twinning.grouped(sieve.kept, summaries, products, reconstructing, parts.trained.frame))

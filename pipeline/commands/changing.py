@@ -23,7 +23,7 @@ def settings_for(args: argparse.Namespace, model: str) -> AdaptSettings:
     """The model's own rule for its thresholds, with `--set` on top."""
     require_sections(args.set, args.command, ("threshold", "data"))
     before = {"threshold": card.Card.load(model).thresholds.settings.model_dump()}
-    settings = loading.validate(AdaptSettings, loading.merge([before, *map(loading.parse_assignment, args.set)]))
+    settings = loading.assigned(AdaptSettings, args.set, before)
     if settings.threshold.method == "supervised":
         raise OffnormError(f"{args.command} uses normal images alone. Add --set threshold.method=conformal.")
     return settings

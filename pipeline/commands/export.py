@@ -4,15 +4,15 @@ import argparse
 
 from offnorm.base import files, outputs, progress
 from offnorm.base.errors import OffnormError
-from offnorm.export.saved_model import batch
 from offnorm.pipeline.run_folder import LOG
 from offnorm.pipeline.terminal import Terminal
+from offnorm.runtime.batch import batch_job
 from offnorm.runtime.model import card, onnx_scorer
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:
     _check_options(args)
-    folder, paths = card.find(args.model), batch.expand(args.check)
+    folder, paths = card.find(args.model), batch_job.expand(args.check)
     from offnorm.export import litert
     from offnorm.export.agreement import Agreement
     from offnorm.export.saved_model.model import Model

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from offnorm.base import progress
-from offnorm.config import Config, loading
+from offnorm.config import Config
 from offnorm.data.splitting import HOLDOUT
 from offnorm.pipeline import lineage, run_folder
 from offnorm.pipeline.terminal import Terminal
@@ -63,12 +63,12 @@ def _describe(made: lineage.PipelineRun, first: lineage.PipelineRun) -> None:
         for name, step in made.steps.items()
         if "settings" in step.parameters
     ]
-    used = loading.merge(
+    used = trees.merge(
         {sections[name]: tree} if name in sections else tree
         for name, tree in trees
         if name not in ("EvalDataPrep", "Adapter", "Learner")
     )
-    progress.say("Settings, where they differ from the bare defaults")
+    progress.say("Settings, where they differ from the defaults")
     for line in _differences(used, Config().model_dump(mode="json")):
         progress.say(f"  {line}")
 

@@ -16,7 +16,7 @@ from offnorm.runtime.model import card
 def run(args: argparse.Namespace, terminal: Terminal) -> int:
     require_sections(args.set, "learn", ("threshold", "data", "export"))
     before = {"threshold": card.Card.load(card.find(args.model)).thresholds.settings.model_dump()}
-    settings = loading.validate(LearnSettings, loading.merge([before, *map(loading.parse_assignment, args.set)]))
+    settings = loading.assigned(LearnSettings, args.set, before)
     if settings.export.outputs:
         raise OffnormError("--set export.outputs: learn keeps the model's outputs. Train again to change them.")
     entries = verdict_lists.list_verdicts(args.verdicts, settings.data)

@@ -72,7 +72,7 @@ def _translated(graph: Any, card: Card, builder: Builder) -> list[tuple[onnx.Val
 
 
 def _foreign(as_bytes: tf.Tensor, sixteen: tf.Tensor, floats: tf.Tensor, card: Card) -> tf.Tensor:
-    """Asked anew, since the signature takes every image for one of eight bits, and older ones do not ask."""
+    """Asked anew, since the signature takes every image for one of eight bits."""
     is_deep = tf.size(sixteen) + tf.size(floats) > 0
     return verdicts.foreign(Intake(card.frame, card.properties), as_bytes[0], is_deep, decoding.to_rgb)[None]
 
@@ -80,7 +80,7 @@ def _foreign(as_bytes: tf.Tensor, sixteen: tf.Tensor, floats: tf.Tensor, card: C
 def _with_verdicts(
     translator: Translator, found: dict[str, Any], specs: dict[str, tf.TensorSpec], card: Card
 ) -> list[tuple[onnx.ValueInfoProto, Any]]:
-    """Decided anew by the card's thresholds, which also mends a graph from release 0.1."""
+    """Decided anew by the card's thresholds, since a copy in lower precision has its own."""
     tables = {name: tf.constant(values) for name, values in verdicts.tables(card.thresholds).items()}
     calibrated = type("Calibrated", (), tables)
     decide = _traced(lambda outputs: verdicts.decide_again(outputs, calibrated), specs)

@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from offnorm.runtime.batch import batch_job
-from offnorm.runtime.batch.batch_job import Outcome, Request, Unit, expand  # noqa: F401  (public here in release 0.1.0)
-from offnorm.runtime.batch.picture_files import MAPS, OVERLAYS, picture_name  # noqa: F401
-from offnorm.runtime.batch.tables import PREDICTIONS, REGIONS, Scored  # noqa: F401
+from offnorm.runtime.batch.batch_job import Outcome, Request, Unit
+from offnorm.runtime.batch.tables import Scored
 from offnorm.runtime.model import card, drift
 from offnorm.runtime.model.options import Options
 

@@ -1,6 +1,7 @@
 """Exporter's work: one SavedModel with decoding, resizing, scoring and thresholds inside."""
 
 import dataclasses
+import functools
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
@@ -17,12 +18,13 @@ from offnorm.calibration.products import Recogniser
 from offnorm.data import records, splitting
 from offnorm.engine import graphs
 from offnorm.export.saved_model import verdicts
+from offnorm.export.saved_model.model import Model
 from offnorm.export.saved_model.parts import Parts
 from offnorm.export.saved_model.verdicts import PRODUCT, Named
 from offnorm.images import decoding, geometry
 from offnorm.reconstructors.stored import Trained
 from offnorm.runtime.images import properties, reading
-from offnorm.runtime.model.card import DRIFT_IMAGES, EXTRA, Card
+from offnorm.runtime.model.card import DRIFT_IMAGES, EXTRA, PARTS, Card
 from offnorm.runtime.model.intake import Intake
 from offnorm.runtime.model.thresholds import Thresholds
 from offnorm.scoring import image_graph
@@ -72,9 +74,9 @@ class Detector:
         self.variables = {name: _variable(values) for name, values in verdicts.tables(thresholds).items()}
         vars(self).update(self.variables)
 
-    def signatures(self) -> dict[str, object]:
-        """The concrete functions that a server offers, by name."""
-        decode = _traced(lambda data: geometry.decode(data, self._trained.frame), tf.TensorSpec([], tf.string))
+    def functions(self) -> tuple[dict[str, object], dict[str, object]]:
+        """The concrete functions by name: the signatures, which a server offers, and those for offnorm's own use."""
+        decode = functools.partial(geometry.decode, frame=self._trained.frame)
         score_image = _traced(self._score_image, tf.TensorSpec([None, None, 3]))
 
         def inspect(image: tf.Tensor, is_deep: tf.Tensor) -> Named:
@@ -98,18 +100,24 @@ class Detector:
         def from_pixels(batch: tf.Tensor) -> Named:
             return served(graphs.for_each(lambda pixels: inspect(decoding.to_rgb(pixels), tf.constant(False)), batch))
 
-        found = {
+        signatures = {
             "serving_default": _traced(lambda batch: served(score_any_files(batch)), _IMAGE_BYTES),
             "scores": _traced(without_map, _IMAGE_BYTES),
-            "strict": _traced(lambda batch: self.verdicts(score_files(batch)), _IMAGE_BYTES),
+            "strict": _traced(lambda batch: served(score_files(batch)), _IMAGE_BYTES),
             "pixels": _traced(from_pixels, _PIXELS),
         }
         if "samples" in self._outputs:
             latents = tf.TensorSpec([None, self._trained.description.latent_size], name="latent")
-            found["samples"] = _traced(lambda latent: {"samples": self._trained.graph.generate(latent)}, latents)
-        return found
+            signatures["samples"] = _traced(lambda latent: {"samples": self._trained.graph.generate(latent)}, latents)
+        return signatures, {
+            # Like `strict`, with the descriptors by which images are compared.
+            "described": _traced(lambda batch: self.verdicts(score_files(batch)), _IMAGE_BYTES),
+            "score_image": score_image,
+            "fixed_size": self._fixed_size(),
+            "reconstruct": self._trained.graph.reconstruct,
+        }
 
-    def fixed_size(self) -> object:
+    def _fixed_size(self) -> object:
         """One image that is already resized, in static shapes and without decoders: what LiteRT can convert."""
         frame = self._trained.frame
         size = image_graph.typical_size(frame) if frame.flexible and not frame.tiled else (frame.tile, frame.tile)
@@ -189,15 +197,14 @@ def export(
 
 
 def export_parts(parts: Parts, out: str) -> Card:
-    """Writes the SavedModel `out`, from which `Parts.open` gives these parts back."""
+    """Writes the SavedModel `out`, from which `Parts.of` gives these parts back."""
     trained = parts.trained
     detector = Detector(
         trained, parts.distribution, parts.thresholds, parts.outputs, parts.recogniser, parts.properties
     )
-    signatures, model_id = detector.signatures(), uuid.uuid4().hex
-    functions = signatures | {"fixed_size": detector.fixed_size(), "reconstruct": trained.graph.reconstruct}
+    (signatures, others), model_id = detector.functions(), uuid.uuid4().hex
     variables = detector.variables | {"model_id": tf.Variable(model_id, trainable=False)}
-    graphs.save(out, functions, signatures, adaptable=trained.adaptable, **variables)
+    graphs.save(out, signatures | others, signatures, adaptable=trained.adaptable, **variables)
     card = Card(
         id=model_id,
         offnorm_version=offnorm.__version__,
@@ -212,27 +219,23 @@ def export_parts(parts: Parts, out: str) -> Card:
     return card
 
 
-def save_as_new_model(graph: Any, card: Card, out: str) -> Card:
-    """Gives a loaded graph the card's thresholds, and saves both under a new id. Returns the card with that id."""
-    card = card.model_copy(update={"id": uuid.uuid4().hex})
-    for name, values in verdicts.tables(card.thresholds).items():
-        if hasattr(graph, name):
-            getattr(graph, name).assign(values)
-        else:
-            setattr(graph, name, _variable(values))
-    signatures = dict(graph.signatures)
-    if not hasattr(graph, "model_id"):  # from release 0.1
-        signatures["serving_default"] = _mended(graph, "serving_default", _IMAGE_BYTES)
-        signatures["pixels"] = _mended(graph, "pixels", _PIXELS)
-    graph.model_id = tf.Variable(card.id, trainable=False)
+def export_recalibrated(
+    model: Model, thresholds: Thresholds, properties: dict[str, list[float]], record: observed.Record | None, out: str
+) -> Card:
+    """Writes a copy with another calibration. It keeps the graph and builds none, so no score can change."""
+    card = model.card.model_copy(update={"id": uuid.uuid4().hex, "thresholds": thresholds, "properties": properties})
+    copy = Model(model.folder)  # since its variables change
+    for name, values in (verdicts.tables(thresholds) | {"model_id": card.id}).items():
+        getattr(copy.graph, name).assign(values)
     with files.uploading(out) as local:
-        tf.saved_model.save(graph, local, signatures)
+        tf.saved_model.save(copy.graph, local, copy.signatures)
         write_extras(card, local)
+        old_parts, new_parts = files.join(model.folder, PARTS), files.join(local, PARTS)
+        if files.exists(old_parts):
+            files.copy(old_parts, new_parts)
+        if observed.load_record(old_parts):  # which an unlearnable model must stay without
+            observed.save_record(record, new_parts)
     return card
-
-
-def _mended(graph: Any, signature: str, spec: tf.TensorSpec) -> Any:
-    return _traced(lambda batch: verdicts.decide_again(graph.signatures[signature](batch), graph), spec)
 
 
 def write_extras(card: Card, folder: str) -> None:

@@ -13,14 +13,13 @@ from offnorm.base.errors import OffnormError
 from offnorm.engine import graphs
 from offnorm.export.saved_model import verdicts
 from offnorm.images.geometry import HUGE_PIXELS
+from offnorm.migrations import graphs as older_graphs
 from offnorm.runtime.images.picture import Picture
 from offnorm.runtime.model import card
 from offnorm.runtime.model.base import BaseModel
 from offnorm.runtime.model.options import Options
 from offnorm.runtime.model.prediction import Arrays, Prediction, Source, prepare
 from offnorm.scoring.descriptors import DESCRIPTORS
-
-__all__ = ["Arrays", "Model", "Prediction", "Source"]
 
 BATCH = 16
 BATCH_PIXELS = 40_000_000
@@ -47,20 +46,16 @@ class Model(BaseModel):
     def __init__(self, location: str, options: Options | None = None) -> None:
         super().__init__(card.find(location), options)
         self.graph = graphs.load(self.folder)
-        if not self._card_fits():
+        self.signatures = older_graphs.upgrade(self.graph, self.card, verdicts.decide_again)
+        if self.graph.model_id.numpy().decode() != self.card.id:
             raise OffnormError(
                 f"{self.folder} holds another model's {card.Card.FILE}. Copy the whole model folder again."
             )
-        # The reader has checked each file, so the graph need not. Release 0.1's default signature does not either.
-        self._signature = "strict" if "strict" in self.graph.signatures else "serving_default"
 
-    def _card_fits(self) -> bool:
-        graph, thresholds = self.graph, self.card.thresholds
-        if hasattr(graph, "model_id"):
-            return bool(graph.model_id.numpy().decode() == self.card.id)
-        # A graph from release 0.1 has no id, but its calibration is as good as one.
-        in_graph = np.hstack([graph.image_threshold, graph.pixel_threshold, graph.calibration_scores])
-        return np.array_equal(in_graph, np.array([thresholds.image, thresholds.pixel, *thresholds.scores], np.float32))
+    @property
+    def region(self) -> np.ndarray | None:
+        """The mask of the region of interest, if there is one."""
+        return older_graphs.region(self.folder, self.card.frame)
 
     def results(self, images: Iterable[Source], bgr: bool = False) -> Iterator[Prediction]:
         # Two batches at a time keep the cores busy while one of them waits for its last image.
@@ -73,17 +68,9 @@ class Model(BaseModel):
             for future in waiting:
                 yield from future.result()
 
-    def predict_decoded(self, image: np.ndarray) -> Prediction:
-        """For RGB [height, width, 3] from 0 to 1 as `geometry.decode` gives it, such as with a painted defect."""
-        pixels = np.round(image.clip(0, 1) * 255).astype(np.uint8)
-        return self._score([_Item(Prediction(size=(image.shape[0], image.shape[1])), pixels)])[0]
-
     def run(self, signature: str, batch: Sequence[bytes] | np.ndarray) -> Arrays:
         """The outputs of one of the SavedModel's signatures, each [batch, ...]."""
-        outputs = self.graph.signatures[signature](tf.constant(batch))
-        if "anomaly_map" in outputs and not all(np.isfinite(outputs[name]).all() for name in ("score", "anomaly_map")):
-            outputs = verdicts.decide_again(outputs, self.graph)
-        return {name: value.numpy() for name, value in outputs.items()}
+        return _arrays(self.signatures[signature](tf.constant(batch)))
 
     def _prepare(self, source: Source, bgr: bool) -> _Item:
         found, picture, is_array = prepare(source, self.card, bgr)
@@ -105,8 +92,8 @@ class Model(BaseModel):
         try:
             if batch[0].shape:
                 outputs = self.run("pixels", np.stack(readable))
-            else:
-                outputs = self.run(self._signature, readable) if readable else {}
+            else:  # the reader has checked each file, so the graph need not
+                outputs = _arrays(self.graph.described(tf.constant(readable))) if readable else {}
         except tf.errors.InvalidArgumentError:  # a file that Pillow forgave and TensorFlow does not
             if len(batch) > 1:
                 return [self._score([item])[0] for item in batch]
@@ -129,6 +116,10 @@ class Model(BaseModel):
             flags = np.greater(*self.judge.outlined(found))
             own |= {"pixel_flags": flags, "flagged_pixels": flags.sum(), "flagged_share": flags.mean(dtype=np.float32)}
         return dataclasses.replace(found, extras=own, descriptors=described)
+
+
+def _arrays(outputs: verdicts.Named) -> Arrays:
+    return {name: value.numpy() for name, value in outputs.items()}
 
 
 def _batches(items: Iterable[_Item]) -> Iterator[list[_Item]]:

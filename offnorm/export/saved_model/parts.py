@@ -2,16 +2,16 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+
+import numpy as np
 
 from offnorm.base import files
-from offnorm.base.errors import OffnormError
 from offnorm.calibration import judged, observed
 from offnorm.calibration.judged import Judged
 from offnorm.calibration.products import Recogniser
-from offnorm.engine import graphs
-from offnorm.reconstructors.stored import Description, Trained
-from offnorm.runtime.model import card
+from offnorm.export.saved_model.model import Model
+from offnorm.reconstructors.stored import Trained
+from offnorm.runtime.model import card, judge
 from offnorm.runtime.model.thresholds import Thresholds
 from offnorm.scoring.distribution import Distribution
 
@@ -31,29 +31,32 @@ class Parts:
     judged: list[Judged] = dataclasses.field(default_factory=list)
 
     @classmethod
-    def open(cls, location: str, to: str, graph: Any = None) -> "Parts":
-        """Those of the model in `location`, whose `graph` may be loaded already.
+    def open(cls, location: str, to: str) -> "Parts":
+        return cls.of(Model(location))
 
-        `to` names the purpose, as in "adapt", for the message if it has none.
-        """
-        folder = card.find(location)
-        stored, model_card = files.join(folder, card.PARTS), card.Card.load(folder)
-        if not Description.is_in(stored):
-            raise OffnormError(
-                f"{location} is from offnorm {model_card.offnorm_version}, whose models do not keep what they need to "
-                f"{to}. Train it again with this release."
-            )
+    @classmethod
+    def of(cls, model: Model) -> "Parts":
+        """They share the model's variables."""
+        stored = files.join(model.folder, card.PARTS)
         return cls(
-            Trained(stored, graph or graphs.load(folder)),
+            Trained(stored, model.graph),
             Distribution.load(stored),
-            model_card.thresholds,
-            model_card.outputs,
+            model.card.thresholds,
+            model.card.outputs,
             Recogniser.load(stored),
-            model_card.properties,
-            card.Seen.by(folder),
+            model.card.properties,
+            card.Seen.by(model.folder),
             observed.load_record(stored),
             judged.load(stored),
         )
+
+    def product_of(self, summary: np.ndarray) -> str | None:
+        """As in a `Prediction`, for an image with this descriptor."""
+        return judge.product_named(self.thresholds, self.recogniser(summary) if self.recogniser else None)
+
+    def nearest_product(self, summary: np.ndarray) -> str:
+        """However unlike it the image is. Empty for a model of one product."""
+        return list(self.thresholds.products)[self.recogniser.nearest(summary)] if self.recogniser else ""
 
     def unlearnable(self) -> "Parts":
         """Without the descriptors that only learning needs. The model gives the same scores."""

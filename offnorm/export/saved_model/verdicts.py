@@ -1,4 +1,7 @@
-"""From scores and maps to p-values and flags, inside the graph. What is not a number is never normal."""
+"""From scores and maps to p-values and flags, inside the graph. What is not a number is never normal.
+
+A served graph runs without Python, so it needs this copy of `runtime/model/judge.py`. One table of cases tests both.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,13 +13,10 @@ from offnorm.calibration.products import UNKNOWN
 from offnorm.runtime.images.properties import SIDE
 from offnorm.runtime.model.conformal import p_value
 from offnorm.runtime.model.intake import Intake
+from offnorm.runtime.model.judge import LARGEST
 from offnorm.runtime.model.thresholds import Thresholds
 
-# Some of LiteRT's kernels turn NaN and infinity into the largest float, so the line is drawn below that.
-LARGEST = 1e30
 Named = dict[str, tf.Tensor]
-
-
 Calibrated = Any  # a SavedModel or a Detector: it has the variables that `tables` names
 PRODUCT = "product_index"
 FOREIGN = "foreign"
@@ -60,8 +60,7 @@ def decide(found: Named, model: Calibrated, pixel_flags: bool) -> Named:
         image_threshold = tf.gather(model.product_image_thresholds, row)
         pixel_threshold = tf.gather(model.product_pixel_thresholds, row)[:, None, None]
     else:
-        known = model.calibration_scores[None]
-        weights = model.calibration_weights[None] if hasattr(model, "calibration_weights") else tf.ones_like(known)
+        known, weights = model.calibration_scores[None], model.calibration_weights[None]
         image_threshold, pixel_threshold = model.image_threshold, model.pixel_threshold
     as_large = tf.reduce_sum(weights * tf.cast(known >= ranked[:, None], tf.float32), 1)
     result = found | {
@@ -90,7 +89,7 @@ def foreign(
 
 
 def decide_again(outputs: Named, model: Calibrated) -> Named:
-    """Mends the outputs of a graph from release 0.1, which calls a score of NaN normal."""
+    """For a graph's outputs, once their score or the thresholds have changed."""
     return decide(outputs, model, "pixel_flags" in outputs)
 
 

@@ -12,7 +12,7 @@ class Levels(pydantic.BaseModel):
 
     white_16: float = 65535.0
     float_range: tuple[float, float] | None = None  # set if training saw floats
-    sixteen_bit: bool = False  # whether training saw 16-bit files; release 0.1 did not record it
+    sixteen_bit: bool = False  # whether training saw 16-bit files, which the usual `white_16` leaves open
     scale: Scale | None = None  # set if training saw measurements; it then serves for all deep files
 
     @property

@@ -61,7 +61,7 @@ def _decode_with_pillow(data: bytes) -> Picture:
     image.load()
     orientation = image.getexif().get(ORIENTATION_TAG, 1)  # from the XMP if the EXIF has none
     is_jpeg = kind in ("JPEG", "MPO")
-    # Every release's graph turns a JPEG by its EXIF. Any other turned image is handed over upright.
+    # The graph turns a JPEG by its EXIF. Any other turned image is handed over upright.
     is_plain_png = kind == "PNG" and orientation == 1 and not is_animated
     native = is_plain_png or (is_jpeg and orientation == _exif_orientation(image))
     indices = upright(np.asarray(image), orientation) if image.mode == "P" else None

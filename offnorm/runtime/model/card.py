@@ -11,7 +11,7 @@ from .frame import Frame
 from .thresholds import Thresholds
 
 EXTRA = "assets.extra"
-PARTS = f"{EXTRA}/parts"  # what it takes to change a model; release 0.1 wrote none
+PARTS = f"{EXTRA}/parts"  # what it takes to change a model
 DRIFT_IMAGES = 256  # whose properties a model keeps
 GRAPH_FILE = "saved_model.pb"
 

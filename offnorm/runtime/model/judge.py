@@ -12,6 +12,36 @@ from .prediction import Prediction
 from .thresholds import Thresholds
 
 GOOD, CHECK, BAD = "good", "check", "bad"
+# Some of LiteRT's kernels turn NaN and infinity into the largest float, so a number ends below that.
+LARGEST = 1e30
+
+
+def is_rejected(thresholds: Thresholds, score: float, product: str | None = None) -> bool:
+    """The verdict on an image that was inspected. `product` is as in a `Prediction`.
+
+    The graph has the only other copy, in `export/saved_model/verdicts.py`, and one table of cases tests both.
+    """
+    if product == "" or not are_numbers(score):
+        return True
+    return bool(np.float32(score) > np.float32(thresholds.of(product).image))  # in the graph's precision
+
+
+def answer(is_anomaly: bool, check: Thresholds | None, score: float, product: str | None) -> str:
+    """Of the images that pass, those that the stricter thresholds `check` reject are to be checked."""
+    if is_anomaly:
+        return BAD
+    return CHECK if check and is_rejected(check, score, product) else GOOD
+
+
+def are_numbers(*values: float | np.ndarray) -> bool:
+    return all(np.all(np.abs(value) < LARGEST) for value in values)
+
+
+def product_named(thresholds: Thresholds, index: float | None) -> str | None:
+    """From a graph's `product_index`, which is below 0 for a product that the model does not know."""
+    if index is None:
+        return None
+    return list(thresholds.products)[int(index)] if index >= 0 else ""
 
 
 class Judge:
@@ -41,14 +71,13 @@ class Judge:
     def decide(
         self, found: Prediction, score: float, anomaly_map: np.ndarray, product_index: int | None = None
     ) -> Prediction:
-        """Completes what `prepare` found. `product_index` is below 0 for a product that the model does not know.
+        """Completes what `prepare` found.
 
         `min_area` only leaves regions out here. Whether they are all that is wrong takes another look at the image.
         """
         assert found.size is not None
-        names = list(self.thresholds.products)
-        product = None if product_index is None else names[product_index] if product_index >= 0 else ""
-        if not (np.isfinite(score) and np.isfinite(anomaly_map).all()):
+        product = product_named(self.thresholds, product_index)
+        if not are_numbers(score, anomaly_map):
             failed = dataclasses.replace(
                 found, error=found.error or "its score is not a number; check the range of its values"
             )
@@ -56,9 +85,8 @@ class Judge:
         own = self.thresholds.of(product)
         counted = regions.find_regions(anomaly_map, own.pixel, found.size, self.options.min_area)
         found = dataclasses.replace(found, anomaly_map=anomaly_map, regions=counted)
-        if product == "":
-            return self._verdict(found, score, product, rank=np.inf, is_anomaly=True)
-        return self._verdict(found, score, product, rank=score, is_anomaly=_above(score, own) or bool(found.error))
+        is_anomaly = is_rejected(self.thresholds, score, product) or bool(found.error)
+        return self._verdict(found, score, product, is_anomaly)
 
     def has_only_specks(self, found: Prediction) -> bool:
         """Whether an image is flagged by its score alone, and has no region of `min_area`."""
@@ -69,7 +97,7 @@ class Judge:
     def pardoned(self, found: Prediction) -> Prediction:
         """The verdict on an image whose only faults are specks."""
         assert found.score is not None
-        return self._verdict(found, found.score, found.product, rank=found.score, is_anomaly=False)
+        return self._verdict(found, found.score, found.product, is_anomaly=False)
 
     def rejected(self, found: Prediction) -> Prediction:
         """The verdict on an image that was not inspected. `found.error` says why."""
@@ -77,7 +105,7 @@ class Judge:
 
     def unscored(self, found: Prediction) -> Prediction:
         """Like `rejected`, with a score and a p-value as the graph gives them for such an image."""
-        return self._verdict(found, np.nan, found.product, rank=np.inf, is_anomaly=True)
+        return self._verdict(found, np.nan, found.product, is_anomaly=True)
 
     def outlined(self, found: Prediction) -> tuple[np.ndarray, float]:
         """The map to draw, in which only the regions that count lie above the threshold; and that threshold."""
@@ -86,23 +114,14 @@ class Judge:
         smallest = min([self.options.min_area, *(region.area for region in found.regions)])
         return regions.without_small(found.anomaly_map, threshold, found.size, smallest), threshold
 
-    def _verdict(
-        self, found: Prediction, score: float, product: str | None, rank: float, is_anomaly: bool
-    ) -> Prediction:
-        """`rank` is the score that the p-value goes by."""
-        # As in the graph, an unknown product is ranked among the first one's scores.
+    def _verdict(self, found: Prediction, score: float, product: str | None, is_anomaly: bool) -> Prediction:
+        # As in the graph, an unknown product is ranked above all of the first one's scores.
         ranked_among = self.thresholds.of(product or next(iter(self.thresholds.products), None))
-        answer = None
-        if self._check is not None:
-            answer = BAD if is_anomaly else CHECK if _above(score, self._check.of(product)) else GOOD
-        p_value = float(np.float32(ranked_among.p_value(rank)))
+        p_value = float(np.float32(ranked_among.p_value(np.inf if product == "" else score)))
+        answered = answer(is_anomaly, self._check, score, product) if self._check else None
         return dataclasses.replace(
-            found, score=score, p_value=p_value, is_anomaly=is_anomaly, product=product, answer=answer
+            found, score=score, p_value=p_value, is_anomaly=is_anomaly, product=product, answer=answered
         )
-
-
-def _above(score: float, thresholds: Thresholds) -> bool:
-    return bool(np.float32(score) > np.float32(thresholds.image))  # in the graph's precision
 
 
 def _at_score(stored: Thresholds, score: float) -> Thresholds:
