@@ -58,14 +58,14 @@ def _describe(made: lineage.PipelineRun, first: lineage.PipelineRun) -> None:
     progress.say(f"Versions    {made.output('Exporter', 'model', 'versions')}; code {prep['code']}")
     progress.say(f"Metrics     {made.output('Evaluator', 'evaluation', 'summary')}")
     sections = {"Exporter": "export", "Evaluator": "evaluation", "SchemaGen": "checks"}
-    trees = [
+    carried = [
         (name, json.loads(step.parameters["settings"]))
         for name, step in made.steps.items()
         if "settings" in step.parameters
     ]
     used = trees.merge(
         {sections[name]: tree} if name in sections else tree
-        for name, tree in trees
+        for name, tree in carried
         if name not in ("EvalDataPrep", "Adapter", "Learner")
     )
     progress.say("Settings, where they differ from the defaults")

@@ -7,7 +7,7 @@ from pathlib import Path
 from tests import in_process
 
 HERE = Path(__file__).parent
-RELEASES = ("8519ca2",)
+RELEASES = ("8519ca2", "a1e3b4c")
 
 
 def unpack(folder, release="8519ca2"):
