@@ -15,7 +15,7 @@ LEDGER: tuple[Script, ...] = (
     CREATE TABLE touched (name BLOB PRIMARY KEY, touched INTEGER) WITHOUT ROWID;
     CREATE TABLE cameras (name BLOB PRIMARY KEY, pixels TEXT) WITHOUT ROWID;
     CREATE TABLE done (key TEXT, name BLOB, changed INTEGER, digest TEXT);
-    CREATE INDEX by_digest ON files (digest, changed)
+    CREATE INDEX by_digest ON files (digest, changed);
     """,
 )
 

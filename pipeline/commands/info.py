@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from offnorm.base import progress
+from offnorm.base import progress, trees
 from offnorm.config import Config
 from offnorm.data.splitting import HOLDOUT
 from offnorm.pipeline import lineage, run_folder
