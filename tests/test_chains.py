@@ -9,8 +9,8 @@ import offnorm
 from offnorm.config.scoring import ThresholdSettings
 from offnorm.export.onnx import onnx_export
 from offnorm.runtime.model.onnx_model import OnnxModel
-from offnorm.updating import adapting, learning, recalibrating
-from tests import cloths, support
+from offnorm.updating import learning, recalibrating
+from tests import cloths, in_process, support
 
 UPDATES = ("adapt", "learn", "recalibrate")
 BACKBONES = {"pyramid": cloths.PYRAMID, "real": [*support.SMALL_SETTINGS, "image.size=56"]}
@@ -27,7 +27,9 @@ def updated(model, update, line, folder):
         line.lamp = 1.6 - line.lamp
     entries = line.write(folder / "good", 20) + line.write(folder / "good", 1, line.holed)
     if update == "adapt":
-        adapting.adapt(model.folder, entries, ThresholdSettings(), out)
+        rows = [f"{entry.path},{entry.group}" for entry in entries]
+        (folder / "good.csv").write_text("\n".join(["path,group", *rows]))
+        in_process.offnorm("adapt", model.folder, folder / "good.csv", "--out", out)
     else:
         recalibrating.recalibrate(model, entries, ThresholdSettings(), out)
     return offnorm.load(out), entries
@@ -63,7 +65,6 @@ def run_chain(model, line, steps, folder):
             assert np.array_equal(*verdicts[:, clear])
 
 
-@pytest.mark.xdist_group("updates")
 def test_learning_adapting_and_exporting_with_a_region_products_groups_and_tiles(once, tmp_path):
     run_chain(cloths.full_model(once), cloths.full_line(9), ["learn", "adapt", "export"], tmp_path)
 

@@ -11,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 import offnorm
 from offnorm.config.scoring import ThresholdSettings
 from offnorm.data import synthetic
+from offnorm.pipeline import lineage
 from offnorm.runtime.datasets.entries import Entry
 from offnorm.updating import adapting, recalibrating
 from tests import in_process, released, support
@@ -30,18 +31,30 @@ def fresh(once):
     return [[np.asarray(Image.open(path)) for path in sorted(folder.glob(part))] for part in parts]
 
 
-def test_the_rate_holds_on_fresh_normals_and_under_another_lamp(model, fresh):
-    good, bad = fresh
+def p_values_if_the_rate_holds(model, good, bad):
+    """On fresh good images, whose scores another lamp must not move."""
     calibration = model.card.thresholds
     # The count that this many calibration images exceed by chance once in a hundred.
     most = stats.betabinom(len(good), calibration.independent + 1 - calibration.rank, calibration.rank).isf(0.01)
     usual = model.predict(good)
     assert flagged(usual) <= most and flagged(model.predict(bad)) == len(bad)
-    assert 0.3 < np.mean([found.p_value for found in usual]) < 0.7
     relit = model.predict(np.uint8(image * (0.92, 0.9, 0.88) + 0.5) for image in good[:10])
     assert [found.score for found in relit] == pytest.approx([found.score for found in usual[:10]], abs=0.5)
+    return [found.p_value for found in usual]
 
 
+def test_the_rate_holds_on_fresh_normals_and_under_another_lamp(model, fresh):
+    good, bad = fresh
+    assert np.mean(p_values_if_the_rate_holds(model, good[:40], bad)) > 0.3
+
+
+@pytest.mark.thorough
+def test_a_small_models_p_values_are_neither_too_low_nor_too_high(data, fresh, tmp_path):
+    model = support.fit(data, tmp_path, support.SMALL_SETTINGS)
+    assert 0.3 < np.mean(p_values_if_the_rate_holds(model, *fresh)) < 0.7
+
+
+@pytest.mark.thorough
 def test_adapting_needs_only_the_model_and_twenty_images(run, model, fresh, tmp_path):
     good, bad = ([np.uint8(ndimage.gaussian_filter(0.6 * image, (1, 1, 0))) for image in part] for part in fresh)
     for number, image in enumerate(good[:20]):
@@ -56,7 +69,7 @@ def test_adapting_needs_only_the_model_and_twenty_images(run, model, fresh, tmp_
     assert roc_auc_score([0] * 30 + [1] * len(bad), [one.score for one in found]) > 0.9
 
 
-def test_a_pipeline_blesses_and_serves_the_adapted_model(tmp_path):
+def test_a_pipeline_releases_the_model_that_it_has_adapted_and_taught(tmp_path):
     def write(name, seeds, gain, is_spotted=False):
         (tmp_path / name).mkdir(parents=True)
         for seed in seeds:
@@ -68,10 +81,15 @@ def test_a_pipeline_blesses_and_serves_the_adapted_model(tmp_path):
     write("dim", range(30, 60), 0.5)
     write("data/test/good", range(60, 70), 0.5)
     write("data/test/spot", range(70, 75), 0.5, is_spotted=True)
+    write("verdicts/good", range(75, 78), 0.5)
+    write("verdicts/bad", range(78, 80), 0.5, is_spotted=True)
     settings = [*PYRAMID, f"pipeline.adapt_to={tmp_path / 'dim'}", "evaluation.max_false_alarm_rate=0.3"]
+    settings.append(f"pipeline.learn_from={tmp_path / 'verdicts'}")
     in_process.offnorm("train", tmp_path / "data", "--out", tmp_path / "run", *support.as_flags(settings))
-    assert f"Adapted to  {tmp_path / 'dim'}" in in_process.offnorm("info", tmp_path / "run")
+    info = in_process.offnorm("info", tmp_path / "run")
+    assert f"Adapted to  {tmp_path / 'dim'}" in info and f"Verdicts    {tmp_path / 'verdicts'}" in info
     served = offnorm.load(tmp_path / "run/serving")
+    assert served.card.id == lineage.history(str(tmp_path / "run"))[0].output("Learner", "learned", "model_id")
     unadapted = offnorm.load(next(tmp_path.glob("run/tfx/Exporter/**/saved_model.pb")).parent)
     good, bad = (sorted(tmp_path.glob(f"data/test/{kind}/*")) for kind in ("good", "spot"))
     assert flagged(unadapted.predict(good)) == 10

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 
@@ -5,6 +6,9 @@ import gan_probe
 import pytest
 
 import offnorm
+from offnorm.base import outputs
+from offnorm.pipeline import run_folder
+from offnorm.runtime.model import card
 from tests import support
 
 COMPONENTS = [
@@ -39,6 +43,18 @@ def with_faults(faults, *arguments):
     return outcomes
 
 
+def test_a_kill_and_a_full_disk_leave_the_served_model_and_the_run_goes_on(data, plugin_model, tmp_path):
+    with outputs.claim(str(tmp_path), run_folder.NAMES):
+        shutil.copytree(plugin_model, tmp_path / "serving/1")
+    good, faults = card.served_id(f"{tmp_path}/serving"), ["ReconstructionTrainer", "full", "none"]
+    killed, full, last = with_faults(faults, data / "train/good", "--out", tmp_path, *support.PLUGIN).values()
+    assert killed[:2] == (-9, good), killed
+    assert full[:2] == (1, good) and "disk is full" in full[2] and "Traceback" not in full[2]
+    assert [name for _, _, said in (killed, full, last) for name in support.ran(said)] == COMPONENTS
+    assert last[0] == 0 and card.Card.load(str(tmp_path / "model")).id == last[1] != good
+
+
+@pytest.mark.thorough
 def test_no_kill_or_full_disk_costs_the_served_model_or_poisons_the_cache(data, tmp_path):
     faults = [*COMPONENTS[:7], "ctrl-c", "ThresholdTrainer", "full", *COMPONENTS[8:]]
     outcomes = with_faults(

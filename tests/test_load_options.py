@@ -96,7 +96,7 @@ def test_a_bad_option_is_named(options, words, red):
 
 @pytest.mark.usefixtures("graphs_kept")
 def test_the_saved_model_takes_the_same_options_and_unencoded_arrays(run, model, data, tmp_path, monkeypatch):
-    paths = sorted(data.glob("test/good/*"))
+    paths = sorted(data.glob("test/*/*"))
     found, in_graph = model.predict(paths), model.run("strict", [path.read_bytes() for path in paths])
     for name in ("p_value", "is_anomaly"):
         assert [getattr(one, name) for one in found] == pytest.approx(in_graph[name].tolist())

@@ -16,7 +16,7 @@ from offnorm.reconstructors import training
 from offnorm.runtime.images import measured, reading
 from offnorm.runtime.images.levels import Levels
 from offnorm.runtime.model import intake, onnx_model
-from tests import red_model, support
+from tests import cloths, red_model, support
 
 SIDE = 64
 ROWS, COLUMNS = np.indices((SIDE, SIDE)) / SIDE - 0.5
@@ -174,10 +174,17 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", ["heights", pytest.param("kelvin", marks=pytest.mark.thorough)])
-def test_both_runtimes_find_what_is_wrong_with_measurements(name, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        pytest.param("heights", cloths.PYRAMID, id="heights-pyramid"),
+        pytest.param("heights", support.SMALL_SETTINGS, id="heights", marks=pytest.mark.thorough),
+        pytest.param("kelvin", support.SMALL_SETTINGS, id="kelvin", marks=pytest.mark.thorough),
+    ],
+)
+def test_both_runtimes_find_what_is_wrong_with_measurements(name, settings, tmp_path):
     scene, good_in_another_form, bad = CASES[name]
-    saved = support.fit(write(tmp_path / "data", scene, 24), tmp_path, support.SMALL_SETTINGS)
+    saved = support.fit(write(tmp_path / "data", scene, 24), tmp_path, settings)
     onnx_export.export(saved, [str(tmp_path / "data/0.tif")], str(tmp_path / "onnx"))
     images = [*good_in_another_form, *bad, np.zeros((SIDE, SIDE), np.uint8)]
     expected, found = (model.predict(images) for model in (saved, onnx_model.load(tmp_path / "onnx")))

@@ -97,7 +97,7 @@ def test_the_file_is_standard_and_needs_only_pixels(onnx_folder, model, photo):
 
 @pytest.mark.thorough
 def test_tiles_a_region_of_interest_a_stain_and_products_convert(model, photo):
-    parts = Parts.open(model.folder, "test")
+    parts = Parts.of(offnorm.load(model.folder))
     stain = Stain(mean=(1.2, 0.0, 0.0), deviation=(0.4, 0.05, 0.05))
     frame = model.card.frame.model_copy(update={"tile": 56, "area": 160**2, "stain": stain})
     parts.trained.description.frame = frame

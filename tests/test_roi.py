@@ -19,7 +19,7 @@ from offnorm.reconstructors import checkpoint_key
 from offnorm.runtime.model import card, onnx_model
 from offnorm.runtime.model.frame import Frame, Roi
 from offnorm.scoring.distribution import Fit
-from tests import support
+from tests import cloths, support
 
 SIDE = 160
 ROWS, COLUMNS = np.indices((SIDE, SIDE))
@@ -52,7 +52,15 @@ def confined(once):
     return offnorm.load(once("confined", build))
 
 
-@pytest.mark.xdist_group("roi")
+@pytest.mark.usefixtures("graphs_kept")
+def test_clutter_outside_the_region_moves_no_score_or_map_of_a_tiled_model(once):
+    line = cloths.full_line(6)
+    cluttered = line.good()
+    before, after = cloths.full_model(once).predict([cluttered * line.inside, cluttered])
+    assert after.score == before.score and np.array_equal(after.anomaly_map, before.anomaly_map)
+
+
+@pytest.mark.thorough
 def test_nothing_outside_the_region_moves_a_score_or_a_map(confined):
     clean = [belt(seed) for seed in range(100, 104)]
     dirty = [littered(image, seed) for seed, image in enumerate(clean)]
@@ -60,13 +68,13 @@ def test_nothing_outside_the_region_moves_a_score_or_a_map(confined):
         assert after.score == before.score and np.array_equal(after.anomaly_map, before.anomaly_map)
 
 
-@pytest.mark.xdist_group("roi")
+@pytest.mark.thorough
 def test_an_empty_belt_is_rejected_and_no_error_is_switched_off(confined):
     assert all(found.is_anomaly for found in confined.predict([belt(seed, False) for seed in range(3)]))
     assert Fit.load(files.join(confined.folder, card.PARTS)).rule.diffuse_weights == [1.0, 0.5]
 
 
-@pytest.mark.xdist_group("roi")
+@pytest.mark.thorough
 def test_the_onnx_export_is_confined_too(confined, tmp_path):
     images = [belt(100), littered(belt(100), 0), belt(0, False)]
     for number, image in enumerate(images):
