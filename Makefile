@@ -11,7 +11,7 @@ demo: setup
 	$(BIN)/offnorm demo
 
 test: setup
-	$(PYTEST) -m "not thorough"
+	$(PYTEST) -m "not thorough" --skip-grappler
 
 test-all: setup
 	$(PYTEST)

@@ -19,6 +19,7 @@ import pytest
 import offnorm
 from offnorm.data import synthetic
 from tests import support
+from tests.grappler import pytest_addoption, pytest_runtest_setup  # noqa: F401
 from tests.onnx_models import onnx_folder  # noqa: F401
 from tests.scheduling import pytest_collection_modifyitems  # noqa: F401
 

@@ -6,7 +6,17 @@ DEFAULT_RUN = "default"
 # Files that share a slow fixture.
 TOGETHER = {"test_updates": "test_chains", "test_roi": "test_chains"}
 # The longest first. All other groups follow, and are short enough to even out the end.
-FIRST = (DEFAULT_RUN, "test_chains", "test_released", "test_gan", "test_pipeline", "test_conditions", "test_faults")
+FIRST = (
+    DEFAULT_RUN,
+    "test_chains",
+    "test_conditions",
+    "test_pipeline",
+    "test_faults",
+    "test_interruptions",
+    "test_slides",
+    "test_released_a1e3b4c",
+    "test_s3",
+)
 
 
 def group_of(test):

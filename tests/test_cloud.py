@@ -17,9 +17,9 @@ from tfx.extensions.google_cloud_ai_platform import training_clients
 import offnorm
 from offnorm.base import files
 from offnorm.components.base import Task
-from offnorm.config import carried
 from offnorm.config.by_component import PrepSettings
 from offnorm.data import parallel
+from offnorm.migrations import configs
 from offnorm.pipeline import compiling, load_config, specs
 from offnorm.pipeline.cli import parser
 from offnorm.pipeline.commands import submit
@@ -58,6 +58,7 @@ def test_the_compiled_spec_run_task_by_task_gives_the_local_model(data, model, t
     assert scores(offnorm.load(tmp_path / "root/serving"), data) == pytest.approx(scores(model, data), rel=1e-4)
 
 
+@pytest.mark.thorough
 def test_data_and_root_on_a_remote_scheme_with_the_trainer_as_a_custom_job(data, plugin_model, tmp_path, monkeypatch):
     files.copy(str(data), "ram://bucket/data")
     settings = [*support.PLUGIN_SETTINGS, "pipeline.vertex_job={project: p, region: r, accelerator: NVIDIA_L4}"]
@@ -179,22 +180,17 @@ def test_submit_gives_kubeflow_the_secret_and_vertex_the_account(service, data, 
     assert described["job"]["job_spec"]["service_account"] == "me"
 
 
-def test_a_specs_settings_are_migrated_and_newer_ones_refused(monkeypatch):
+def test_a_specs_settings_are_migrated_and_newer_ones_refused():
     config = load_config(None, None, ["data.max_unreadable=0.25"], data="ram://d", root="ram://r")
     spec = compiling.compile_job(config, "i")["pipelineSpec"]
     value = spec["root"]["dag"]["tasks"]["DataPrep"]["inputs"]["parameters"]["settings"]["runtimeValue"]
     old = json.loads(value["constant"])
-    assert old.pop("settings_version") == 1 + len(carried.MIGRATIONS.get("PrepSettings", ()))
-    value["constant"] = json.dumps({"inputs": old.pop("data"), **old})
-
-    def renamed(values):
-        return {"data": values.pop("inputs"), **values}
-
-    monkeypatch.setitem(carried.MIGRATIONS, "PrepSettings", (renamed,))
+    assert old.pop("settings_version") == configs.VERSION
+    value["constant"] = json.dumps(old | {"roi": None})  # a key that only a migration can take away
     assert specs.data_settings(spec).max_unreadable == 0.25
     assert Task({}, {"settings": value["constant"]}).settings(PrepSettings).data.max_unreadable == 0.25
     with pytest.raises(offnorm.OffnormError, match="from a newer offnorm"):
-        Task({}, {"settings": '{"settings_version": 3}'}).settings(PrepSettings)
+        Task({}, {"settings": json.dumps({"settings_version": configs.VERSION + 1})}).settings(PrepSettings)
 
 
 @pytest.mark.parametrize(

@@ -74,6 +74,7 @@ def test_evaluate_gives_the_old_figures(old):
         assert now[name] == pytest.approx(before[name], abs=1e-3), name
 
 
+@pytest.mark.thorough
 def test_recalibrate_gives_the_old_thresholds_and_keeps_the_scores(old):
     rate = "threshold.false_alarm_rate=0.2"
     in_process.offnorm(
@@ -133,6 +134,7 @@ def test_train_into_an_old_folder_adds_a_version_with_the_same_scores(once):
     assert scores(run, run.parent) == pytest.approx(old_scores("codebook-run", run.parent), abs=1e-3)
 
 
+@pytest.mark.thorough
 def test_the_stopped_gan_resumes_to_the_model_that_the_release_made_of_it(once):
     run = released.trained_again(once, "gan")
     assert "Resuming from step 8." in (run.parent / "output.txt").read_text()
