@@ -64,7 +64,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="+", type=pathlib.Path, help="folders in the MVTec AD layout")
     parser.add_argument("--judge", default=common.JUDGE, help="another script that does what judge.py does")
-    parser.add_argument("--presets", nargs="+", default=["default", "fast", "accurate"], help="or the peers' names")
+    parser.add_argument("--presets", nargs="+", default=["default", "fast"], help="or the peers' names")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--set", action="append", default=[], dest="settings")
     parser.add_argument("--train-images", type=int, help="train on this many, drawn by the seed")

@@ -99,6 +99,8 @@ def _holds_slides(own: Tree, look_in_buckets: bool) -> bool:
 
 def _preset(name: str) -> Tree:
     """What it changes, with the presets that it builds on."""
+    if name in configs.REMOVED_PRESETS:
+        raise OffnormError(f"'{name}' is no longer a preset. {configs.REMOVED_PRESETS[name]}")
     known = sorted(path.stem for path in PRESETS.glob("*.yaml"))
     if name not in known:
         close = "".join(f" Did you mean '{match}'?" for match in difflib.get_close_matches(name, known, 1))

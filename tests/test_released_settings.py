@@ -23,6 +23,7 @@ from tests import released, support
 CASES = json.loads(lzma.decompress((released.HERE / "settings-a1e3b4c.json.xz").read_bytes()))
 VERSIONED = [case for case in CASES if case["source"].startswith("version")]
 UNVERSIONED = [case for case in CASES if case not in VERSIONED]
+ACCURATE = [case for case in CASES if case["values"]["preset"] == "accurate"]
 SETTINGS_OF = {
     "DataPrep": by_component.PrepSettings,
     "EvalDataPrep": by_component.PrepSettings,
@@ -56,6 +57,8 @@ def assert_same(before, now, other=()):
     values, changes = trees.leaves(before), []
     if pattern := values.get("data.class_pattern"):
         changes.append({"data": {"product_pattern": pattern}})
+    if values.get("preset") == "accurate":
+        changes.append({"preset": "default"})
     if values.get("reconstructor.codebook.layout") == "auto":
         wanted = not values["reconstructor.backbone.weights"] or bool(values["reconstructor.codebook.layout_weights"])
         changes.append(trees.nested("reconstructor.codebook.layout", wanted))
@@ -79,7 +82,9 @@ def test_a_runs_config_gives_every_value_and_so_does_the_one_that_is_stored_from
         assert load(yaml.safe_dump(config.model_dump(mode="json"))) == config
 
 
-@pytest.mark.parametrize("case", UNVERSIONED, ids=lambda case: case["values"]["preset"])
+@pytest.mark.parametrize(
+    "case", [case for case in UNVERSIONED if case not in ACCURATE], ids=lambda case: case["values"]["preset"]
+)
 def test_todays_presets_give_the_released_values_of_all_that_they_read(case, load):
     config, split = load(case["source"]), case["values"]["split"]
     assert config == load_config(case["values"]["preset"])
@@ -101,6 +106,17 @@ def test_a_setting_that_is_gone_opens_in_an_old_file_alone(load):
     assert load("reconstructor.codebook.layout: auto").reconstructor.codebook.layout is True
     for new in ([f"version: 3\n{source}"], ["version: 2", "data.class_pattern=a"]):
         with pytest.raises(OffnormError, match=r"'data\.class_pattern' is no longer a setting\. Write data\.product_"):
+            load(*new)
+
+
+def test_a_preset_that_is_gone_opens_in_an_old_file_alone(load):
+    for case in ACCURATE:
+        stored = yaml.safe_dump(load(yaml.safe_dump(case["values"])).model_dump(mode="json"))
+        assert_same(case["values"], load(case["source"]))
+        assert_same(case["values"], load(stored))
+    assert len(ACCURATE) == 3
+    for new in (["version: 3\npreset: accurate"], ["seed: 1", "preset=Accurate"]):
+        with pytest.raises(OffnormError, match=r"'accurate' is no longer a preset.*choose\.sizes"):
             load(*new)
 
 

@@ -101,17 +101,17 @@ def test_an_image_is_outlined_just_when_it_is_flagged(model, data):
     ("preset", "settings"),
     [
         ("fast", ["image.size=98", "threshold.paint_defects=false"]),
-        ("accurate", ["choose.sizes=[70, 98]"]),
+        ("default", ["choose.sizes=[70, 98]"]),
     ],
 )
-def test_the_other_feature_presets_find_defects(preset, settings, data, tmp_path):
-    """Only the sizes are made small. `accurate` makes every choice, and learns the layout."""
+def test_the_feature_presets_find_defects(preset, settings, data, tmp_path):
+    """Only the sizes are made small. `default` makes every choice, and learns the layout."""
     model = support.fit(data, tmp_path, [*settings, "reconstructor.codebook={size: 1024, sample: 3000}"], preset)
     good, holed = (model.predict(sorted((data / "test" / kind).iterdir())) for kind in ("good", "painted_hole"))
     assert min(found.score for found in holed) > max(found.score for found in good)
     assert preset == "fast" or model.card.thresholds.sensitivity.width > 2
     weights = distribution.Fit.load(f"{tmp_path}/distribution").rule.diffuse_weights
-    assert weights == ([1.0, 0.5] if preset == "accurate" else [1.0])  # gravel has no up or down
+    assert weights == ([1.0, 0.5] if preset == "default" else [1.0])  # gravel has no up or down
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ class Removed(NamedTuple):
 REMOVED = {
     "data.class_pattern": Removed(None, "Write data.product_pattern."),
 }
+REMOVED_PRESETS = {"accurate": "Leave it out, and add --set 'choose.sizes=[224, 280, 448]' to offer its finer size."}
 
 
 def is_earlier(written: Tree, given: Tree) -> bool:
@@ -31,6 +32,7 @@ def is_earlier(written: Tree, given: Tree) -> bool:
         return _word(version) in ("1", "1.0", "2", "2.0")
     stated = trees.leaves(written)
     has_old_words = bool(stated.keys() & REMOVED.keys()) or _word(stated.get(LAYOUT)) == "auto"
+    has_old_words |= _word(written.get("preset")) in REMOVED_PRESETS
     return has_old_words and given.get("preset", "default") in released.PRESETS
 
 
@@ -55,7 +57,8 @@ def written_out(written: Tree, given: Tree, holds_slides: Callable[[], bool]) ->
     has_folds = _word(values.get("reconstructor.codebook.folds")) not in ("0", "1")
     splits = released.CROSS_FITTED_SPLITS if _word(values.get("reconstructor.kind")) == "codebook" and has_folds else {}
     tree = trees.merge([released.DEFAULTS, splits, preset, written])
-    tree = trees.merge([in_todays_words(tree), given, {"version": VERSION, "preset": name}])
+    todays_name = "default" if name in REMOVED_PRESETS else name
+    tree = trees.merge([in_todays_words(tree), given, {"version": VERSION, "preset": todays_name}])
     return with_layout_settled(tree)
 
 
