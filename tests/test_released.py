@@ -112,7 +112,7 @@ def test_info_and_prune(old):
     run = old / "codebook-run"
     said = in_process.offnorm("info", run)
     model_id = read_json(run / "model/assets.extra/offnorm.json")["id"]
-    for words in (model_id, "codebook at 56 px", "image.size = 56", "pushed as version 1", "pushed as version 2"):
+    for words in (model_id, "works at 56 px", "image.size = 56", "pushed as version 1", "pushed as version 2"):
         assert words in said
     assert "No model has been released" in in_process.offnorm("info", old / "gan-stopped")
 

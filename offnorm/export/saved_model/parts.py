@@ -31,10 +31,6 @@ class Parts:
     judged: list[Judged] = dataclasses.field(default_factory=list)
 
     @classmethod
-    def open(cls, location: str, to: str) -> "Parts":
-        return cls.of(Model(location))
-
-    @classmethod
     def of(cls, model: Model) -> "Parts":
         """They share the model's variables."""
         stored = files.join(model.folder, card.PARTS)

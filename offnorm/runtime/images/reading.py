@@ -21,7 +21,7 @@ try:
 except ImportError:  # in the light install
     imagecodecs = None
 
-__all__ = ["MAGIC", "ORIENTATION_TAG", "TIFF_MAGIC", "Picture", "decode", "encode_png", "from_array", "read"]
+__all__ = ["MAGIC", "TIFF_MAGIC", "Picture", "decode", "encode_png", "from_array", "read"]
 
 TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 MAGIC = (b"\x89PNG", b"\xff\xd8\xff", *TIFF_MAGIC)
