@@ -2,6 +2,7 @@ import json
 import runpy
 import shutil
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -82,10 +83,14 @@ def test_normal_images_alone_train_and_are_blessed(data, tmp_path):
 
 
 @pytest.mark.usefixtures("graphs_kept")
-def test_the_evaluator_agrees_with_the_independent_judge(run, data, shared, tmp_path):
+def test_the_evaluator_agrees_with_the_independent_judge(run, model, data, shared, tmp_path):
     assert in_process.outcome("predict", run, data / "test", "--out", tmp_path, "--maps").returncode == 0
+    # predict shrinks a map to these small images' size, which smooths it. Evaluator sees the model's own.
+    rows = support.rows(tmp_path / "predictions.csv")
+    for row, found in zip(rows, model.predict([row["path"] for row in rows]), strict=True):
+        np.save(tmp_path / row["map"], found.anomaly_map)
     judged = runpy.run_path(str(shared.parent / "score.py"))["score"](data, tmp_path / "predictions.csv")
     metrics = json.loads((run / "metrics.json").read_text())
     for name in ("image_auroc", "pixel_auroc", "pixel_ap", "aupro", "recall"):
-        assert 100 * metrics[name] == pytest.approx(judged[name], abs=0.3)
+        assert 100 * metrics[name] == pytest.approx(judged[name], abs=0.1)
     assert lineage.history(str(run))[0].outcome == "pushed as version 1"
