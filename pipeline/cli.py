@@ -39,9 +39,7 @@ def parser() -> argparse.ArgumentParser:
 
     def training(to: argparse.ArgumentParser) -> None:
         to.add_argument("data", metavar="DATA", help="a folder of images or slides, a manifest, or TFRecords")
-        to.add_argument(
-            "--preset", metavar="NAME", help="default, fast, tissue, decoder, gan, gan-1024, berg or plain"
-        )
+        to.add_argument("--preset", metavar="NAME", help="default, fast, tissue, decoder, gan, gan-1024, berg or plain")
         to.add_argument("--config", metavar="FILE", help="a YAML file of settings")
         settings(to, "threshold.false_alarm_rate=0.01")
 

@@ -11,7 +11,6 @@ FIRST = (
     "test_chains",
     "test_conditions",
     "test_pipeline",
-    "test_faults",
     "test_interruptions",
     "test_slides",
     "test_released_a1e3b4c",

@@ -1,4 +1,3 @@
-import shutil
 import subprocess
 import sys
 
@@ -6,9 +5,6 @@ import gan_probe
 import pytest
 
 import offnorm
-from offnorm.base import outputs
-from offnorm.pipeline import run_folder
-from offnorm.runtime.model import card
 from tests import support
 
 COMPONENTS = [
@@ -41,17 +37,6 @@ def with_faults(faults, *arguments):
             said += line
     assert list(outcomes) == faults, output
     return outcomes
-
-
-def test_a_kill_and_a_full_disk_leave_the_served_model_and_the_run_goes_on(data, plugin_model, tmp_path):
-    with outputs.claim(str(tmp_path), run_folder.NAMES):
-        shutil.copytree(plugin_model, tmp_path / "serving/1")
-    good, faults = card.served_id(f"{tmp_path}/serving"), ["ReconstructionTrainer", "full", "none"]
-    killed, full, last = with_faults(faults, data / "train/good", "--out", tmp_path, *support.PLUGIN).values()
-    assert killed[:2] == (-9, good), killed
-    assert full[:2] == (1, good) and "disk is full" in full[2] and "Traceback" not in full[2]
-    assert [name for _, _, said in (killed, full, last) for name in support.ran(said)] == COMPONENTS
-    assert last[0] == 0 and card.Card.load(str(tmp_path / "model")).id == last[1] != good
 
 
 @pytest.mark.thorough

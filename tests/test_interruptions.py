@@ -14,6 +14,7 @@ from offnorm.base import files, outputs
 from offnorm.config.scoring import EvaluationSettings
 from offnorm.evaluation import evaluator, report
 from offnorm.export.saved_model import batch
+from offnorm.export.saved_model import model as saved
 from offnorm.export.saved_model.model import Model
 from offnorm.pipeline import cli
 from offnorm.runtime.batch import batch_job, tables
@@ -61,8 +62,8 @@ def command():
 @pytest.fixture
 def scored_here(monkeypatch):
     """The sizes of the batches that reach a model in this process."""
-    sizes, run = [], Model.run
-    monkeypatch.setattr(Model, "run", lambda self, name, images: sizes.append(len(images)) or run(self, name, images))
+    sizes, arrays = [], saved._arrays  # every batch's outputs pass through it
+    monkeypatch.setattr(saved, "_arrays", lambda outputs: sizes.append(len(outputs["score"])) or arrays(outputs))
     return sizes
 
 
@@ -214,14 +215,12 @@ def test_a_model_folder_behind_the_served_version_is_never_used_in_silence(thing
 
 
 def test_a_score_that_is_no_number_is_never_normal(things, data, tmp_path, monkeypatch):
-    run = Model.run
-
-    def first_is_nan(self, signature, images):
-        found = {name: values.copy() for name, values in run(self, signature, images).items()}
+    def first_is_nan(outputs):
+        found = {name: np.array(values) for name, values in outputs.items()}
         found["score"][0], found["is_anomaly"][0] = np.nan, False
         return found
 
-    monkeypatch.setattr(Model, "run", first_is_nan)
+    monkeypatch.setattr(saved, "_arrays", first_is_nan)
     request = batch_job.Request(str(things / "first"), str(tmp_path / "out"), maps=True)
     outcome = batch.score_files(request, batch_job.expand([str(data / "test/good")])[:2])
     first, second = support.rows(tmp_path / "out/predictions.csv")

@@ -16,7 +16,7 @@ import sklearn.metrics  # noqa: F401
 
 import offnorm.evaluation.evaluating
 import offnorm.slides.outlining.job
-from offnorm.export.saved_model.model import Model
+from offnorm.export.saved_model import model
 from offnorm.pipeline import cli
 
 
@@ -30,18 +30,19 @@ def strike(fault):
 def arm(fault, after, counter):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    run, lock, seen = Model.run, threading.Lock(), 0
+    arrays, lock, seen = model._arrays, threading.Lock(), 0  # every batch's outputs pass through it
 
-    def counted(self, signature, batch):
+    def counted(outputs):
         nonlocal seen
+        batch = outputs["score"]
         with lock:
             if fault and seen <= after < seen + len(batch):
                 strike(fault)
             seen += len(batch)
             os.write(counter.fileno(), b"." * len(batch))
-        return run(self, signature, batch)
+        return arrays(outputs)
 
-    Model.run = counted
+    model._arrays = counted
     offnorm.slides.outlining.steps.RUN_TILES = 32
 
 
