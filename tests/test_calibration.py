@@ -1,5 +1,6 @@
 import functools
 import operator
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -30,7 +31,8 @@ def test_merged_moments_are_those_of_all_the_data(sizes, offset):
 
 def fitted(errors, distance, **settings):
     batches = [(part, None) for part in np.array_split(np.float32(errors), 3)]
-    return fitting.fit(batches, DistributionSettings(ridge=1e-9, **PLAIN | settings), distance, FRAME)
+    with mock.patch.object(fitting, "RIDGE", 1e-9):
+        return fitting.fit(batches, DistributionSettings(**PLAIN | settings), distance, FRAME)
 
 
 def test_distances_are_mahalanobis_or_a_sum_of_standard_scores():

@@ -8,7 +8,7 @@ from offnorm.config.by_component import TrainerSettings
 from offnorm.engine import logs
 from offnorm.pipeline import load_config
 from offnorm.reconstructors import decoder, stored, training
-from offnorm.reconstructors.codebook import books, coreset, mixing, relative
+from offnorm.reconstructors.codebook import coreset, mixing, relative
 from offnorm.reconstructors.codebook.local import LocalError
 from tests import codebooks, support
 
@@ -34,24 +34,6 @@ def test_codebooks_cover_rare_features_and_leave_out_their_fold():
     assert len(set(full)) == 256 and allowed[full].all() and (full < 300).sum() > 10
     for fold, rows in enumerate(folds):
         assert len(set(rows)) == 256 and allowed[rows].all() and fold not in fold_of[rows]
-
-
-def test_an_entry_counts_as_no_closer_than_its_floor():
-    random = np.random.default_rng(0)
-    entries, floors = np.float32(random.normal(size=(64, 12))), np.float32(5 * random.random(64))
-    queries = entries[:20] + np.float32(random.normal(0, 0.1, (20, 12)))
-    book = books.WholeImageBook(64, 12, 5, 1e-6)
-    chosen = [np.arange(64), np.arange(64)[::-1]]
-    book.fill(entries, chosen)
-    book.set_floors(floors, chosen)
-    expected = []
-    for query, distances, rows in zip(queries, *spatial.KDTree(entries).query(queries, 5), strict=True):
-        near = np.hstack([entries[rows], np.diag(np.sqrt(np.maximum(floors[rows] ** 2 - distances**2, 0)))])
-        expected.append(
-            np.linalg.lstsq((near[1:] - near[0]).T, np.pad(query, (0, 5)) - near[0], rcond=None)[1][0] ** 0.5
-        )
-    for fold in (None, tf.constant(0, tf.int64)):
-        np.testing.assert_allclose(book(tf.constant(queries), fold), expected, rtol=5e-3)
 
 
 def test_screening_finds_a_repeated_defect():
@@ -141,7 +123,7 @@ def test_a_relative_error_is_divided_by_those_of_the_entries_nearby():
     entries = np.float32(np.concatenate([random.normal(0, 1, (32, 12)), random.normal(50, 3, (32, 12))]))
     queries, images = np.float32(random.normal([[0], [50]], [[1], [3]], (2, 12))), np.arange(64) // 2
     chosen = relative.select(images % 2, np.ones(64, bool), 64, 2, random)
-    book = relative.RelativeBook(64, 12, 4, 1e-6)
+    book = relative.RelativeBook(64, 12, 12, 4, 1e-6)
     book.fill(entries, chosen)
     book.measure_usual(entries, images, chosen)
 

@@ -8,7 +8,6 @@ from scipy import ndimage
 
 from offnorm.images import changes, light
 from offnorm.reconstructors.codebook import coreset
-from offnorm.reconstructors.codebook.nuisance import Nuisance
 from offnorm.runtime.images import properties, reading
 from offnorm.runtime.model import drift
 from offnorm.runtime.model.card import Card
@@ -112,13 +111,6 @@ def test_how_much_of_a_black_and_white_image_is_black_says_nothing_about_the_lam
     for board in boards:
         np.testing.assert_allclose(light.undo(board, lamp), board, atol=0.02)
         np.testing.assert_allclose(light.undo(board * 0.9, lamp), board, atol=0.02)
-
-
-def test_what_the_copies_change_is_taken_out_and_the_rest_stays():
-    random, nuisance = np.random.default_rng(0), Nuisance(40)
-    nuisance.fit(np.float32(random.normal(size=(8, 2)) @ np.eye(2, 40)))
-    features = np.float32(random.normal(size=(3, 40)))
-    np.testing.assert_allclose(nuisance.removed_from(tf.constant(features)), features * (np.arange(40) > 1), atol=1e-5)
 
 
 @pytest.mark.parametrize(("images", "copies", "expected"), [(900, 900, 25), (900, 10, 10), (30, 900, 70)])

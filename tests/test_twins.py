@@ -159,3 +159,12 @@ def test_twins_stop_a_training_that_cannot_leave_them_out(tmp_path):
     settings = [*support.SMALL_SETTINGS, support.NO_TOLERANCE, "image.size=56", "reconstructor.codebook.folds=0"]
     with pytest.raises(OffnormError, match=r"near twins.*data.group_pattern"):
         support.fit(tmp_path / "data", tmp_path, settings)
+
+
+def test_what_the_copies_change_is_taken_out_and_the_rest_stays():
+    random = np.random.default_rng(0)
+    features = random.normal(size=(12, 40))
+    copies = features[:8] + random.normal(size=(8, 2)) @ np.eye(2, 40)
+    steady, copy_distance = twins.without_changes(features, copies)
+    np.testing.assert_allclose(steady, features * (np.arange(40) > 1), atol=1e-5)
+    assert copy_distance == pytest.approx(0, abs=1e-5)

@@ -14,6 +14,8 @@ from offnorm.scoring import scaling
 from offnorm.scoring.distribution import Distribution, Fit, ScoreRule
 
 KEPT_BYTES = 256 << 20  # of errors, on which the score's scale is fitted
+RIDGE = 1e-3  # the share of the pooled variance that is added before inverting
+POOLED_IMAGES = 10.0  # how many images' worth of pooled statistics each position gets
 ALIGNED = 0.2  # the share of variance that position must explain
 ALIGNED_IMAGES = 8
 # `diffuse_weight: auto` for errors of pixels, which are sharp on aligned parts and mostly noise elsewhere.
@@ -55,7 +57,7 @@ def fit(
     aligned = alignment(moments)
     auto = aligned >= ALIGNED and moments.count >= ALIGNED_IMAGES
     per_position = auto if settings.per_position == "auto" else settings.per_position
-    mean, covariance = _statistics(moments, settings, aligned, per_position)
+    mean, covariance = _statistics(moments, aligned, per_position)
     if distance == "sum":
         shares = _shares(settings.channel_weights, mean.shape[-1])
         weights = np.einsum("...ii->...i", covariance) ** -0.5 * shares
@@ -126,17 +128,15 @@ def _fit_scalings(
         found.map_peak = scaling.in_deviations(peaks)
 
 
-def _statistics(
-    moments: Moments, settings: DistributionSettings, aligned: float, per_position: bool
-) -> tuple[np.ndarray, np.ndarray]:
+def _statistics(moments: Moments, aligned: float, per_position: bool) -> tuple[np.ndarray, np.ndarray]:
     pooled = moments.pooled()
     variances = np.diag(pooled.covariance)
-    floor = np.diag(settings.ridge * variances + 1e-12)
+    floor = np.diag(RIDGE * variances + 1e-12)
     if not per_position:
         return pooled.mean[None, None], (pooled.covariance + floor)[None, None]
     count = moments.count
     trust = count * aligned / (count * aligned + 1 - aligned + 1e-12)
     typical = moments.covariance.mean((0, 1)) if count > 1 else pooled.covariance
-    prior = settings.shrinkage if count > 1 else 1.0
+    prior = POOLED_IMAGES if count > 1 else 1.0
     covariance = (moments.scatter + prior * typical) / (count - 1 + prior)
     return pooled.mean + trust * (moments.mean - pooled.mean), covariance + floor

@@ -32,7 +32,7 @@ class Backend:
 
         def errors(queries: tf.Tensor, entries: tf.Tensor, axes: tf.Tensor, index: mixing.Index) -> tf.Tensor:
             found = mixing.nearest(queries @ axes, index.keys, index.closeness, settings.neighbours)
-            return mixing.residual_length(queries, tf.gather(entries, found), settings.ridge)
+            return mixing.residual_length(queries, tf.gather(entries, found), mixing.PATCH_RIDGE)
 
         self.views = tf.function(views, [tf.TensorSpec([None, None, None, 3])], autograph=False)
         self.errors = tf.function(errors, autograph=False, reduce_retracing=True)

@@ -68,7 +68,7 @@ class TrainerSettings(Section):
     @classmethod
     def for_choosing(cls, config: Config) -> "TrainerSettings":
         """Without what cannot change a choice."""
-        read = {"views", "axes", "neighbours", "ridge", "poses"}
+        read = {"views", "axes", "neighbours", "poses"}
         chosen = config.reconstructor
         codebook = CodebookSettings(**chosen.codebook.model_dump(include=read))
         return cls(

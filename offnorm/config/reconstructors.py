@@ -36,9 +36,7 @@ class CodebookSettings(Section):
     sample: Count = Field(80_000, description="Features from which the entries are chosen.")
     axes: Count = Field(128, description="Principal axes along which neighbours are sought.")
     neighbours: Annotated[Count, Field(le=16)] = Field(8, description="Entries that are mixed to rebuild a feature.")
-    ridge: Positive = Field(0.01, description="That mix's ridge, relative to its Gram matrix's trace.")
     diffuse_neighbours: Annotated[Count, Field(le=64)] = Field(32, description="`neighbours`, for mean features.")
-    diffuse_ridge: Positive = Field(1e-4, description="`ridge`, for mean features.")
     diffuse_spread: Weight = Field(2.5, description="Join the features' deviation to their mean, with this weight.")
     diffuse_relative: bool = Field(False, description="Divide a whole-image error by its neighbours' own errors.")
     orientations: Annotated[Count, Field(le=8)] = Field(

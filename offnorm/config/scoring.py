@@ -14,8 +14,6 @@ class DistributionSettings(Section):
     per_position: Literal["auto"] | bool = Field(
         False, description="Keep statistics for each position; `auto` does for aligned images."
     )
-    shrinkage: Weight = Field(10.0, description="How many images' worth of pooled statistics each position gets.")
-    ridge: Positive = Field(1e-3, description="The share of the pooled variance that is added before inverting.")
     channel_weights: tuple[Positive, ...] = Field(
         (), description="For features: each error channel's weight in the sum."
     )

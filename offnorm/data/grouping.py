@@ -45,6 +45,20 @@ class Images:
     features: np.ndarray  # [images, width], without the directions of everyday changes
     copy_distance: float | None = None  # how far a changed copy usually lies from its image
 
+    @classmethod
+    def of(
+        cls,
+        names: Sequence[str],
+        products: Sequence[str],
+        blocks: np.ndarray,
+        features: np.ndarray,
+        copies: np.ndarray | None,
+    ) -> "Images":
+        """`copies` has the features of a changed copy of each of the first images."""
+        if copies is None:
+            return cls(names, products, blocks, features)
+        return cls(names, products, blocks, *twins.without_changes(features, copies))
+
 
 def settle(images: Images) -> Grouping:
     """The twins and the groups of these images."""

@@ -15,6 +15,7 @@ FEWEST_PARTS = 6  # a cluster with a larger share of the images is more likely a
 AS_A_COPY, LOOSELY = 0.95, 1.6
 SOME, NEARLY_ALL = 0.4, 0.8  # shares of the images
 MANY_FRAMES = 4
+CHANGE_DIRECTIONS, COPIES_FOR_A_DIRECTION = 16, 4
 
 
 @dataclasses.dataclass
@@ -30,6 +31,18 @@ class _Cluster:
     @property
     def stands_apart(self) -> bool:
         return self.size > 1 and self.gap > self.width * (1 + max(LEAST_GAP, CHANCE_GAP / math.sqrt(self.size)))
+
+
+def without_changes(features: np.ndarray, copies: np.ndarray) -> tuple[np.ndarray, float]:
+    """The features without the directions in which the first images' copies differ most, and their usual distance.
+
+    Two frames of a part then lie close together, even if the part has moved between them.
+    """
+    differences = copies - features[: len(copies)]
+    count = min(CHANGE_DIRECTIONS, min(differences.shape) // COPIES_FOR_A_DIRECTION)
+    directions = np.linalg.svd(differences, full_matrices=False)[2][:count]
+    steady, left = (values - values @ directions.T @ directions for values in (features, differences))
+    return steady, float(np.median(np.linalg.norm(left, axis=1)))
 
 
 def find(features: np.ndarray, copy_distance: float | None = None) -> np.ndarray:

@@ -20,6 +20,10 @@ class Removed(NamedTuple):
 
 
 REMOVED = {
+    "reconstructor.codebook.ridge": Removed(0.01),
+    "reconstructor.codebook.diffuse_ridge": Removed(1e-4),
+    "distribution.ridge": Removed(1e-3),
+    "distribution.shrinkage": Removed(10),
     "data.class_pattern": Removed(None, "Write data.product_pattern."),
 }
 REMOVED_PRESETS = {"accurate": "Leave it out, and add --set 'choose.sizes=[224, 280, 448]' to offer its finer size."}

@@ -14,7 +14,7 @@ from offnorm.runtime.model.frame import Frame
 from offnorm.scoring.descriptors import SUMMARY
 from offnorm.updating.normals import NewImage
 
-COPIES = 8  # changed ones, which show how close twins lie
+COPIES = 32  # changed ones, which show how close twins lie
 
 
 def grouped(
@@ -25,14 +25,13 @@ def grouped(
     frame: Frame,
 ) -> list[NewImage]:
     """The images, each with the group that it was named to be in, or is found to be in."""
-    copy_distance = None
+    copies = None
     if frame.tolerance.needs_copies:
         cases = [Case(tf.constant(image.encoded()), copy=number) for number, image in enumerate(images[:COPIES])]
         copies = np.stack([found[SUMMARY] for _, found in reconstructing.over(cases, len(cases))])
-        copy_distance = float(np.median(np.linalg.norm(copies - summaries[: len(copies)], axis=1)))
     named = np.unique([image.entry.group or image.digest for image in images], return_inverse=True)[1]
     names = [image.entry.name for image in images]
-    settled = grouping.settle(grouping.Images(names, products, named, summaries, copy_distance))
+    settled = grouping.settle(grouping.Images.of(names, products, named, summaries, copies))
     if not settled.found:
         return list(images)
     progress.say(f"The images fall into {len(set(settled.groups)):,} groups of {settled.found}. Each counts as one.")

@@ -58,7 +58,7 @@ class Book(tf.Module):
             neighbours = tf.gather(self.entries, found)
         else:
             neighbours = tf.cast(tf.gather(self.fold_entries, found + tf.cast(fold, tf.int32) * self.size), tf.float32)
-        errors = mixing.residual_length(queries, neighbours, self._ridge, self._floors_of(found, fold))
+        errors = mixing.residual_length(queries, neighbours, self._ridge)
         return tf.reshape(errors, tf.shape(features)[:-1])
 
     def _nearest(self, queries: tf.Tensor, fold: tf.Tensor | None, count: int) -> tf.Tensor:
@@ -69,30 +69,6 @@ class Book(tf.Module):
 
     def _padded(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return values[np.resize(rows, self.size)].astype(np.float32)
-
-    def _floors_of(self, found: tf.Tensor, fold: tf.Tensor | None) -> tf.Tensor | None:
-        return None
-
-
-class WholeImageBook(Book):
-    """A codebook with one entry for each image. An entry may have a floor: the least distance at which it counts."""
-
-    def __init__(self, size: int, width: int, neighbours: int, ridge: float) -> None:
-        super().__init__(size, width, width, neighbours, ridge)
-
-    def adaptable(self) -> dict[str, tf.Variable]:
-        return super().adaptable() | {"floors": self.floors}
-
-    def fill(self, features: np.ndarray, chosen: Sequence[np.ndarray]) -> None:
-        super().fill(features, chosen)
-        self.set_floors(np.zeros(len(features)), chosen)
-
-    def set_floors(self, floors: np.ndarray, chosen: Sequence[np.ndarray]) -> None:
-        """`floors` has one value for each row of the features, and `chosen` is as for `fill`."""
-        self.floors = tf.Variable(np.stack([self._padded(floors, rows) for rows in chosen]), trainable=False)
-
-    def _floors_of(self, found: tf.Tensor, fold: tf.Tensor | None) -> tf.Tensor:
-        return tf.gather(tf.gather(self.floors, 0 if fold is None else fold + 1), found)
 
 
 def _index(entries: np.ndarray, axes: np.ndarray, real: int) -> mixing.Index:

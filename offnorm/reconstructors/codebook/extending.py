@@ -37,10 +37,6 @@ class BookExtension:
         entries[self._rows], keys[self._rows], closeness[self._rows] = features[added], index.keys, index.closeness
         variables["entries"].assign(entries)
         variables["keys"].assign(keys)
-        if "floors" in variables:
-            floors = variables["floors"].numpy()
-            floors[0, self._rows] = 0
-            variables["floors"].assign(floors)
         self._closeness, self._variable = closeness, variables["closeness"]
 
     def leave_out(self, fold: int | None) -> None:

@@ -38,6 +38,11 @@ class Material:
     fold_of: np.ndarray  # [divisions, images]. A copy is in its image's fold, or it would vouch for it
     folds: int  # in each division
 
+    @property
+    def undoubted(self) -> np.ndarray:
+        """The images that may be learned in other poses and as copies too."""
+        return np.asarray(self.trusted & ~self.doubtful)
+
 
 class Extension(Protocol):
     """One book with further images in it."""

@@ -12,6 +12,7 @@ from offnorm.reconstructors.codebook.books import Book
 from offnorm.reconstructors.codebook.candidates import Candidates
 from offnorm.reconstructors.codebook.extending import BookExtension
 from offnorm.reconstructors.codebook.kind import ErrorKind, Errors, Look, Material, Variables
+from offnorm.reconstructors.codebook.mixing import PATCH_RIDGE
 from offnorm.reconstructors.codebook.plan import Plan
 
 WIDE_BOOK = 4096
@@ -32,7 +33,7 @@ class LocalError(ErrorKind):
         self._settings = settings = context.settings.codebook
         self._widths, self._stride = widths, context.frame.stride
         self.books = {
-            f"{self.kind}_{view}": Book(settings.size, width, settings.axes, settings.neighbours, settings.ridge)
+            f"{self.kind}_{view}": Book(settings.size, width, settings.axes, settings.neighbours, PATCH_RIDGE)
             for view, width in enumerate(widths)
         }
         self.rare: np.ndarray | bool = False
@@ -56,14 +57,13 @@ class LocalError(ErrorKind):
         return _peak(rarity) + _peak(novelty)
 
     def fit(self, material: Material, random: np.random.Generator) -> None:
-        undoubted = material.trusted & ~material.doubtful
         for view, (book, table) in enumerate(zip(self.books.values(), material.tables, strict=True)):
             usable = np.zeros(table.shape[:3], bool)
             usable[:, 0] = material.trusted[:, None] & ~(material.doubtful[:, None] & self.rare)
-            usable[undoubted, 1:] = True
+            usable[material.undoubted, 1:] = True
             candidates, is_copy = Candidates.of(table, usable), None
             if material.copies:
-                candidates = candidates.joined(Candidates.of(material.copies[view], undoubted))
+                candidates = candidates.joined(Candidates.of(material.copies[view], material.undoubted))
                 is_copy = np.arange(len(candidates.features)) >= usable.size
             features, fold_of = candidates.features, material.fold_of[:, candidates.images]
             chosen = coreset.select(features, fold_of, candidates.usable, book.size, material.folds, random, is_copy)
@@ -88,7 +88,7 @@ class LocalError(ErrorKind):
             coreset.select(features, np.zeros(len(features), int), everything, WIDE_BOOK, 0, random)[0],
         )
         found = [
-            screening.errors_among_others(table, blocks, rows, settings.axes, settings.neighbours, settings.ridge)
+            screening.errors_among_others(table, blocks, rows, settings.axes, settings.neighbours, PATCH_RIDGE)
             for rows in books
         ]
         return [errors / (errors.std() + 1e-12) for errors in found]

@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 GROUP = 16
+PATCH_RIDGE, WHOLE_RIDGE = 0.01, 1e-4  # whole images lie closer together, and many are mixed
 
 
 class Index(NamedTuple):
@@ -47,18 +48,10 @@ def main_axes(entries: np.ndarray, count: int) -> np.ndarray:
     return np.linalg.eigh(centred.T @ centred)[1][:, -count:].copy()
 
 
-def residual_length(
-    features: tf.Tensor, neighbours: tf.Tensor, ridge: float, floors: tf.Tensor | None = None
-) -> tf.Tensor:
-    """[count, width] and [count, neighbours, width] -> [count]
-
-    A neighbour that is closer than its floor is moved out to it, along an axis that no other neighbour can cancel.
-    """
+def residual_length(features: tf.Tensor, neighbours: tf.Tensor, ridge: float) -> tf.Tensor:
+    """[count, width] and [count, neighbours, width] -> [count]. The ridge is a share of the Gram matrix's trace."""
     offsets = neighbours - features[:, None]
     identity = np.eye(neighbours.shape[1], dtype=np.float32)
-    if floors is not None:
-        lifts = tf.sqrt(tf.nn.relu(tf.square(floors) - tf.reduce_sum(tf.square(offsets), 2)))
-        offsets = tf.concat([offsets, lifts[:, :, None] * identity], 2)
     gram = tf.matmul(offsets, offsets, transpose_b=True)
     trace = tf.reduce_sum(gram * identity, [1, 2], keepdims=True)
     weights = _solve_for_ones(gram / (trace + 1e-12) + ridge * identity)

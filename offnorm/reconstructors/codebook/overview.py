@@ -11,7 +11,6 @@ from offnorm.data import grouping, records
 from offnorm.images import changes, geometry
 from offnorm.reconstructors.base import Context
 from offnorm.reconstructors.codebook import sampling
-from offnorm.reconstructors.codebook.nuisance import Nuisance
 from offnorm.reconstructors.codebook.whole import as_a_whole
 from offnorm.reconstructors.training_data import TrainingData
 
@@ -25,16 +24,11 @@ class Overview:
 
     def of(self, data: TrainingData, sample: sampling.Sample, copies: sampling.Sample | None) -> grouping.Images:
         labels = [(record["path"].numpy().decode(), record["class"].numpy().decode()) for record in data.records]
-        features, copy_distance = self._described(data, sample, changed=False), None
-        if copies:
-            changed = self._described(data, copies, changed=True)
-            differences = changed - features[: len(changed)]
-            nuisance = Nuisance(features.shape[1])
-            nuisance.fit(differences)
-            features = nuisance.removed_from(tf.constant(features)).numpy()
-            copy_distance = float(np.median(np.linalg.norm(nuisance.removed_from(tf.constant(differences)), axis=1)))
         names, products = zip(*labels, strict=True)
-        return grouping.Images(names, products, sample.blocks.numpy(), features, copy_distance)
+        features, of_copies = self._described(data, sample, changed=False), None
+        if copies:
+            of_copies = self._described(data, copies, changed=True)
+        return grouping.Images.of(names, products, sample.blocks.numpy(), features, of_copies)
 
     def _described(self, data: TrainingData, sample: sampling.Sample, changed: bool) -> np.ndarray:
         """[the sample's images, width]"""

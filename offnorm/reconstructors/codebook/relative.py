@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from offnorm.reconstructors.codebook import mixing
-from offnorm.reconstructors.codebook.books import WholeImageBook
+from offnorm.reconstructors.codebook.books import Book
 
 NEARBY = 4  # times the neighbours that rebuild an image. Fewer give a noisy divisor, which lifts the threshold
 POWER = 1.4  # a mean over so many blurs the kinds' differences, and this makes up for it
@@ -31,7 +31,7 @@ def select(
     return [order[among[order]][:size] for among in wanted]
 
 
-class RelativeBook(WholeImageBook):
+class RelativeBook(Book):
     """Each entry also has its usual error: the one that it gets from the entries of other images."""
 
     def adaptable(self) -> dict[str, tf.Variable]:

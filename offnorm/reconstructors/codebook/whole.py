@@ -8,14 +8,12 @@ import tensorflow as tf
 from offnorm.config.reconstructors import CodebookSettings, ReconstructorSettings, View
 from offnorm.reconstructors.base import WHOLE, Context
 from offnorm.reconstructors.codebook import coreset, relative, screening
-from offnorm.reconstructors.codebook.books import WholeImageBook
+from offnorm.reconstructors.codebook.books import Book
 from offnorm.reconstructors.codebook.candidates import Candidates
 from offnorm.reconstructors.codebook.extending import BookExtension
 from offnorm.reconstructors.codebook.kind import ErrorKind, Errors, Look, Material, Variables
-from offnorm.reconstructors.codebook.nuisance import Nuisance
+from offnorm.reconstructors.codebook.mixing import WHOLE_RIDGE
 from offnorm.reconstructors.codebook.plan import WHOLE_ENTRIES, Plan
-
-FLOOR = 2.25  # in median errors: about as close as unrelated images come
 
 
 def as_a_whole(view: tf.Tensor, settings: CodebookSettings) -> tf.Tensor:
@@ -38,15 +36,13 @@ class WholeError(ErrorKind):
         super().__init__(context, widths)
         self._settings = settings = context.settings.codebook
         self._lengths = [2 * width if settings.diffuse_spread else width for width in widths]
-        book = relative.RelativeBook if settings.diffuse_relative else WholeImageBook
+        book = relative.RelativeBook if settings.diffuse_relative else Book
         size = WHOLE_ENTRIES * settings.orientations
         self.books = {
-            f"{self.kind}_{view}": book(size, length, settings.diffuse_neighbours, settings.diffuse_ridge)
+            f"{self.kind}_{view}": book(size, length, length, settings.diffuse_neighbours, WHOLE_RIDGE)
             for view, length in enumerate(self._lengths)
         }
         self.number_count = len(self.books)
-        self.nuisances = [Nuisance(length) for length in self._lengths] if context.frame.tolerance.needs_copies else []
-        self.floors = np.zeros(len(self.books))
 
     def row_specs(self, plan: Plan) -> list[tf.TensorSpec]:
         return [tf.TensorSpec([len(plan.poses), length]) for length in self._lengths]
@@ -56,41 +52,30 @@ class WholeError(ErrorKind):
         return [tf.stack([as_a_whole(view, self._settings)[0] for view in posed]) for posed in by_view]
 
     def oddness(self, tables: list[np.ndarray], blocks: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        neighbours, ridge, found = self._settings.diffuse_neighbours, self._settings.diffuse_ridge, []
-        for table in tables:
-            rows = random.permutation(len(table))[: screening.RANDOM_BOOK]
-            errors = screening.errors_among_others(table[:, :1], blocks, rows, table.shape[-1], neighbours, ridge)
-            found.append(errors[:, 0])
-        self.floors = FLOOR * np.median(found, 1)
-        return np.asarray(np.mean([screening.in_deviations(errors) for errors in found], 0))
+        def among_others(table: np.ndarray) -> np.ndarray:
+            rows, neighbours = (
+                random.permutation(len(table))[: screening.RANDOM_BOOK],
+                self._settings.diffuse_neighbours,
+            )
+            return screening.errors_among_others(table[:, :1], blocks, rows, table.shape[-1], neighbours, WHOLE_RIDGE)
+
+        return np.asarray(np.mean([screening.in_deviations(among_others(table)[:, 0]) for table in tables], 0))
 
     def fit(self, material: Material, random: np.random.Generator) -> None:
-        undoubted = material.trusted & ~material.doubtful
         for view, (book, table) in enumerate(zip(self.books.values(), material.tables, strict=True)):
             candidates = Candidates.of(table, material.trusted)
             if material.copies:
-                copies, nuisance = material.copies[view], self.nuisances[view]
-                differences = copies[:, 0].astype(np.float32) - table[: len(copies), 0]
-                nuisance.fit(differences[undoubted[: len(copies)]])
-                candidates = candidates.joined(Candidates.of(copies, undoubted))
-                steady = nuisance.removed_from(tf.cast(candidates.features, tf.float32))
-                candidates = candidates._replace(features=steady.numpy())
-            features, images, usable = candidates
+                candidates = candidates.joined(Candidates.of(material.copies[view], material.undoubted))
+            features, fold_of = candidates.features, material.fold_of[:, candidates.images]
             if isinstance(book, relative.RelativeBook):
-                chosen = relative.select(material.fold_of[:, images], usable, book.size, material.folds, random)
-                book.measure_usual(features, images, chosen)
+                chosen = relative.select(fold_of, candidates.usable, book.size, material.folds, random)
+                book.measure_usual(features, candidates.images, chosen)
             else:
-                chosen = coreset.select(
-                    features, material.fold_of[:, images], usable, book.size, material.folds, random
-                )
+                chosen = coreset.select(features, fold_of, candidates.usable, book.size, material.folds, random)
             book.fill(features, chosen)
-            book.set_floors(material.doubtful[images] * self.floors[view], chosen)
 
     def describe(self, look: Look) -> dict[str, tf.Tensor]:
-        wholes = [as_a_whole(view, self._settings) for view in look.views]
-        if self.nuisances:
-            wholes = [nuisance.removed_from(whole) for nuisance, whole in zip(self.nuisances, wholes, strict=True)]
-        return dict(zip(self.books, wholes, strict=True))
+        return {name: as_a_whole(view, self._settings) for name, view in zip(self.books, look.views, strict=True)}
 
     def errors(self, features: Mapping[str, tf.Tensor], fold: tf.Tensor | None) -> Errors:
         return Errors(numbers=[book(features[name], fold) for name, book in self.books.items()])
