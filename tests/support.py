@@ -19,7 +19,6 @@ SMALL_SETTINGS = [  # the real backbone, for tests that need features and data o
     "reconstructor.codebook={size: 1024, folds: 5, diffuse_neighbours: 8, poses: [], layout: false}",
     "reconstructor.codebook.views=[{blocks: [3, 4]}, {blocks: [5], pool: 3}]",
     "reconstructor.codebook.diffuse=[{blocks: [5]}]",
-    "distribution.map_weights=[]",  # the preset's are for its own views
     "distribution.diffuse_weight=1",  # as Chooser sets it for gravel
     "threshold.paint_defects=false",
 ]

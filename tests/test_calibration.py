@@ -16,7 +16,7 @@ from offnorm.runtime.model import conformal
 from offnorm.runtime.model.frame import Frame
 from offnorm.runtime.model.thresholds import images_needed
 
-PLAIN = {"per_position": "auto", "map_weights": (), "top_share": 0.01, "background": 0, "combine": "mean"}
+PLAIN = {"per_position": "auto", "top_share": 0.01, "background": 0, "combine": "mean"}
 FRAME = Frame(tile=6, stride=1, flexible=False, area=36, typical=(6, 6))
 
 

@@ -20,7 +20,6 @@ SOFT = {
     "per_position": False,
     "background": 0.6,
     "top_share": 0.01,
-    "map_weights": (),
     "diffuse_weight": 0.5,
 }
 

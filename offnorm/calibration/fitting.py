@@ -66,8 +66,6 @@ def fit(
     rule = ScoreRule(
         blur=settings.blur, top_share=settings.top_share, background=settings.background, combine=settings.combine
     )
-    if settings.map_weights and distance == "sum":
-        rule.map_gains = _shares(settings.map_weights, mean.shape[-1]).tolist()
     if diffuse:
         auto_weight = ALIGNED_WEIGHT if per_position else UNALIGNED_WEIGHT
         whole_weight = auto_weight if settings.diffuse_weight == "auto" else settings.diffuse_weight
@@ -100,13 +98,9 @@ def _fit_scalings(
     found, is_soft = fitted.fit, fitted.fit.rule.combine == "soft_maximum"
 
     if found.rule.background:
-
-        @tf.function(autograph=False)
-        def medians(one: tf.Tensor) -> list[tf.Tensor]:
-            return [fitted.median(fitted.plain_distances(one, gains)) for gains in ((), found.rule.map_gains)]
-
-        of_score, of_map = np.transpose([medians(one) for one in errors])
-        found.lowest_median, found.highest_median = float(min(of_score.min(), of_map.min())), float(of_map.max())
+        median_of = tf.function(lambda one: fitted.median(fitted.plain_distances(one)), autograph=False)
+        medians = [float(median_of(one)) for one in errors]
+        found.lowest_median, found.highest_median = min(medians), max(medians)
 
     @tf.function(autograph=False)
     def measure(one: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

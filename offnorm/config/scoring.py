@@ -17,9 +17,6 @@ class DistributionSettings(Section):
     channel_weights: tuple[Positive, ...] = Field(
         (), description="For features: each error channel's weight in the sum."
     )
-    map_weights: tuple[Positive, ...] = Field(
-        (3.0, 1.0), description="Factors on those weights for the map, but not the score."
-    )
     blur: Annotated[Weight, Field(le=32)] = Field(0.0, description="A Gaussian blur of the map, in error cells.")
     top_share: Rate = Field(0.003, description="The local score is the mean of this top share of a tile's map.")
     background: Share = Field(0.6, description="The share of an image's median distance that is taken off its map.")

@@ -46,7 +46,7 @@ NEEDS = (
         ("codebook", "decoder"),
         "use the preset default or decoder",
         "reconstructor.backbone",
-        *_under("distribution", "channel_weights map_weights"),
+        "distribution.channel_weights",
     ),
     _of_kinds(("codebook", "gan"), "use the preset default or gan", "distribution.diffuse_weight"),
     _of_kinds(("decoder", "gan"), "use the preset decoder or gan", *_under("training", "warm_start log")),

@@ -22,6 +22,7 @@ class Removed(NamedTuple):
 REMOVED = {
     "reconstructor.codebook.ridge": Removed(0.01),
     "reconstructor.codebook.diffuse_ridge": Removed(1e-4),
+    "distribution.map_weights": Removed([]),
     "distribution.ridge": Removed(1e-3),
     "distribution.shrinkage": Removed(10),
     "data.class_pattern": Removed(None, "Write data.product_pattern."),

@@ -3,7 +3,6 @@ image:
   size: 224
 tolerance: {light: 0, colour: 0, move: 0, turn: 0, blur: 0, noise: 0, jpeg: 0}
 distribution:
-  map_weights: []
   background: 0
   top_share: 0.01
   combine: mean

@@ -17,7 +17,6 @@ reconstructor:
     layout: false
     doubt_deviations: null
 distribution:
-  map_weights: []
   background: 0
   top_share: 0.03
   # Local errors are mostly noise on tissue, so only a blatant one counts, such as a patch of a foreign colour.
