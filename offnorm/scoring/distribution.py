@@ -1,6 +1,7 @@
 """The distribution of errors on normal images, and the map and score that follow from it."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -26,6 +27,7 @@ class ScoreRule(pydantic.BaseModel):
 
     blur: float = 0.0
     top_share: float = 0.01
+    map_gains: list[float] = []  # on each channel, for the map alone. A stored rule may have them; fitting sets none
     background: float = 0.0
     combine: Literal["mean", "soft_maximum"] = "mean"
     diffuse_weights: list[float] = []  # one for each whole-image error
@@ -79,13 +81,13 @@ class Distribution:
 
     def map_distances(self, errors: tf.Tensor) -> tf.Tensor:
         """The same for the map. An image that is abnormal all over keeps that, so that all of it is outlined."""
-        distances, background = self.plain_distances(errors), self.fit.rule.background
+        distances, background = self.plain_distances(errors, self.fit.rule.map_gains), self.fit.rule.background
         if not background:
             return distances
         return distances - background * tf.minimum(self._background(distances), self.fit.highest_median)
 
-    def plain_distances(self, errors: tf.Tensor) -> tf.Tensor:
-        """With their background."""
+    def plain_distances(self, errors: tf.Tensor, gains: Sequence[float] = ()) -> tf.Tensor:
+        """With their background. `gains` has a factor for each channel of a sum."""
         cells, channels = tf.shape(errors)[:2], self.mean.shape[-1]
 
         def at_cells(table: np.ndarray) -> tf.Tensor:
@@ -94,7 +96,7 @@ class Distribution:
 
         offsets, weights = errors - at_cells(self.mean), at_cells(self.weights)
         if self.fit.distance == "sum":
-            distances = tf.reduce_mean(offsets * weights, -1)
+            distances = tf.reduce_mean(offsets * (weights * list(gains) if gains else weights), -1)
         else:
             products = tf.reshape(offsets[..., None] * offsets[..., None, :], [cells[0], cells[1], channels**2])
             distances = tf.sqrt(tf.maximum(tf.reduce_sum(products * weights, -1), 0.0))
