@@ -14,6 +14,7 @@ from offnorm.data import painting
 from offnorm.images import poses
 from offnorm.pipeline import load_config
 from offnorm.reconstructors.choices import Choices, Scale, Trial
+from offnorm.runtime.model.frame import Frame
 from tests import support
 
 PYRAMID = [
@@ -71,7 +72,8 @@ def test_the_smallest_defect_is_that_of_a_detector_of_known_reach(least_area, wi
     def is_flagged(image, _):
         return np.abs(image - plain)[..., 0].sum() / painting.CONTRAST > least_area
 
-    measured = sensitivity.measure([Case(None)], lambda _: plain, is_flagged, (260, 260))
+    frame = Frame(tile=28, stride=14, flexible=True, area=28**2, typical=(260, 260))
+    measured = sensitivity.measure([Case(None)], lambda _: plain, is_flagged, frame)
     assert (measured.width, measured.found) == (width, found)
 
 

@@ -16,12 +16,13 @@ from offnorm.calibration.observed import Observed
 from offnorm.calibration.products import Recogniser
 from offnorm.calibration.threshold_methods import LEAST_OF_A_PRODUCT
 from offnorm.config.by_component import CalibrationSettings, ErrorSettings
-from offnorm.data import painting, records, splitting
+from offnorm.data import records, splitting
 from offnorm.migrations.stored import Stored
 from offnorm.reconstructors.choices import UPRIGHT_WEIGHT, Choices
 from offnorm.reconstructors.stored import Trained
 from offnorm.runtime.images import masks, properties, reading
 from offnorm.runtime.model.frame import Frame
+from offnorm.runtime.model.judge import is_rejected
 from offnorm.runtime.model.thresholds import Sensitivity, Thresholds
 from offnorm.scoring import image_graph
 from offnorm.scoring.descriptors import DESCRIPTORS
@@ -212,9 +213,6 @@ def _sensitivity(
 
     def is_flagged(image: np.ndarray, case: Case) -> bool:
         score, _ = judge(reconstructing.errors_of(image, case.fold))
-        return score > chosen.of(case.product).image
+        return is_rejected(chosen, score, case.product or None)
 
-    found = sensitivity.measure(canvases, decode, is_flagged, judge.frame.typical, judge.fitted.roi)
-    if scale := judge.frame.levels.scale:
-        found.depth = scale.difference(painting.CONTRAST)
-    return found
+    return sensitivity.measure(canvases, decode, is_flagged, judge.frame, judge.fitted.roi)

@@ -11,6 +11,7 @@ import numpy as np
 from offnorm.base import progress
 from offnorm.base.machine import side_by_side
 from offnorm.data import painting
+from offnorm.runtime.model.frame import Frame
 from offnorm.runtime.model.thresholds import Sensitivity
 
 Case = TypeVar("Case")  # whatever stands for a good image
@@ -48,7 +49,7 @@ def measure(
     cases: Sequence[Case],
     decode: Callable[[Case], np.ndarray],
     is_flagged: Callable[[np.ndarray, Case], bool],
-    typical: tuple[int, int],
+    frame: Frame,
     within: np.ndarray | None = None,
 ) -> Sensitivity:
     """Halves the range of widths, taking it that a wider defect is no harder to find."""
@@ -57,6 +58,7 @@ def measure(
         misses = itertools.accumulate(not found for found in tried(cases, decode, is_flagged, width, within))
         return all(so_far <= MOST_MISSES for so_far in misses)
 
-    ladder = widths(typical)
+    ladder = widths(frame.typical)
     first = bisect.bisect_left(ladder, True, key=suffices)
-    return Sensitivity(width=ladder[min(first, len(ladder) - 1)], found=first < len(ladder))
+    depth = frame.levels.scale.difference(painting.CONTRAST) if frame.levels.scale else None
+    return Sensitivity(width=ladder[min(first, len(ladder) - 1)], found=first < len(ladder), depth=depth)

@@ -10,7 +10,6 @@ import numpy as np
 from offnorm.base.errors import OffnormError
 from offnorm.calibration import sensitivity
 from offnorm.calibration.sensitivity import PAINTED
-from offnorm.data import painting
 from offnorm.runtime.images import masks
 from offnorm.runtime.model.thresholds import Sensitivity, Thresholds
 from offnorm.updating import suspects
@@ -71,10 +70,7 @@ class _Trial:
         return bool((masks.resize(verdict.outlined, defect.shape) & defect).any())
 
     def smallest(self, canvases: Sequence[Canvas]) -> Sensitivity:
-        found = sensitivity.measure(canvases, self.decode, self.finds, self.model.frame.typical, self.model.region)
-        if scale := self.model.frame.levels.scale:
-            found.depth = scale.difference(painting.CONTRAST)
-        return found
+        return sensitivity.measure(canvases, self.decode, self.finds, self.model.frame, self.model.region)
 
     def count(self, canvases: Sequence[Canvas], width: int, strength: float) -> int:
         """How many it finds of `PAINTED` defects of that width."""
