@@ -21,7 +21,7 @@ from tests import support
 from tests.test_engine import Toy
 
 PRESETS = sorted(path.stem for path in (support.ROOT / "pipeline/presets").glob("*.yaml"))
-QUICK = ("fast", "tissue", "berg")  # other quick tests train `default`, `decoder` and `gan`
+QUICK = ("fast", "tissue")  # other quick tests train `default`, a decoder and a GAN
 TINY = {
     "codebook": ["image.size=28", "reconstructor.codebook={size: 1024}"],
     "decoder": ["image.size=28", "reconstructor.decoder={steps: 1, depth: 2, batch_size: 2, groups: [[1], [2]]}"],

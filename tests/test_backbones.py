@@ -135,6 +135,7 @@ def test_a_backbone_with_registers_trains_and_scores(data, tmp_path):
     assert min(found.score for found in holed) > max(found.score for found in good)
 
 
+@pytest.mark.thorough
 def test_a_plugged_in_backbone_with_another_patch_and_several_widths(tmp_path):
     *plates, spotted = np.uint8(np.random.default_rng(0).normal(128, 6, (21, 96, 96)))
     spotted[60:72, 24:36] = 30

@@ -122,6 +122,7 @@ def examples_of(images, folder):
     return support.prepare(folder / "data", folder, ["split.holdout=0"])[0].examples
 
 
+@pytest.mark.thorough
 def test_a_smaller_defect_that_matters_gets_a_finer_scale(tmp_path):
     coarse = np.random.default_rng(0).normal(128, 6, (24, 24, 24))
     examples = examples_of(coarse.repeat(8, 1).repeat(8, 2), tmp_path)

@@ -115,6 +115,7 @@ def cloth(ribs, noise, random, axis=0):
     return np.uint8(128 + pattern + random.normal(0, noise, (48, 48)).clip(-60, 60))
 
 
+@pytest.mark.thorough
 def test_each_product_is_recognised_and_has_its_own_threshold(tmp_path):
     random = np.random.default_rng(0)
     (tmp_path / "data").mkdir()

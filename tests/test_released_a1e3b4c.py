@@ -90,6 +90,7 @@ def test_todays_scoring_gives_the_old_scores_from_a_models_parts(name, old):
     recorded.assert_same_maps(maps)
 
 
+@pytest.mark.thorough
 def test_a_model_that_is_exported_again_has_a_strict_signature_like_its_default_one(old, tmp_path):
     building.export_parts(Parts.of(offnorm.load(old / "products")), str(tmp_path))
     model, recorded = offnorm.load(tmp_path), Recorded(old, "products")

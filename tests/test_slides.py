@@ -146,6 +146,7 @@ def test_outlines_on_a_slide_with_bounds_lie_where_qupath_shows_the_tissue(slide
     assert "counted unclassified (1)" in (folder / "report.html").read_text()
 
 
+@pytest.mark.thorough
 def test_a_feature_model_outlines_what_differs_in_texture_alone(run, tmp_path):
     write_set(str(tmp_path / "new"), train=36, test=0, side=96, seed=7)
     tiles = np.stack([np.asarray(Image.open(path)) for path in sorted((tmp_path / "new/train/good").iterdir())])
