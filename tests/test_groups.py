@@ -126,12 +126,16 @@ def test_enough_images_calibrate_for_the_confidence():
     assert stats.binom(by_component.calibration_images(config), 0.001).pmf(0) < 0.01
 
 
-def of_parts(effects, random, frames=10):
-    """Thresholds from frames that hardly differ from their parts."""
+def of_parts(effects, random, frames=10, cross_fitted=None):
+    """Thresholds from frames that hardly differ from their parts.
+
+    The scores are drawn as new ones are, which cross-fitted scores are only where one image at a time is left out.
+    """
+    cross_fitted = frames == 1 if cross_fitted is None else cross_fitted
     normal = Observed(grouped=frames > 1)
     for part, effect in enumerate(effects):
         for _ in range(frames):
-            normal.add(effect + random.normal(0, 0.05), MAP, block=f"{part}", cross_fitted=True)
+            normal.add(effect + random.normal(0, 0.05), MAP, block=f"{part}", cross_fitted=cross_fitted)
     return threshold_methods.choose(ThresholdSettings(), normal)
 
 
@@ -148,6 +152,12 @@ def test_few_parts_give_about_the_chosen_rate_on_new_ones(law, parts, frames):
     random = np.random.default_rng(0)
     rates = law.sf([of_parts(law.rvs(parts, random_state=random), random, frames).image for _ in range(150)])
     assert 0.015 < rates.mean() < 0.12
+
+
+def test_few_cross_fitted_parts_get_the_curves_own_quantile():
+    effects = stats.gumbel_r.ppf((np.arange(15) + 0.5) / 15)
+    own, allowed = (of_parts(effects, np.random.default_rng(0), cross_fitted=wanted).image for wanted in (True, False))
+    assert stats.gumbel_r.sf(own) == pytest.approx(0.05, abs=0.01) and allowed > own + 0.2
 
 
 def test_the_range_that_few_groups_print_holds_their_rate():

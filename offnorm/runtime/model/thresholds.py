@@ -114,7 +114,9 @@ class Thresholds(Stored):
         blocks = np.array(self.blocks or range(len(self.scores)))[among]
         worth = estimates.independent_scores(values, blocks)
         if self.has_too_few_groups and worth < images_needed(rule.false_alarm_rate):
-            return estimates.from_the_bulk(values, weights, worth, rule.false_alarm_rate)
+            # Books that lack one of so few parts give higher scores than the full ones will, which is allowance enough.
+            allowed_for = math.inf if self.cross_fitted else worth
+            return estimates.from_the_bulk(values, weights, allowed_for, rule.false_alarm_rate)
         # Half the rate leaves room for a longer tail than the curve's.
         return min(by_rank, estimates.from_the_bulk(values, weights, worth, rule.false_alarm_rate / 2))
 
