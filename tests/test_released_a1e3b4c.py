@@ -65,6 +65,19 @@ class Recorded:
             assert found.is_anomaly == (row["is_anomaly"] == "true" or bool(found.error))
 
 
+def dimmed(path):
+    return np.uint8(0.8 * np.asarray(Image.open(path)))
+
+
+@pytest.fixture
+def more_dim(old, tmp_path_factory):
+    """For the model that was adapted to the images in `dim`, and so takes none of them again."""
+    folder = tmp_path_factory.mktemp("more-dim")
+    for path in old.glob("fresh/*"):
+        Image.fromarray(dimmed(path)).save(folder / path.name)
+    return folder
+
+
 def flagged(model, folder):
     return np.mean([found.is_anomaly for found in model.predict(sorted(folder.iterdir()))])
 
@@ -103,11 +116,12 @@ def test_a_model_that_is_exported_again_has_a_strict_signature_like_its_default_
 
 
 @each([], CODEBOOKS)
-def test_a_model_adapts(name, old, tmp_path):
-    in_process.offnorm("adapt", old / name, old / "dim", "--out", tmp_path)
+def test_a_model_adapts(name, old, more_dim, tmp_path):
+    images = more_dim if name == "adapted" else old / "dim"
+    in_process.offnorm("adapt", old / name, images, "--out", tmp_path)
     model = offnorm.load(tmp_path)
-    assert flagged(model, old / "dim") <= 0.1
-    defects = [np.uint8(0.8 * np.asarray(Image.open(path))) for path in old.glob("verdicts/bad/*")]
+    assert flagged(model, images) <= 0.1
+    defects = [dimmed(path) for path in old.glob("verdicts/bad/*")]
     assert np.mean([found.is_anomaly for found in model.predict(defects)]) > 0.8
 
 
@@ -123,8 +137,8 @@ def test_a_model_learns_from_the_old_review_and_keeps_its_earlier_verdicts(name,
 
 
 @each([], CODEBOOKS)
-def test_a_model_is_recalibrated_and_keeps_its_scores(name, old, tmp_path):
-    images = old / ("dim" if name == "adapted" else "fresh")
+def test_a_model_is_recalibrated_and_keeps_its_scores(name, old, more_dim, tmp_path):
+    images = more_dim if name == "adapted" else old / "fresh"
     in_process.offnorm("recalibrate", old / name, images, "--set", "threshold.false_alarm_rate=0.2", "--out", tmp_path)
     model = offnorm.load(tmp_path)
     Recorded(old, name).assert_same_scores(model)
