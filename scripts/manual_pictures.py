@@ -38,7 +38,7 @@ def draw_examples() -> None:
         image = Image.open(path).resize((SIDE, SIDE))
         sheet.paste(image, (left, 0))
         sheet.paste(overlays.draw(image, found.anomaly_map, model.thresholds.pixel), (left, SIDE + GAP))
-        caption = f"{'rejected' if found.is_anomaly else 'passed'}, score {round(found.score, 1) + 0:.1f}"
+        caption = f"{'rejected' if found.is_anomaly else 'passed'}, score {found.score:.1f}"
         ImageDraw.Draw(sheet).text((left, 2 * SIDE + GAP + 4), caption, "black", ImageFont.load_default(16))
     sheet.save(PICTURES / "examples.jpg", quality=70)
 
