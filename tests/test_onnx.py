@@ -79,7 +79,10 @@ def test_every_size_and_depth_scores_as_in_the_saved_model(onnx_folder, model, p
     for pixels, expected in zip(images, model.predict(images), strict=True):
         found = scorer.score(reading.from_array(pixels))
         assert found["score"] == pytest.approx(expected.score, rel=1e-4, abs=1e-3), pixels.shape
-        np.testing.assert_allclose(found["anomaly_map"], expected.anomaly_map, 1e-3, 5e-3)
+        # The map's top deviation is stretched up to the score, and its rounding with it.
+        is_top = expected.anomaly_map > np.quantile(expected.anomaly_map, 0.98)
+        for where, within in ((~is_top, 5e-3), (is_top, 5e-3 + 5e-4 * abs(expected.score))):
+            np.testing.assert_allclose(found["anomaly_map"][where], expected.anomaly_map[where], 1e-3, within)
 
 
 def test_the_file_is_standard_and_needs_only_pixels(onnx_folder, model, photo):
