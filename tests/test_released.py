@@ -127,11 +127,14 @@ def test_info_and_prune(old):
 
 
 @pytest.mark.thorough
-def test_train_into_an_old_folder_adds_a_version_with_the_same_scores(once):
+def test_train_into_an_old_folder_adds_a_version_with_the_same_maps(once):
+    """Its scores are not the same, since that release gave doubtful images a floor in the whole-image error."""
     run = released.trained_again(once, "codebook")
     assert [one.outcome for one in lineage.history(str(run))] == [f"pushed as version {n}" for n in (1, 2, 3)]
     assert offnorm.load(run).card.id == read_json(run / "serving/3/assets.extra/offnorm.json")["id"]
-    assert scores(run, run.parent) == pytest.approx(old_scores("codebook-run", run.parent), abs=1e-3)
+    paths = sorted(run.parent.glob("data/test/*/*"))
+    new, earlier = (offnorm.load(model).predict(paths) for model in (run, run / "serving/2"))
+    np.testing.assert_allclose([one.anomaly_map for one in new], [one.anomaly_map for one in earlier], atol=1e-3)
 
 
 @pytest.mark.thorough

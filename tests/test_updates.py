@@ -222,6 +222,7 @@ def test_a_refusal_is_one_message_and_leaves_an_earlier_result(cloth_model, tmp_
     line.write(tmp_path / "new", 3)
     for number in range(14):
         Image.fromarray(line.holed()).save(tmp_path / f"new/{number}.png")
-    result = support.offnorm("recalibrate", cloth_model.folder, tmp_path / "new", "--out", tmp_path / "out")
+    named = ["--set", f"data.good={','.join(line.names)}"]  # or their names alone would stop it
+    result = support.offnorm("recalibrate", cloth_model.folder, tmp_path / "new", *named, "--out", tmp_path / "out")
     support.one_message(result, "14 of 20 images", "0.png")
     assert offnorm.load(tmp_path / "out").card.id == earlier

@@ -46,8 +46,9 @@ def trained_again(once, kind):
         unpack(folder)
         # A stopped run has no config.yaml yet, and the finished one names the backbone where it lay then.
         config = folder / ("gan.yaml" if kind == "gan" else "codebook-run/config.yaml")
-        backbone = [] if kind == "gan" else ["--set", f"reconstructor.backbone.weights={folder / 'backbone'}"]
-        said = in_process.offnorm("train", folder / "data", "--config", config, *backbone, "--out", folder / run)
+        settings = [] if kind == "gan" else ["--set", f"reconstructor.backbone.weights={folder / 'backbone'}"]
+        settings += ["--set", "evaluation.max_auroc_drop=null"]  # six test images rank by chance
+        said = in_process.offnorm("train", folder / "data", "--config", config, *settings, "--out", folder / run)
         (folder / "output.txt").write_text(said)
 
     return once(f"released-{kind}", build) / run
