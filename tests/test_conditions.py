@@ -49,8 +49,10 @@ def test_the_rate_holds_on_fresh_normals_and_under_another_lamp(model, fresh):
 
 
 @pytest.mark.thorough
-def test_a_small_models_p_values_are_neither_too_low_nor_too_high(data, fresh, tmp_path):
-    model = support.fit(data, tmp_path, support.SMALL_SETTINGS)
+def test_a_small_models_p_values_are_neither_too_low_nor_too_high(fresh, tmp_path):
+    """With only 30 training images they are too high, since a fold's book then lacks much of what the full one has."""
+    synthetic.write_set(f"{tmp_path}/data", train=80, test=2, side=96)
+    model = support.fit(tmp_path / "data", tmp_path, support.SMALL_SETTINGS)
     assert 0.3 < np.mean(p_values_if_the_rate_holds(model, *fresh)) < 0.7
 
 
