@@ -109,7 +109,7 @@ def test_tiles_a_region_of_interest_a_stain_and_products_convert(model, photo):
     recogniser = Recogniser(np.stack([-summary, summary]), np.array([0, 1]), np.array([9, 9], np.float32))
     products = {"nut": parts.thresholds, "bolt": parts.thresholds.model_copy(update={"image": 1e6})}
     thresholds = parts.thresholds.model_copy(update={"products": products})
-    pixels = saved.Detector(parts.trained, distribution, thresholds, ["error"], recogniser).signatures()["pixels"]
+    pixels = saved.Detector(parts.trained, distribution, thresholds, ["error"], recogniser).functions()[0]["pixels"]
 
     card = model.card.model_copy(update={"frame": frame, "thresholds": thresholds})
     converted = conversion.convert(types.SimpleNamespace(signatures={"pixels": pixels}), card, Builder())
