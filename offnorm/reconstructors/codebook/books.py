@@ -10,7 +10,7 @@ from offnorm.reconstructors.codebook import mixing
 PADDING_PENALTY = 1e3  # taken off the closeness of entries that only fill a book up, so that they are chosen last
 
 
-def _zeros(*shape: int, dtype: tf.DType = tf.float32) -> tf.Variable:
+def zeros(*shape: int, dtype: tf.DType = tf.float32) -> tf.Variable:
     return tf.Variable(tf.zeros(shape, dtype), trainable=False)
 
 
@@ -23,8 +23,8 @@ class Book(tf.Module):
     def __init__(self, size: int, width: int, axes: int, neighbours: int, ridge: float) -> None:
         axes = min(axes, width)
         self.size, self._neighbours, self._ridge = size, neighbours, ridge
-        self.axes = _zeros(width, axes)
-        self.entries, self.keys, self.closeness = _zeros(size, width), _zeros(size, axes), _zeros(size)
+        self.axes = zeros(width, axes)
+        self.entries, self.keys, self.closeness = zeros(size, width), zeros(size, axes), zeros(size)
 
     def adaptable(self) -> dict[str, tf.Variable]:
         """The full book's variables. Its entries are in the order in which they were chosen."""
@@ -41,8 +41,8 @@ class Book(tf.Module):
         self.keys.assign(index.keys)
         self.closeness.assign(index.closeness)
         folds, size = len(fold_rows), self.size
-        self.fold_entries = _zeros(folds * size, features.shape[1], dtype=tf.float16)
-        self.fold_keys, self.fold_closeness = _zeros(folds, size, axes.shape[1]), _zeros(folds, size)
+        self.fold_entries = zeros(folds * size, features.shape[1], dtype=tf.float16)
+        self.fold_keys, self.fold_closeness = zeros(folds, size, axes.shape[1]), zeros(folds, size)
         for fold, rows in enumerate(fold_rows):
             entries = self._padded(features, rows)
             index = _index(entries, axes, len(rows))

@@ -14,6 +14,7 @@ from offnorm.config.reconstructors import ReconstructorSettings
 from offnorm.images import poses
 from offnorm.reconstructors.base import Context
 from offnorm.reconstructors.codebook import mixing
+from offnorm.reconstructors.codebook.books import zeros
 from offnorm.reconstructors.codebook.kind import ErrorKind, Errors, Look, Material, Variables
 from offnorm.reconstructors.codebook.plan import Plan
 
@@ -84,8 +85,8 @@ class Layout(tf.Module):
 
     def __init__(self, width: int) -> None:
         axes, positions = min(AXES, width), GRID**2
-        self.axes = _zeros(width, axes)
-        self.means, self.whiteners = _zeros(positions, axes), _zeros(positions, axes, axes)
+        self.axes = zeros(width, axes)
+        self.means, self.whiteners = zeros(positions, axes), zeros(positions, axes, axes)
 
     def adaptable(self) -> dict[str, tf.Variable]:
         return {"axes": self.axes, "means": self.means, "whiteners": self.whiteners}
@@ -100,8 +101,8 @@ class Layout(tf.Module):
         self.means.assign(means)
         self.whiteners.assign(whiteners)
         left_out = [division == fold for division in np.atleast_2d(fold_of) for fold in range(folds)]
-        self.fold_means = _zeros(len(left_out), *means.shape)
-        self.fold_whiteners = _zeros(len(left_out), *whiteners.shape)
+        self.fold_means = zeros(len(left_out), *means.shape)
+        self.fold_whiteners = zeros(len(left_out), *whiteners.shape)
         for fold, is_left_out in enumerate(left_out):
             others = projected[~is_left_out]
             means, whiteners = gaussians(others if len(others) else projected)
@@ -131,10 +132,6 @@ class _Moved:
         mixed = OLD_COVARIANCE * self._old_covariances + (1 - OLD_COVARIANCE) * covariances
         self._variables["means"].assign(means)
         self._variables["whiteners"].assign(whiteners_of(mixed))
-
-
-def _zeros(*shape: int) -> tf.Variable:
-    return tf.Variable(tf.zeros(shape), trainable=False)
 
 
 def gaussians(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

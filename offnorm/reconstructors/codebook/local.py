@@ -95,4 +95,4 @@ class LocalError(ErrorKind):
 
 
 def _peak(errors: np.ndarray) -> np.ndarray:
-    return screening.in_deviations(np.sort(errors, 1)[:, -max(1, errors.shape[1] // 100) :].mean(1))
+    return screening.standard_scores(np.sort(errors, 1)[:, -max(1, errors.shape[1] // 100) :].mean(1))

@@ -36,14 +36,14 @@ def screen(
     """
     if len(blocks) < LEAST_IMAGES or len(set(blocks)) < 2 or not settings.screen:
         return Screened(np.zeros(0, int), np.zeros(len(blocks), bool))
-    scores = in_deviations(oddness())
+    scores = standard_scores(oddness())
     scores[list(confirmed)] = -np.inf
     worst = np.argsort(-scores)[: int(settings.screen * len(blocks))]
     doubtful = (scores > (settings.doubt_deviations or np.inf)) & (len(blocks) >= LEAST_FOR_DOUBT)
     return Screened(worst[scores[worst] > settings.screen_deviations], doubtful)
 
 
-def in_deviations(values: np.ndarray) -> np.ndarray:
+def standard_scores(values: np.ndarray) -> np.ndarray:
     centre, spread = robust_scale(values)
     return (values - centre) / (spread + 1e-12)
 

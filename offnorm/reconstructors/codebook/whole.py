@@ -59,7 +59,7 @@ class WholeError(ErrorKind):
             )
             return screening.errors_among_others(table[:, :1], blocks, rows, table.shape[-1], neighbours, WHOLE_RIDGE)
 
-        return np.asarray(np.mean([screening.in_deviations(among_others(table)[:, 0]) for table in tables], 0))
+        return np.asarray(np.mean([screening.standard_scores(among_others(table)[:, 0]) for table in tables], 0))
 
     def fit(self, material: Material, random: np.random.Generator) -> None:
         for view, (book, table) in enumerate(zip(self.books.values(), material.tables, strict=True)):
