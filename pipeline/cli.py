@@ -96,14 +96,16 @@ def parser() -> argparse.ArgumentParser:
     export = command("export", "convert a model to ONNX or LiteRT, to run without TensorFlow", model=True, out="DIR")
     export.add_argument("--check", metavar="PATH", nargs="+", required=True, help="images on which to compare the two")
     export.add_argument("--quantise", action="store_true", help="for LiteRT: store the weights as float16")
-    export.add_argument("--format", choices=["litert", "onnx"], default="litert", help="(default: litert)")
+    export.add_argument("--format", choices=["litert", "onnx"], help="(default: onnx, or litert with --quantise)")
     export.add_argument(
         "--precision", metavar="TYPE", default="float32", help="for ONNX: float32, or int8 for speed (default: float32)"
     )
 
     compile_ = command("compile", "write the pipeline's spec for Kubeflow or Vertex", out="FILE")
     training(compile_)
-    compile_.add_argument("--pipeline-root", metavar="URI", required=True, help="where artifacts go")
+    compile_.add_argument(
+        "--pipeline-root", metavar="URI", help="where artifacts go (default: where Kubeflow puts them)"
+    )
     compile_.add_argument("--image", required=True, help="a container image with offnorm")
     compile_.add_argument(
         "--spec-version", choices=["2.0", "2.1"], default="2.1", help="of the pipeline spec (default: 2.1)"

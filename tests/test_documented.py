@@ -23,7 +23,7 @@ HOOKS = "on_start on_stage_start on_steps on_validation on_epoch_end on_stage_en
 MODEL, PREDICTION = "export.saved_model.model.Model", "runtime.model.prediction.Prediction"
 CALLS = f"""
 load(model, *, {LOAD_OPTIONS})
-runtime.model.onnx_model.load(model, *, {LOAD_OPTIONS}, threads=None)
+runtime.model.onnx_model.load(model, *, {LOAD_OPTIONS}, threads=None, device="auto")
 {MODEL}.predict(self, images, *, bgr=False)
 {MODEL}.stream(self, images, *, bgr=False)
 {MODEL}.run(self, signature, batch)
@@ -104,7 +104,7 @@ info RUN
 prune RUN --keep 3
 """
 RUNTIME_COMMANDS = f"""
-predict DIR A B --out OUT --maps --overlays --threads 1 {VERDICT_FLAGS}
+predict DIR A B --out OUT --maps --overlays --threads 1 --device cuda {VERDICT_FLAGS}
 serve DIR --port 0 --host HOST --token T --open --max-body 1 --queue 1 --keep K --quota 1 --threads 1 {VERDICT_FLAGS}
 watch DIR FOLDER --out OUT --maps --overlays --settle 1 --patience 1 --keep K --quota 1 --threads 1 {VERDICT_FLAGS}
 """

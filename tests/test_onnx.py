@@ -18,18 +18,19 @@ from offnorm.evaluation import pushing
 from offnorm.export.agreement import Agreement, Reference
 from offnorm.export.onnx import conversion, onnx_export, shifting
 from offnorm.export.onnx.builder import Builder
+from offnorm.export.onnx.portable import PortableBuilder
 from offnorm.export.saved_model import building as saved
 from offnorm.export.saved_model.parts import Parts
 from offnorm.images import geometry
 from offnorm.pipeline import cli
 from offnorm.pipeline.commands import export as command
 from offnorm.runtime.images import reading
-from offnorm.runtime.model import onnx_scorer
+from offnorm.runtime.model import engines, inputs
 from offnorm.runtime.model.card import Card
-from offnorm.runtime.model.frame import Levels, Stain
+from offnorm.runtime.model.frame import Levels, Roi, Stain
 from offnorm.runtime.model.onnx_scorer import OnnxScorer
 from offnorm.runtime.model.thresholds import ThresholdRule, Thresholds
-from tests import in_process, released, support
+from tests import in_process, onnx_models, released, support
 
 
 @pytest.fixture(scope="module")
@@ -48,8 +49,8 @@ def photo(data):
 
 
 def outputs_of(converted, pixels):
-    session = onnx_scorer.open_session(converted)
-    found = session.run(None, onnx_scorer.feed(reading.from_array(pixels)))
+    session = engines.open_session(converted)
+    found = session.run(None, inputs.feed(reading.from_array(pixels)))
     return dict(zip((output.name for output in session.get_outputs()), found, strict=True))
 
 
@@ -59,6 +60,25 @@ def assert_same(found, expected):
         np.testing.assert_allclose(
             values, np.asarray(expected[name]), 1e-4, 5e-3 if values.ndim > 1 else 1e-3, err_msg=name
         )
+
+
+def assert_runs_elsewhere(any_size, fixed, pixels, expected):
+    """`pixels` have the usual size."""
+    names = ["score", "p_value", "is_anomaly", "anomaly_map", *({"product_index"} & set(expected))]
+    blob = {"pixels": pixels.transpose(2, 0, 1)[None].astype(np.float32, order="C")}
+    runs = [(onnx_models.in_openvino, any_size, {"pixels": pixels[None].copy()})]
+    runs += [
+        (run, fixed, blob) for run in (onnx_models.in_onnx_runtime, onnx_models.in_openvino, onnx_models.in_opencv)
+    ]
+    for run, graph, feed in runs:
+        for name, values in zip(names, run(graph, names, feed), strict=True):
+            off = np.abs(values.ravel().astype(float) - np.ravel(expected[name]))
+            # A patch whose nearest entries tie may get another one in another engine.
+            assert (np.quantile(off, 0.9) if name == "anomaly_map" else off.item()) < 1e-3, (run.__name__, name)
+
+
+def graphs_in(folder):
+    return [(folder / name).read_bytes() for name in ("model.onnx", "model-fixed.onnx")]
 
 
 def nodes_of(graph):
@@ -75,7 +95,7 @@ def test_every_size_and_depth_scores_as_in_the_saved_model(onnx_folder, model, p
         *(photo[..., 0], np.dstack([photo, alpha]), np.dstack([photo[..., 0], alpha])),
         *(photo.astype(np.uint16) * 251, np.dstack([photo, alpha]).astype(np.uint16) * 257, photo / 255, photo * 1.0),
     ]
-    scorer = OnnxScorer(str(onnx_folder))
+    scorer = OnnxScorer(str(onnx_folder), device="cpu")
     for pixels, expected in zip(images, model.predict(images), strict=True):
         found = scorer.score(reading.from_array(pixels))
         assert found["score"] == pytest.approx(expected.score, rel=1e-4, abs=1e-3), pixels.shape
@@ -89,7 +109,7 @@ def test_the_file_is_standard_and_needs_only_pixels(onnx_folder, model, photo):
     path = str(onnx_folder / "model.onnx")
     onnx.checker.check_model(path)
     assert {node.domain for node in nodes_of(onnx.load(path).graph)} == {""}
-    session = onnx_scorer.open_session(path)
+    session = engines.open_session(path)
     assert [(one.name, one.type) for one in session.get_inputs()] == [("pixels", "tensor(uint8)")]
     p_value, is_anomaly = session.run(["p_value", "is_anomaly"], {"pixels": photo[None]})
     (expected,) = model.predict(photo)
@@ -98,11 +118,24 @@ def test_the_file_is_standard_and_needs_only_pixels(onnx_folder, model, photo):
     assert Card.load(str(onnx_folder)) == model.card and record.same_verdicts == record.images > 5
 
 
+def test_the_files_run_in_openvino_and_the_fixed_one_in_opencv(onnx_folder, model, data):
+    pixels = np.asarray(Image.open(data / "test/good/000.png"))
+    assert_runs_elsewhere(*graphs_in(onnx_folder), pixels, model.run("pixels", pixels[None]))
+    fixed = onnx.load(str(onnx_folder / "model-fixed.onnx"))
+    assert [[side.dim_value for side in one.type.tensor_type.shape.dim] for one in fixed.graph.input] == [
+        [1, 3, 96, 96]
+    ]
+    kinds = {node.op_type for node in fixed.graph.node}
+    assert not kinds & {"Loop", "If", "Scan", "Shape", "NonZero"} and not any("Sequence" in kind for kind in kinds)
+
+
 @pytest.mark.thorough
 def test_tiles_a_region_of_interest_a_stain_and_products_convert(model, photo):
     parts = Parts.of(offnorm.load(model.folder))
     stain = Stain(mean=(1.2, 0.0, 0.0), deviation=(0.4, 0.05, 0.05))
-    frame = model.card.frame.model_copy(update={"tile": 56, "area": 160**2, "stain": stain})
+    roi = Roi.of(np.hypot(*np.indices((60, 72)) - 30.3) < 28, (0.5, 0.4, 0.3))
+    changes = {"tile": 56, "area": 160**2, "stain": stain, "roi": roi, "typical": (80, 96)}
+    frame = model.card.frame.model_copy(update=changes)
     parts.trained.description.frame = frame
     distribution = dataclasses.replace(parts.distribution, roi=np.hypot(*np.indices((53, 41)) - 20.3) < 19)
     summary = model.predict(support.encoded(photo))[0].descriptors["summary"]
@@ -112,9 +145,11 @@ def test_tiles_a_region_of_interest_a_stain_and_products_convert(model, photo):
     pixels = saved.Detector(parts.trained, distribution, thresholds, ["error"], recogniser).functions()[0]["pixels"]
 
     card = model.card.model_copy(update={"frame": frame, "thresholds": thresholds})
-    converted = conversion.convert(types.SimpleNamespace(signatures={"pixels": pixels}), card, Builder())
+    graph, expected = types.SimpleNamespace(signatures={"pixels": pixels}), pixels(tf.constant(photo[None, :80]))
+    converted = conversion.convert(graph, card, Builder())
     found = outputs_of(converted, photo[:80])
-    assert_same(found, pixels(tf.constant(photo[None, :80])))
+    assert_same(found, expected)
+    assert_runs_elsewhere(converted, conversion.convert_fixed(graph, card, PortableBuilder()), photo[:80], expected)
     assert (found["product_index"][0], found["is_anomaly"][0]) == (1, False)
 
 
@@ -123,6 +158,15 @@ def test_the_first_releases_models_convert(name, old, old_gan, tmp_path):
     model, pixels = old_gan if name == "gan-run" else offnorm.load(old / name), support.noise(0, 70, 50)
     onnx_export.export(model, [support.encoded(pixels)], str(tmp_path))
     assert_same(outputs_of(str(tmp_path / "model.onnx"), pixels), model.run("pixels", pixels[None]))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", ["codebook-run", "gan-run", "run", "adapted", "learned", "tissue", "products"])
+def test_released_models_run_in_openvino_and_opencv(name, old, once, tmp_path):
+    model = offnorm.load((old if name.endswith("-run") else released.shared(once)) / name)
+    pixels = support.noise(0, *model.card.frame.typical)
+    onnx_export.export(model, [support.encoded(pixels)], str(tmp_path))
+    assert_runs_elsewhere(*graphs_in(tmp_path), pixels, model.run("pixels", pixels[None]))
 
 
 @pytest.mark.thorough
@@ -140,10 +184,11 @@ def test_trained_reconstructors_convert(preset, settings, data, tmp_path):
     model = support.fit(data, tmp_path, [one.replace(":", ": ") for one in settings.split()], preset)
     record = onnx_export.export(model, sorted(map(str, data.glob("test/*/*"))), str(tmp_path / "onnx"))
     assert record.largest_score_difference < 1e-3 and record.same_verdicts == record.images
+    pixels = np.asarray(Image.open(data / "test/good/000.png"))
+    assert_runs_elsewhere(*graphs_in(tmp_path / "onnx"), pixels, model.run("pixels", pixels[None]))
 
 
 def test_huge_images_and_the_models_levels(old_gan, monkeypatch):
-    monkeypatch.setattr(geometry, "HUGE_PIXELS", 1000)
     monkeypatch.setattr(geometry, "STRIP_PIXELS", 700)
     frame = old_gan.card.frame.model_copy(update={"levels": Levels(white_16=1020, float_range=(-5, 505))})
     converted = conversion.convert(old_gan.graph, old_gan.card.model_copy(update={"frame": frame}), Builder())
@@ -152,7 +197,8 @@ def test_huge_images_and_the_models_levels(old_gan, monkeypatch):
     scores = [
         outputs_of(converted, same)["score"][0] for same in (pixels, pixels.astype(np.uint16) * 4, pixels * 2.0 - 5)
     ]
-    assert scores == pytest.approx([expected] * 3, abs=1e-3)
+    scores += list(onnx_models.in_openvino(converted, ["score"], {"pixels": pixels[None]})[0])
+    assert scores == pytest.approx([expected] * 4, abs=1e-3)
 
 
 @pytest.mark.usefixtures("graphs_kept")
@@ -163,6 +209,7 @@ def test_the_command_writes_an_int8_copy_with_thresholds_of_its_own(run, data, m
     card, record = Card.load(str(tmp_path)), Agreement.load(str(tmp_path))
     assert "thresholds rest on" in said and card.id != model.card.id == record.model_id
     assert 1e-3 < record.mean_score_difference < 1 and record.same_verdicts == record.images
+    assert not (tmp_path / "model-fixed.onnx").exists()
     assert record.megabytes < 0.6 * Agreement.load(str(onnx_folder)).megabytes
 
     good = [found for found in model.predict(data.glob("test/*/*")) if not found.is_anomaly]
@@ -202,7 +249,7 @@ def test_a_blessed_model_is_pushed_with_its_copy_or_not_at_all(old_gan, tmp_path
             writer.write(records.example({records.IMAGE: reading.from_array(pixels).encoded()}).SerializeToString())
     monkeypatch.setattr(pushing, "Model", lambda _: old_gan)
     with monkeypatch.context() as broken, pytest.raises(OffnormError, match="scores are off"):
-        broken.setattr(conversion.decoding, "to_rgb", lambda pixels, *_: tf.cast(pixels, tf.float32) * 900)
+        broken.setattr(conversion.decoding, "shades", lambda pixels, **_: tf.cast(pixels, tf.float32) * 900)
         pushing.push(old_gan.folder, None, str(serving), examples)
     assert not list(serving.glob("*"))
 
@@ -222,7 +269,8 @@ def test_the_pipeline_writes_the_onnx_folder(data, tmp_path):
 @pytest.mark.parametrize(
     "options, remedy",
     [
-        ("--precision int8", "--format onnx"),
+        ("--format litert --precision int8", "--format onnx"),
+        ("--quantise --precision int8", "For ONNX, use --precision"),
         ("--format onnx --quantise", "--precision int8"),
         ("--format onnx --precision bfloat16", "--precision int8"),
         ("--format onnx --precision int4", "float32 or int8"),
@@ -231,6 +279,11 @@ def test_the_pipeline_writes_the_onnx_folder(data, tmp_path):
 def test_options_that_do_not_fit_are_refused(options, remedy):
     with pytest.raises(OffnormError, match=remedy):
         command.run(cli.parser().parse_args(f"export run --check a --out b {options}".split()), None)
+
+
+def test_onnx_is_the_default_format_unless_quantise_asks_for_litert():
+    for options, expected in (("", "onnx"), ("--precision int8", "onnx"), ("--quantise", "litert")):
+        assert command.format_of(cli.parser().parse_args(f"export run --check a --out b {options}".split())) == expected
 
 
 def test_a_damaged_or_mixed_folder_gets_a_message(onnx_folder, old_gan, tmp_path):

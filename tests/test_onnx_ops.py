@@ -8,9 +8,11 @@ import tensorflow as tf
 from offnorm.backbones.base import standardise
 from offnorm.export.onnx import int8
 from offnorm.export.onnx.builder import Builder, Symbol, UnsupportedError, tensor_info
+from offnorm.export.onnx.portable import PortableBuilder
 from offnorm.export.onnx.translation import Translator
 from offnorm.reconstructors.codebook import mixing
-from offnorm.runtime.model import onnx_scorer
+from offnorm.runtime.model import engines
+from tests import onnx_models
 
 RANDOM = np.random.default_rng(0)
 
@@ -35,7 +37,7 @@ def converted(function, x, builder=None):
 
 
 def run(model, x):
-    return onnx_scorer.open_session(model.SerializeToString()).run(None, {"x": x})
+    return engines.open_session(model.SerializeToString()).run(None, {"x": x})
 
 
 def check(function, *inputs, tolerance=2e-5):
@@ -46,6 +48,25 @@ def check(function, *inputs, tolerance=2e-5):
             assert found.shape == expected.shape, at
             np.testing.assert_allclose(found, expected, tolerance, tolerance, err_msg=f"result {at}")
     return [node.op_type for node in model.graph.node]
+
+
+def check_fixed(function, x, run, tolerance=2e-5):
+    """In the graph of a fixed size. `run` is one of `onnx_models`."""
+    builder = PortableBuilder()
+    traced = tf.function(function, autograph=False).get_concrete_function(
+        tf.TensorSpec([None] * (x.ndim - 1) + [x.shape[-1]])
+    )
+    values = Translator(builder).call(traced, Symbol("x", x.shape, dtype=x.dtype))
+    outputs = {f"y{at}": value for at, value in enumerate(values) if isinstance(value, Symbol)}
+    flat = {name: builder.add("Reshape", value, [-1]) for name, value in outputs.items()}
+    infos = [(tensor_info(name, value.dtype, value.shape), value) for name, value in flat.items()]
+    model = builder.model([tensor_info("x", np.float32, x.shape)], infos)
+    onnx.checker.check_model(model, full_check=True)
+    found = dict(zip(outputs, run(model.SerializeToString(), list(outputs), {"x": x}), strict=True))
+    for at, expected in enumerate(function(tf.constant(x))):
+        assert values[at].shape == expected.shape, at
+        result = found.get(f"y{at}", values[at]).reshape(expected.shape)
+        np.testing.assert_allclose(result, expected, tolerance, tolerance, err_msg=f"result {at}")
 
 
 def test_arithmetic():
@@ -68,6 +89,7 @@ def test_arithmetic():
         ]
 
     check(function, normal(2, 5, 3))
+    check_fixed(function, normal(2, 5, 3), onnx_models.in_onnx_runtime)
 
 
 def test_indexing_and_shapes():
@@ -77,7 +99,8 @@ def test_indexing_and_shapes():
         return [
             *(x[1], x[-1, :, -2], x[:, None, ::-1], x[..., None, 1:, 0], x[0, ..., -1, None], x[1:, 4:0:-2, 1, :-1]),
             *(x[count - 1, rows - 3 :], x[None, :, count - 3], x[..., 1, 2], tf.slice(x, [0, 1, 1, 0], [1, -1, 2, 3])),
-            *(tf.gather(x, [2, 0], axis=2), tf.gather(x, picks[:, 0], axis=1, batch_dims=1), tf.where(x > 1)),
+            *(tf.gather(x, [2, 0], axis=2), tf.gather(x, picks[:, 0], axis=1, batch_dims=1)),
+            tf.gather(x[:, :, 0, 0], picks[:, 0], batch_dims=1),
             *(tf.gather(x, picks, axis=2, batch_dims=1), tf.gather_nd(x, [[1, 2], [0, 1]]), tf.one_hot(picks, 4)),
             *(tf.pad(x, [[0, 0], [1, 2], [0, count], [0, 0]], constant_values=2.0), tf.reverse(x, [1, 3])),
             *(tf.pad(x, [[0, 0], [2, 1], [0, 0], [0, 0]], "REFLECT"), tf.tile(x, [1, count, 1, 2]), tf.zeros_like(x)),
@@ -87,7 +110,31 @@ def test_indexing_and_shapes():
             tf.math.unsorted_segment_sum(x[:, 0], picks[..., 0], rows),
         ]
 
-    check(function, normal(2, 5, 4, 3))
+    check(lambda x: [*function(x), tf.where(x > 1)], normal(2, 5, 4, 3))
+    check_fixed(function, normal(2, 5, 4, 3), onnx_models.in_onnx_runtime)
+    with pytest.raises(UnsupportedError, match="NonZero"):
+        check_fixed(lambda x: [tf.where(x > 1)], normal(2, 5), onnx_models.in_onnx_runtime)
+
+
+@pytest.mark.parametrize("run", [onnx_models.in_opencv, onnx_models.in_openvino])
+def test_what_opencv_lacks_is_said_in_other_words(run):
+    inside, segments = normal(5, 1) > 0, np.array([[0, 2, 2, 3, 0], [2, 2, 1, 1, 0]], np.int32)
+
+    def function(x):
+        best = tf.math.top_k(x[0], 2).indices
+        return [
+            *(tf.where(inside, x, 0.5), tf.where(inside, -np.inf, x), tf.where(inside, x, -x), tf.where(x > 0, x, 1.0)),
+            *(
+                tf.reduce_any(tf.stack([False, x[0, 0, 0] > 0, ~(x[1, 1, 1] < 0)])),
+                tf.reduce_all((x > -1) | (x < -2), 2),
+            ),
+            *(tf.reduce_mean(x), tf.reduce_max(x, [0, 2]), tf.math.top_k(x, 3).values, x[:, ::-2], tf.argmin(x[0, 0])),
+            *(tf.gather(x[1], best, batch_dims=1), tf.gather(x, [[0, 1], [4, 3]], axis=1, batch_dims=1)),
+            *(tf.math.unsorted_segment_sum(x, segments, 4), tf.concat([tf.ones([2, 1, 3]), x], 1)),
+            tf.map_fn(lambda row: row * tf.reduce_sum(row), x),
+        ]
+
+    check_fixed(function, normal(2, 5, 3), run)
 
 
 def test_layers():
@@ -104,6 +151,7 @@ def test_layers():
         ]
 
     check(function, normal(2, 8, 7, 4), normal(1, 5, 6, 4))
+    check_fixed(function, normal(1, 8, 7, 4), onnx_models.in_opencv)
 
 
 def test_resizing_up_and_down():
@@ -115,6 +163,7 @@ def test_resizing_up_and_down():
 
     # float32 holds a position near 700 to within 6e-5, and neighbours in this noise differ by up to 5.
     check(function, normal(2, 131, 9, 3), normal(1, 1, 700, 3), normal(1, 17, 31, 3), tolerance=3e-4)
+    check_fixed(function, normal(1, 61, 9, 3), onnx_models.in_opencv, 3e-4)
 
 
 def test_loops_of_unknown_length_and_branches():
@@ -128,6 +177,10 @@ def test_loops_of_unknown_length_and_branches():
         return [total, parts.concat(), tf.map_fn(lambda row: row[::-1] * total, x)]
 
     assert check(function, normal(6, 2), normal(1, 2)).count("Loop") == 2
+    x = normal(6, 2)
+    found = onnx_models.in_openvino(converted(function, x).SerializeToString(), ["y0", "y1", "y2"], {"x": x})
+    for values, expected in zip(found, function(tf.constant(x)), strict=True):
+        np.testing.assert_allclose(values, expected, 2e-5, 2e-5)
 
 
 def test_the_solver_is_unrolled_and_norms_are_fused():

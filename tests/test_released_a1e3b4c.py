@@ -150,13 +150,14 @@ def test_a_model_is_recalibrated_and_keeps_its_scores(name, old, more_dim, tmp_p
 
 @each([], CODEBOOKS)
 def test_a_model_is_exported_to_onnx(name, old, tmp_path):
-    in_process.offnorm("export", old / name, "--format", "onnx", "--check", old / "data/test", "--out", tmp_path)
-    Recorded(old, name).assert_same_verdicts(onnx_model.load(tmp_path))
+    in_process.offnorm("export", old / name, "--check", old / "data/test", "--out", tmp_path)
+    for device in ("cpu", "openvino"):
+        Recorded(old, name).assert_same_verdicts(onnx_model.load(tmp_path, device=device))
 
 
 @each([], ["learned", "products"])
 def test_a_model_is_exported_to_litert(name, old, tmp_path):
-    in_process.offnorm("export", old / name, "--check", old / "data/test", "--out", tmp_path)
+    in_process.offnorm("export", old / name, "--format", "litert", "--check", old / "data/test", "--out", tmp_path)
     agreement = json.loads((tmp_path / "agreement.json").read_text())
     assert agreement["images"] == agreement["same_verdicts"] == 6 and agreement["largest_score_difference"] < 0.01
 

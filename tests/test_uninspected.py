@@ -15,7 +15,7 @@ from offnorm.images import decoding
 from offnorm.runtime import cli
 from offnorm.runtime.images import properties, reading
 from offnorm.runtime.images.levels import Levels
-from offnorm.runtime.model import intake, onnx_scorer
+from offnorm.runtime.model import engines, inputs, intake, onnx_scorer
 from offnorm.runtime.model.base import MORE_THAN_SPECKS
 from offnorm.runtime.model.card import Card
 from offnorm.runtime.model.frame import Frame, Tolerance
@@ -220,8 +220,8 @@ def test_the_signatures_and_the_onnx_file_flag_such_frames_themselves(model, onn
         assert model.run("pixels", np.stack([rgb, *slips[:2]]))["is_anomaly"].tolist() == [0, 1, 1]
     finally:
         model.graph.image_threshold.assign(threshold)
-    session = onnx_scorer.open_session(str(onnx_folder / onnx_scorer.FILE))
-    flags = [session.run(["is_anomaly"], onnx_scorer.feed(reading.from_array(one)))[0][0] for one in (rgb, *slips)]
+    session = engines.open_session(str(onnx_folder / onnx_scorer.FILE))
+    flags = [session.run(["is_anomaly"], inputs.feed(reading.from_array(one)))[0][0] for one in (rgb, *slips)]
     assert flags == [False, True, True, True]
 
 

@@ -1,5 +1,12 @@
 """The errors that a user can mend."""
 
+import re
+
+_OUT_OF_MEMORY = re.compile(
+    r"bad.alloc|(failed|unable) to allocate|cannot allocate memory|(out of|insufficient|not enough) memory|OOM when",
+    re.IGNORECASE,
+)
+
 
 class OffnormError(Exception):
     """Bad input or a bad setting. The message names the file or setting, and the remedy."""
@@ -7,3 +14,13 @@ class OffnormError(Exception):
 
 class UnreadableError(OffnormError):
     """One file cannot be used. The message gives the reason alone, since callers list it beside the path."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Native libraries say so only in words, in errors of any type."""
+    return isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)) is not None
+
+
+def reason(error: BaseException) -> str:
+    """The end of a library's message, where it names the cause, on one line."""
+    return " ".join(str(error).split())[-200:] or type(error).__name__

@@ -1,9 +1,13 @@
 """What this process may use."""
 
 import collections
+import functools
+import math
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
+from pathlib import Path
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -12,8 +16,38 @@ MOST_THREADS = 4  # each holds an image, and TensorFlow spreads an op over the r
 
 
 def cores() -> int:
-    """How many this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """How many this process may keep busy, by its affinity and by its container's quota."""
+    if sys.platform == "win32":
+        import psutil
+
+        return len(psutil.Process().cpu_affinity())
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return math.ceil(min([allowed, *_quotas(Path("/"))]))
+
+
+@functools.cache
+def _quotas(root: Path) -> list[float]:
+    """In cores: those of this process's control groups, and of the groups above them."""
+    quotas = []
+    for line in _words(root / "proc/self/cgroup", "\n"):
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        # The second version has no controllers' names, and keeps the quota and its period in one file.
+        mount, names = ("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]) if controllers else ("", ["cpu.max"])
+        own = Path(group.lstrip("/"))
+        for folder in (own, *own.parents):  # a container sees its own group at the top
+            words = [word for name in names for word in _words(root / "sys/fs/cgroup" / mount / folder / name)]
+            if len(words) == 2 and words[0].isdecimal():
+                quotas.append(int(words[0]) / int(words[1]))
+    return quotas
+
+
+def _words(path: Path, separator: str | None = None) -> list[str]:
+    try:
+        return path.read_text().strip().split(separator)
+    except OSError:
+        return []
 
 
 def side_by_side(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

@@ -20,14 +20,19 @@ def fit(mask: np.ndarray, images: Iterable[np.ndarray], frame: Frame) -> Roi:
     return Roi.of(_at_least_a_pixel(mask, size), np.median(colours, 0).tolist())
 
 
-def confine(image: tf.Tensor, roi: Roi | None) -> tf.Tensor:
-    """RGB [height, width, 3] of any size, with one flat colour outside the region."""
+def confine(image: tf.Tensor, roi: Roi | None, top: int | tf.Tensor = 0, height: tf.Tensor | None = None) -> tf.Tensor:
+    """[height, width, 1 or 3] of any size, with one flat colour outside the region.
+
+    A strip of an image says at which row it starts, and how high the whole is.
+    """
     if roi is None:
         return image
+    rows, width = tf.shape(image)[0], tf.shape(image)[1]
     inside = tf.constant(roi.mask[..., None].astype(np.float32))
-    for axis, cells in enumerate(roi.size):
-        length = tf.shape(image)[axis]
-        inside = tf.gather(inside, (2 * tf.range(length) + 1) * cells // (2 * length), axis=axis)
+    for axis, (places, length) in enumerate(
+        [(top + tf.range(rows), rows if height is None else height), (tf.range(width), width)]
+    ):
+        inside = tf.gather(inside, (2 * places + 1) * roi.size[axis] // (2 * length), axis=axis)
     return tf.where(inside > 0.5, image, tf.constant(roi.fill))
 
 

@@ -1,5 +1,6 @@
 """Decoding inside the graph, so that the exported model needs nothing but a file's bytes."""
 
+import functools
 from collections.abc import Callable
 
 import tensorflow as tf
@@ -8,16 +9,17 @@ from offnorm.images import bmp, headers, measured
 from offnorm.runtime.images.levels import UNIT_RANGE_PEAK, Levels
 from offnorm.runtime.images.orientation import TURNS, Turn
 
-# Given the samples as stored, and the function that makes RGB of any rows of them, returns the RGB image.
-Converter = Callable[[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]], tf.Tensor]
+# From any rows of an image's samples to float32 [rows, width, 1 or 3], with black at 0 and white at 1.
+Shader = Callable[[tf.Tensor], tf.Tensor]
+Converter = Callable[[tf.Tensor, Shader], tf.Tensor]  # applies one to all the samples
 
 _JPEG, _PNG, _BMP, _NPY = b"\xff\xd8", b"\x89P", b"BM", b"\x93N"
 _PNG_SIZE_AT, _PNG_BITS_AT = 16, 24
 _UNKNOWN = "image_bytes takes JPEG, PNG or BMP. Save other formats as PNG, or use the `pixels` signature."
 
 
-def _all_at_once(pixels: tf.Tensor, as_rgb: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
-    return as_rgb(pixels)
+def _all_at_once(pixels: tf.Tensor, shade: Shader) -> tf.Tensor:
+    return shade(pixels)
 
 
 def decode(data: tf.Tensor, levels: Levels, convert: Converter = _all_at_once) -> tf.Tensor:
@@ -30,15 +32,17 @@ def decode(data: tf.Tensor, levels: Levels, convert: Converter = _all_at_once) -
     def eight_bit() -> tf.Tensor:
         decoders = [lambda: _jpeg(data), lambda: _png(data, tf.uint8), lambda: bmp.decode(data)]
         pixels = tf.switch_case(tf.argmax(is_format, output_type=tf.int32), decoders)
-        return convert(_upright(pixels, orientation), to_rgb)
+        return convert(_upright(pixels, orientation), shades)
 
     def sixteen_bit() -> tf.Tensor:
-        pixels = _upright(_png(data, tf.uint16), orientation)
-        return convert(pixels, lambda rows: sixteen_bit_to_rgb(rows, levels))
+        return convert(_upright(_png(data, tf.uint16), orientation), sixteen_bit_shader(levels))
+
+    def floats() -> tf.Tensor:
+        values = _npy(data, levels)
+        return convert(values, float_shader(values, levels))
 
     depth = tf.where(is_npy, 2, tf.cast(is_deep(data), tf.int32))
-    image = tf.switch_case(depth, [eight_bit, sixteen_bit, lambda: _npy(data, levels)])
-    return tf.ensure_shape(image, [None, None, 3])
+    return in_colour(tf.switch_case(depth, [eight_bit, sixteen_bit, floats]))
 
 
 def is_deep(data: tf.Tensor) -> tf.Tensor:
@@ -47,22 +51,43 @@ def is_deep(data: tf.Tensor) -> tf.Tensor:
     return (start == _NPY) | ((start == _PNG) & (headers.part(data, _PNG_BITS_AT, 1) == bytes([16])))
 
 
-def sixteen_bit_to_rgb(pixels: tf.Tensor, levels: Levels) -> tf.Tensor:
-    """Like `to_rgb`, for uint16."""
-    return measured.to_rgb(pixels, levels.scale) if levels.scale else to_rgb(pixels, levels.white_16, 65535.0)
+def to_rgb(pixels: tf.Tensor) -> tf.Tensor:
+    """Bytes [height, width, 1 to 4] -> float32 [height, width, 3]"""
+    return in_colour(shades(pixels))
 
 
-def to_rgb(pixels: tf.Tensor, white: float | tf.Tensor = 255.0, opaque: float = 255.0) -> tf.Tensor:
-    """[height, width, 1 to 4] -> float32 [height, width, 3], laid over white where there is alpha."""
-    height, width, channels = tf.unstack(tf.shape(pixels), 3)
+def in_colour(image: tf.Tensor) -> tf.Tensor:
+    """[height, width, 1 or 3] -> [height, width, 3]"""
+    height, width, _ = tf.unstack(tf.shape(image), 3)
+    return tf.broadcast_to(image, [height, width, 3])
+
+
+def shades(pixels: tf.Tensor, white: float | tf.Tensor = 255.0, opaque: float | tf.Tensor = 255.0) -> tf.Tensor:
+    """The `Shader` for bytes. It lays them over white where there is alpha."""
     values = tf.cast(pixels, tf.float32)
 
     def with_alpha() -> tf.Tensor:
         alpha = values[..., -1:] / opaque
         return values[..., :-1] / white * alpha + (1 - alpha)
 
-    image = tf.cond(channels % 2 == 0, with_alpha, lambda: values / white)
-    return tf.broadcast_to(image, [height, width, 3])
+    return tf.cond(tf.shape(pixels)[2] % 2 == 0, with_alpha, lambda: values / white)
+
+
+def sixteen_bit_shader(levels: Levels) -> Shader:
+    if levels.scale:
+        return functools.partial(measured.to_rgb, scale=levels.scale)
+    return functools.partial(shades, white=levels.white_16, opaque=65535.0)
+
+
+def float_shader(values: tf.Tensor, levels: Levels) -> Shader:
+    """`values` are all of the image's, since its peak may decide what is white."""
+    if levels.scale:
+        return sixteen_bit_shader(levels)
+    if levels.float_range:
+        low, high = levels.float_range
+        return lambda rows: shades(rows - low, high - low, high - low)
+    white = tf.where(tf.reduce_max(values) <= UNIT_RANGE_PEAK, 1.0, levels.integer_white)
+    return functools.partial(shades, white=white, opaque=white)
 
 
 def _jpeg(data: tf.Tensor) -> tf.Tensor:
@@ -95,17 +120,6 @@ def _npy(data: tf.Tensor, levels: Levels) -> tf.Tensor:
     sides = tf.strings.regex_replace(headers.part(data, 10, header_bytes), pattern, r"\1 \2 \3")
     shape = tf.ensure_shape(tf.strings.to_number(tf.strings.split(sides), tf.int32), [3])
     values = tf.reshape(tf.io.decode_raw(headers.part(data, 10 + header_bytes), tf.float32), shape)
-    if not levels.scale:
-        values = headers.require(tf.reduce_all(tf.math.is_finite(values)), "The image holds NaN or infinity.", values)
-    return floats_to_rgb(values, levels)
-
-
-def floats_to_rgb(values: tf.Tensor, levels: Levels) -> tf.Tensor:
-    """Like `to_rgb`, for an image whose samples are floats."""
     if levels.scale:
-        return measured.to_rgb(values, levels.scale)
-    if levels.float_range:
-        low, high = levels.float_range
-        return to_rgb(values - low, high - low, high - low)
-    white = tf.where(tf.reduce_max(values) <= UNIT_RANGE_PEAK, 1.0, levels.integer_white)
-    return to_rgb(values, white, white)
+        return values
+    return headers.require(tf.reduce_all(tf.math.is_finite(values)), "The image holds NaN or infinity.", values)

@@ -11,18 +11,24 @@ from offnorm.images import confining, decoding, light, stain
 from offnorm.runtime.model.frame import OVERLAP, Frame
 
 LONGEST_TILES = 16  # bounds the work that a sliver of an image can ask for
-HUGE_PIXELS = 64_000_000  # above this, an image is never held as floats at its full size
-STRIP_PIXELS = 2_000_000
-_NEEDED_TO_DECODE = {"tile", "stride", "flexible", "area", "typical", "levels"}
+HUGE_PIXELS = 8_000_000  # above this, an image is never held as floats at its full size
+STRIP_PIXELS, STRIPS = 1_000_000, 16  # a strip has that many pixels, or that part of a larger image
+STRIP_RIM = 8  # rows beyond the filter's reach, for the closing of a measured image's holes
+_NEEDED_TO_DECODE = {"tile", "stride", "flexible", "area", "typical", "levels", "roi"}
 
 
 def working_size(size: tf.Tensor, frame: Frame) -> tf.Tensor:
-    """[height, width] -> the same shape at the frame's area, in whole strides."""
+    """[height, width] -> the same shape at the frame's area, in whole strides. A working size stays as it is."""
     sides = tf.cast(size, tf.float32)
     least = 2 * frame.stride if frame.flexible else frame.tile
-    scale = tf.maximum(tf.sqrt(frame.area / tf.reduce_prod(sides)), least / tf.reduce_min(sides))
+    height, width = sides[0], sides[1]  # not reductions: OpenVINO 2026.4 turns a division by one of those upside down
+    scale = tf.maximum(tf.sqrt(frame.area / (height * width)), least / tf.minimum(height, width))
     longest = LONGEST_TILES * frame.area / frame.tile
-    return tf.cast(tf.round(tf.minimum(sides * scale, longest) / frame.stride), tf.int32) * frame.stride
+    rounded = tf.cast(tf.round(tf.minimum(sides * scale, longest) / frame.stride), tf.int32) * frame.stride
+    # A huge image is fitted twice, and rounding twice could move a side by a stride.
+    smallest, largest = ((height + half) * (width + half) for half in (-frame.stride / 2, frame.stride / 2))
+    is_whole = tf.reduce_all((size % frame.stride == 0) & (size >= least) & (sides <= longest))
+    return tf.where(is_whole & (smallest <= frame.area) & (frame.area <= largest), size, rounded)
 
 
 def fit(image: tf.Tensor, frame: Frame) -> tf.Tensor:
@@ -32,7 +38,8 @@ def fit(image: tf.Tensor, frame: Frame) -> tf.Tensor:
 
 def _at_working_size(image: tf.Tensor, frame: Frame) -> tf.Tensor:
     # Confined first, or the filter would carry the outside across the region's edge.
-    return resize(confining.confine(image, frame.roi), working_size(tf.shape(image)[:2], frame))
+    resized = resize(confining.confine(image, frame.roi), working_size(tf.shape(image)[:2], frame))
+    return confining.confine(resized, frame.roi)
 
 
 def resize(image: tf.Tensor, size: tf.Tensor | list[int]) -> tf.Tensor:
@@ -60,31 +67,50 @@ def _decoder(frame_as_json: str) -> Callable[[tf.Tensor], tf.Tensor]:
     """This graph has a thousand nodes and nearly every pass over images needs it, so it is traced only once."""
     frame = Frame.model_validate_json(frame_as_json)
 
+    def convert(pixels: tf.Tensor, shade: decoding.Shader) -> tf.Tensor:
+        is_huge = tf.reduce_prod(tf.shape(pixels)[:2]) > HUGE_PIXELS
+        return tf.cond(is_huge, lambda: resize_in_strips(pixels, shade, frame), lambda: shade(pixels))
+
     @tf.function(input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
     def decode_file(data: tf.Tensor) -> tf.Tensor:
-        return decoding.decode(data, frame.levels, functools.partial(convert, frame=frame))
+        return decoding.decode(data, frame.levels, convert)
 
     return decode_file
 
 
-def convert(pixels: tf.Tensor, as_rgb: Callable[[tf.Tensor], tf.Tensor], frame: Frame) -> tf.Tensor:
-    """Floats take four times the memory of bytes, so a huge image is converted and narrowed strip by strip."""
-    height, width, _ = tf.unstack(tf.shape(pixels), 3)
+def resize_in_strips(pixels: tf.Tensor, shade: decoding.Shader, frame: Frame) -> tf.Tensor:
+    """Samples as stored -> [working height, working width, 1 or 3], as `fit` resizes them.
 
-    def in_strips() -> tf.Tensor:
-        target = working_size(tf.stack([height, width]), frame)
-        strip_rows = tf.maximum(1, STRIP_PIXELS // width)
-        count = -(-height // strip_rows)
+    Floats take four times the memory of bytes, so only the rows that a part of the result needs are made floats.
+    """
+    size = tf.shape(pixels)[:2]
+    target = working_size(size, frame)
+    scale = tf.cast(target, tf.float32) / tf.cast(size, tf.float32)
 
-        def add_strip(index: tf.Tensor, strips: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
-            strip = as_rgb(pixels[index * strip_rows : (index + 1) * strip_rows])
-            return index + 1, strips.write(index, resize(strip, [tf.shape(strip)[0], target[1]]))
+    def source_of(row: tf.Tensor) -> tf.Tensor:
+        return tf.cast(tf.floor(tf.cast(row, tf.float32) / scale[0]), tf.int32)
 
-        empty = tf.TensorArray(tf.float32, count, infer_shape=False, element_shape=[None, None, 3])
-        _, strips = tf.while_loop(lambda index, _: index < count, add_strip, (0, empty), parallel_iterations=1)
-        return resize(strips.concat(), target)
+    reach = 2 * source_of(1) + 3 + STRIP_RIM
+    strip_rows = tf.maximum(STRIP_PIXELS // size[1], size[0] // STRIPS)
+    rows = tf.maximum(1, tf.cast(tf.floor(tf.cast(strip_rows - 2 * reach, tf.float32) * scale[0]), tf.int32))
 
-    return tf.cond(height * width > HUGE_PIXELS, in_strips, lambda: as_rgb(pixels))
+    def add_part(index: tf.Tensor, parts: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+        start, end = index * rows, tf.minimum((index + 1) * rows, target[0])
+        top = tf.maximum(0, source_of(start) - reach)
+        strip = confining.confine(shade(pixels[top : source_of(end) + reach]), frame.roi, top, size[0])
+        shift = tf.cast(top, tf.float32) * scale[0] - tf.cast(start, tf.float32)
+        part = tf.raw_ops.ScaleAndTranslate(
+            images=strip[None],
+            size=[end - start, target[1]],
+            scale=scale,
+            translation=[shift, 0.0],
+            kernel_type="keyscubic",
+        )
+        return index + 1, parts.write(index, part[0])
+
+    count = -(-target[0] // rows)
+    empty = tf.TensorArray(tf.float32, count, infer_shape=False, element_shape=[None, None, None])
+    return tf.while_loop(lambda index, _: index < count, add_part, (0, empty), parallel_iterations=1)[1].concat()
 
 
 def load(data: tf.Tensor, frame: Frame) -> tf.Tensor:

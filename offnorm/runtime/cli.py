@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from ..base.terminal import Parser, Terminal
 from ..base.version import VERSION
-from .model.options import Options
+from .model.options import AUTO, DEVICES, Options
 
 TOKEN = "OFFNORM_TOKEN"
 AFTER_INTERRUPTION = {"predict": "Run the same command to go on from the work that was saved."}
@@ -21,8 +21,11 @@ def parser() -> argparse.ArgumentParser:
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-        added.add_argument("model", metavar="DIR", help="what `offnorm export --format onnx` wrote")
+        added.add_argument("model", metavar="DIR", help="what `offnorm export` wrote")
         added.add_argument("--threads", type=_within(int, 1), metavar="N", help="for one image (default: every core)")
+        added.add_argument(
+            "--device", choices=[AUTO, *DEVICES], default=AUTO, help="(default: the quickest that is installed)"
+        )
         Options.add_to(added)
         return added
 
@@ -49,7 +52,7 @@ def parser() -> argparse.ArgumentParser:
     serve.add_argument("--token", default=os.environ.get(TOKEN), help=f"clients must send it (default: ${TOKEN})")
     serve.add_argument("--open", action="store_true", help="let other machines in without a token")
     amount(serve, "--max-body", "MB", 64, "a larger request gets 413")
-    amount(serve, "--queue", "N", 32, "requests in hand at once; any more get 503")
+    amount(serve, "--queue", "N", 32, "requests that wait or are being scored; any more get 503")
     keeping(serve, "KEPT")
 
     watch = command("watch", "score each image that arrives in a folder, once")

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import functools
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -26,7 +27,8 @@ MB = 1_000_000
 def predict(args: argparse.Namespace, terminal: Terminal) -> int:
     """Score the images. The exit status is 1 if any has no score."""
     folder, paths, options = onnx_model.folders(args.model)[0], batch_job.expand(args.paths), Options.given(args)
-    model = onnx_model.OnnxModel(folder, options, args.threads)
+    model = onnx_model.OnnxModel(folder, options, args.threads, args.device)
+    progress.say(f"Scoring with {model.engine}.")
     model.judge.tell()
     request = batch_job.Request(folder, files.absolute(args.out), args.maps, args.overlays, options)
     with outputs.claim(args.out, (*request.names, LOG)):
@@ -69,7 +71,7 @@ def watch(args: argparse.Namespace, terminal: Terminal) -> int:
     if not files.is_folder(folder):
         raise OffnormError(f"{args.folder} is not a folder. Name the one in which the camera saves.")
     written = [out, _local(args.keep, "--keep")] if args.keep else [out]
-    if len({folder, *written}) <= len(written):
+    if len(set(map(os.path.realpath, [folder, *written]))) <= len(written):
         raise OffnormError("FOLDER, --out and --keep must be different folders.")
     request = batch_job.Request(args.model, out, args.maps, args.overlays)
     if files.exists(files.join(out, request.names[0])) and not files.exists(files.join(out, ledger.FILE)):
@@ -83,7 +85,8 @@ def watch(args: argparse.Namespace, terminal: Terminal) -> int:
         with contextlib.closing(Watch(station, settings)) as watching, contextlib.suppress(KeyboardInterrupt):
             count = watching.ledger.count
             earlier = f", after {text.count(count, 'image')} scored earlier" if count else ""
-            ready = f"Watching {args.folder}{earlier}. Results go to {files.join(args.out, request.names[0])}."
+            table, engine = files.join(args.out, request.names[0]), station.models.model.engine
+            ready = f"Watching {args.folder}{earlier}, with {engine}. Results go to {table}."
             watching.run(lambda: progress.say(ready))
     progress.say("Stopped.")
     return 0
@@ -94,7 +97,7 @@ def _station(args: argparse.Namespace) -> Iterator["Station"]:
     from .line import kept, latest
     from .line.station import Station
 
-    models = latest.Latest(args.model, Options.given(args), args.threads)
+    models = latest.Latest(args.model, Options.given(args), args.threads, args.device)
     keeping = kept.opened(_local(args.keep, "--keep"), round(args.quota * MB)) if args.keep else None
     with keeping or contextlib.nullcontext() as store, models.following():
         yield Station(models, store)

@@ -5,14 +5,14 @@ import dataclasses
 import numpy as np
 import tensorflow as tf
 
-from offnorm.export.onnx.builder import SLICE_END, SLICE_START, Builder, Symbol, UnsupportedError, Value, tensor_info
+from offnorm.export.onnx.builder import SLICE_END, SLICE_START, Builder, Symbol, UnsupportedError, Value
 from offnorm.export.onnx.rules import known, number, rank, require, translates
 
 
 @translates("Shape")
 def _shape(b: Builder, op: tf.Operation, x: Symbol) -> Value:
     static = op.inputs[0].shape
-    sizes = x.shape or (None if static.rank is None else tuple(static.as_list()))
+    sizes = x.shape if x.shape is not None else None if static.rank is None else tuple(static.as_list())
     if sizes is not None and None not in sizes:
         return np.array(sizes, np.int64)
     return dataclasses.replace(b.add("Shape", x), sizes=sizes)
@@ -50,18 +50,15 @@ def _transpose(b: Builder, op: tf.Operation, x: Value, order: Value) -> Value:
 
 @translates("BroadcastTo")
 def _broadcast_to(b: Builder, op: tf.Operation, x: Value, shape: Value) -> Value:
-    result = op.outputs[0]
-    if result.dtype != tf.float32 or not result.shape.rank or not result.shape[-1] or not op.inputs[0].shape.rank:
+    sides = op.outputs[0].shape
+    if op.outputs[0].dtype != tf.float32 or sides.rank != 3 or sides[-1] != 3 or op.inputs[0].shape.rank != 3:
         return b.add("Expand", x, shape)
     # Expand copies a grey image's pixels one by one, and takes twenty times as long as a product with ones.
-    is_grey = b.add("Equal", b.add("Shape", x, start=-1), 1)
-    b.open()
-    grey = b.add("Reshape", x, b.vector(b.add("Shape", x, end=-1), 1))  # for shape inference, which tries each branch
-    repeated = b.add("MatMul", grey, np.ones((1, result.shape[-1]), np.float32))
-    from_grey = b.close([], [(tensor_info("", result.dtype), b.add("Expand", repeated, shape))])
-    b.open()
-    otherwise = b.close([], [(tensor_info("", result.dtype), b.add("Expand", x, shape))])
-    return b.add("If", is_grey, then_branch=from_grey, else_branch=otherwise)
+    channels = b.add("Gather", b.add("Shape", x), 2)
+    if not isinstance(channels, Symbol) and channels == 3:
+        return b.add("Expand", x, shape)
+    spread = b.add("Where", b.add("Equal", channels, 1), np.ones((3, 3), np.float32), np.eye(3, dtype=np.float32))
+    return b.add("Expand", b.add("MatMul", x, b.add("Slice", spread, [0], b.vector(channels))), shape)
 
 
 @translates("Fill")
@@ -185,6 +182,8 @@ def _gather(b: Builder, op: tf.Operation, table: Value, indices: Value, axis: Va
         return b.add("Gather", table, indices, axis=along)
     if shared < 0 or along < 0:
         raise UnsupportedError("a gather in batches along a negative axis")
+    if along == shared == rank(op.inputs[0]) - 1 == rank(op.inputs[1]) - 1:
+        return b.add("GatherElements", table, indices, axis=along)
     positions = b.add("Unsqueeze", indices, [-1])
     if along == shared:
         return b.add("GatherND", table, positions, batch_dims=shared)
@@ -210,9 +209,22 @@ def _positions(b: Builder, op: tf.Operation, condition: Value) -> Value:
 
 @translates("UnsortedSegmentSum")
 def _segment_sum(b: Builder, op: tf.Operation, x: Value, segments: Value, count: Value) -> Value:
-    # Not ScatterND, whose threads in ONNX Runtime lose sums where indices repeat.
+    if not isinstance(segments, Symbol) and not isinstance(count, Symbol):
+        return _sum_of_known_segments(b, x, segments, int(count))
     rows = b.add("Flatten", x, axis=rank(op.inputs[1]))
     targets = b.add("Expand", b.add("Reshape", segments, [-1, 1]), b.add("Shape", rows))
     zeros = b.add("Expand", number(op, 0), b.vector(count, b.add("Shape", rows, start=1)))
+    # Not ScatterND, whose threads in ONNX Runtime lose sums where indices repeat.
     sums = b.add("ScatterElements", zeros, targets, rows, reduction="add")
     return b.add("Reshape", sums, b.vector(count, b.add("Shape", x, start=rank(op.inputs[1]))))
+
+
+def _sum_of_known_segments(b: Builder, x: Value, segments: np.ndarray, count: int) -> Value:
+    """As a gather, since TensorRT has no scatter that adds. A short segment is filled up with rows that weigh 0."""
+    order = np.argsort(segments, axis=None, kind="stable")
+    lengths = np.bincount(segments.ravel(), minlength=count)
+    is_real = np.arange(lengths.max())[:, None] < lengths
+    members = order[np.where(is_real, np.cumsum(lengths) - lengths + np.arange(lengths.max())[:, None], 0)]
+    rows = b.add("Gather", b.add("Reshape", x, [segments.size, -1]), members)
+    sums = b.add("ReduceSum", b.add("Mul", rows, is_real[..., None].astype(np.float32)), [0], keepdims=0)
+    return b.add("Reshape", sums, b.vector(count, b.add("Shape", x, start=segments.ndim)))

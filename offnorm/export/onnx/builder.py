@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ class Symbol:
     name: str
     shape: Sizes | None = None  # set where more is known than TensorFlow knew
     sizes: Sizes | None = None  # if it holds a shape: those of its numbers that are known
+    dtype: np.dtype | None = None  # set in a graph of a fixed size, as the whole shape is
 
 
 Value = Any  # a Symbol, an array, a variable's handle, or a tensor list
@@ -50,6 +51,13 @@ def wide(dtype: Any) -> np.dtype:
     return np.dtype(np.int64) if found == np.int32 else found
 
 
+def constant(value: Value) -> np.ndarray:
+    values = np.asarray(value, np.float32 if type(value) is float else None)
+    if values.dtype.kind not in "biuf":
+        raise UnsupportedError("text")
+    return values
+
+
 def element_type(dtype: Any) -> int:
     return int(helper.np_dtype_to_tensor_dtype(wide(dtype)))
 
@@ -69,6 +77,8 @@ class _Scope:
 
 class Builder:
     """Adds to the innermost open graph. Weights go there too: ONNX Runtime repacks none that lie further out."""
+
+    most_unrolled = 16  # passes; a longer loop stays one, since its nodes would slow the loading
 
     def __init__(self) -> None:
         self._scopes = [_Scope()]
@@ -133,9 +143,11 @@ class Builder:
             else:
                 info.name = info.name or self.symbol("output").name
                 scope.nodes.append(helper.make_node("Identity", [self._name(value)], [info.name], info.name))
-        graph = helper.make_graph(scope.nodes, self.symbol("graph").name, inputs, [info for info, _ in outputs])
+        nodes, needed = _needed(scope.nodes, {info.name for info, _ in outputs})
+        graph = helper.make_graph(nodes, self.symbol("graph").name, inputs, [info for info, _ in outputs])
         for name, values in self._scopes.pop().weights.values():
-            graph.initializer.append(numpy_helper.from_array(values.astype(wide(values.dtype), copy=False), name))
+            if name in needed:
+                graph.initializer.append(numpy_helper.from_array(values.astype(wide(values.dtype), copy=False), name))
         return graph
 
     def model(
@@ -148,11 +160,26 @@ class Builder:
     def _name(self, value: Value) -> str:
         if isinstance(value, Symbol):
             return value.name
-        values = np.asarray(value, np.float32 if type(value) is float else None)
-        if values.dtype.kind not in "biuf":
-            raise UnsupportedError("text")
+        values = constant(value)
         key = (wide(values.dtype), values.shape, *map(repr, values.flat)) if values.size <= SMALL else id(values)
         weights = self._scopes[-1].weights
         if key not in weights:
             weights[key] = self.symbol("constant").name, values
         return weights[key][0]
+
+
+def _needed(nodes: Sequence[onnx.NodeProto], outputs: set[str]) -> tuple[list[onnx.NodeProto], set[str]]:
+    """The nodes on which the outputs depend, and the names that those read."""
+    kept, names = [], set(outputs)
+    for node in reversed(nodes):
+        if names.intersection(node.output):
+            kept.append(node)
+            names.update(_read_by(node))
+    return kept[::-1], names
+
+
+def _read_by(node: onnx.NodeProto) -> Iterator[str]:
+    yield from node.input
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from _read_by(inner)

@@ -45,7 +45,8 @@ def _transposed_convolution(b: Builder, op: tf.Operation, shape: Value, kernel: 
     weights, strides = _fixed_kernel(op, kernel).transpose(3, 2, 0, 1), op.get_attr("strides")[1:3]
     if any(side < stride for side, stride in zip(weights.shape[2:], strides, strict=True)):
         raise UnsupportedError("a transposed convolution whose kernel is smaller than its stride")
-    whole, size = b.on_planes("ConvTranspose", images, weights, strides=strides), b.add("Slice", shape, [1], [3])
+    whole = b.on_planes("ConvTranspose", images, weights, strides=strides, kernel_shape=weights.shape[2:])
+    size = b.add("Slice", shape, [1], [3])
     rim = b.add("Div", b.add("Sub", b.add("Shape", whole, start=1, end=3), size), 2)
     return b.add("Slice", whole, rim, b.add("Add", rim, size), [1, 2])
 
@@ -60,5 +61,7 @@ def _pool(b: Builder, op: tf.Operation, images: Value) -> Value:
 def _resize(b: Builder, op: tf.Operation, images: Value, size: Value) -> Value:
     require(op, half_pixel_centers=True)
     floats = images if op.inputs[0].dtype == tf.float32 else b.cast(images, np.float32)
+    if not isinstance(size, Symbol) and floats.shape and floats.shape[1:3] == tuple(size):
+        return floats
     shape = b.vector(b.add("Gather", b.add("Shape", floats), [0, 3]), size)
-    return b.on_planes("Resize", floats, None, None, shape, mode="linear")
+    return b.on_planes("Resize", floats, None, None, shape, mode="linear", coordinate_transformation_mode="half_pixel")

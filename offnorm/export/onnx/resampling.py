@@ -32,7 +32,7 @@ def _area(op: tf.Operation) -> Callable[..., tf.Tensor]:
 
         def along(axis: int, rows: tf.Tensor) -> tf.Tensor:
             edges = _counting(size[axis] + 1)[:, None] * steps[axis]
-            sources = _counting(tf.shape(rows)[0])
+            sources = _counting(tf.shape(rows)[1])
             return tf.nn.relu(tf.minimum(edges[1:], sources + 1) - tf.maximum(edges[:-1], sources)) @ rows
 
         return _separably(images, along) * (1 / (steps[0] * steps[1]))
@@ -59,20 +59,21 @@ STAND_INS = {"ScaleAndTranslate": _bicubic, "ResizeArea": _area, "ResizeNearestN
 
 
 def _separably(images: tf.Tensor, along: Callable[[int, tf.Tensor], tf.Tensor]) -> tf.Tensor:
-    """`along` resamples the rows of a matrix: first the images' rows, and then their columns."""
+    """`along` resamples the rows of matrices: first the images' rows, and then their columns.
+
+    Whole matrices are transposed, which is far quicker than moving a pixel's three values at a time.
+    """
     batch, height, width, channels = tf.unstack(tf.shape(images), 4)
-    by_row = tf.reshape(images, [batch, height, width * channels])
-    # One image, the usual case, needs no copy at its full size.
-    rows = by_row if images.shape[0] == 1 else tf.transpose(by_row, [1, 0, 2])
-    shorter = tf.reshape(along(0, tf.reshape(tf.cast(rows, tf.float32), [height, -1])), [-1, width, channels])
-    columns = tf.reshape(tf.transpose(shorter, [1, 0, 2]), [width, -1])
-    narrower = along(1, columns)
-    return tf.transpose(tf.reshape(narrower, [tf.shape(narrower)[0], -1, batch, channels]), [2, 1, 0, 3])
+    shorter = along(0, tf.reshape(tf.cast(images, tf.float32), [batch, height, width * channels]))
+    rows = tf.shape(shorter)[1]
+    narrower = along(1, tf.reshape(tf.transpose(shorter, [0, 2, 1]), [batch, width, channels * rows]))
+    upright = tf.transpose(tf.reshape(narrower, [batch, -1, rows]), [0, 2, 1])
+    return tf.reshape(upright, [batch, rows, -1, channels])
 
 
 def _cubic_rows(rows: tf.Tensor, count: tf.Tensor, scale: tf.Tensor, shift: tf.Tensor, smooth: bool) -> tf.Tensor:
-    """[sources, width] -> [count, width]. The weights form a band, of which each block takes the part it needs."""
-    available, step = tf.shape(rows)[0], 1 / scale
+    """[batch, sources, width] -> [batch, count, width]. The weights form a band, and each block takes its part."""
+    (batch, available, width), step = tf.unstack(tf.shape(rows), 3), 1 / scale
     spread = tf.maximum(step, 1.0) if smooth else 1.0
     targets = tf.reshape(tf.minimum(tf.range(-(-count // BLOCK) * BLOCK), count - 1), [-1, BLOCK, 1])
     centres = (tf.cast(targets, tf.float32) + 0.5) * step - step * shift
@@ -83,7 +84,7 @@ def _cubic_rows(rows: tf.Tensor, count: tf.Tensor, scale: tf.Tensor, shift: tf.T
     outer = tf.where(t < CUBIC_RADIUS, ((-0.5 * t + 2.5) * t - 4) * t + 2, 0.0)
     weights = tf.where(t < 1, (1.5 * t - 2.5) * t * t + 1, outer)
     weights *= 1 / tf.reduce_sum(weights, -1, keepdims=True)
-    return tf.reshape(weights @ tf.gather(rows, sources), [-1, tf.shape(rows)[1]])[:count]
+    return tf.reshape(weights @ tf.gather(rows, sources, axis=1), [batch, -1, width])[:, :count]
 
 
 def _counting(count: tf.Tensor) -> tf.Tensor:

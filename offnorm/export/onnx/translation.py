@@ -5,21 +5,18 @@ So calls are inlined, weights become constants, and short loops, such as the mix
 """
 
 import inspect
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 import tensorflow as tf
-from onnx import helper
 
 from offnorm.export.onnx import arithmetic, arrays, layers, planning, resampling  # noqa: F401  (they fill RULES)
-from offnorm.export.onnx.builder import Builder, Symbol, UnsupportedError, Value, element_type, tensor_info
-from offnorm.export.onnx.lists import Items
+from offnorm.export.onnx.builder import Builder, Symbol, UnsupportedError, Value, tensor_info
+from offnorm.export.onnx.lists import Items, Run
 from offnorm.export.onnx.planning import Positions, Step, function_of
 from offnorm.export.onnx.rules import RULES
 
-MOST_UNROLLED = 16  # passes; a longer loop stays one, since its nodes would slow the loading
 _UNCHANGED = ("Identity", "IdentityN", "EnsureShape", "StopGradient", "Snapshot", "CheckNumerics", "ReadVariableOp")
 Values = dict[int, Value]  # by their positions among a function's inputs or outputs
 
@@ -31,6 +28,18 @@ class Translator:
         self._b, self._planner = builder, planning.Planner()
         self._variables: dict[int, tuple[tf.Tensor, np.ndarray]] = {}
         self._stand_ins: dict[tf.Operation, Any] = {}
+        self._fitted: Value = None
+
+    def call_fitted(self, signature: Any, image: Value) -> Any:
+        """The results of a model's `pixels` signature from RGB [1, working height, working width, 3].
+
+        The graph of every release first makes floats of the whole image, and resizes those. `image` takes the place of
+        that result, so all before it falls away.
+        """
+        self._fitted = image
+        found = self.call(signature, image)
+        assert self._fitted is None
+        return found
 
     def call(self, function: Any, *arguments: Value) -> Any:
         """The results of a concrete function, in its own structure. Text is left out, and stands as None."""
@@ -80,6 +89,9 @@ class Translator:
         is_constant = all(isinstance(value, np.ndarray) for value in inputs) and not op.op_def.is_stateful
         if is_constant and op.outputs[0].dtype != tf.variant:
             return _computed(op, inputs)
+        if op.type == "ScaleAndTranslate" and self._fitted is not None:
+            fitted, self._fitted = self._fitted, None
+            return fitted
         if op.type in resampling.STAND_INS:
             return self.call(self._stand_in(op), *inputs)
         if op.type not in RULES:
@@ -100,7 +112,7 @@ class Translator:
         for name in ("then_branch", "else_branch"):
             self._b.open()
             found = self._run(function_of(op, name), arguments, wanted)
-            branches[name] = self._b.close([], [(tensor_info("", op.outputs[at].dtype), found[at]) for at in order])
+            branches[name] = self._b.close([], [(_info("", op.outputs[at]), found[at]) for at in order])
         return dict(zip(order, self._b.add_many("If", len(order), condition, **branches), strict=True))
 
     def _loop(self, op: tf.Operation, state: Values) -> Values:
@@ -115,7 +127,7 @@ class Translator:
         """How often a loop runs, if that is known and not too often. Only its counters are computed for this."""
         counters = self._planner.carried(op, frozenset())
         state = {at: state[at] for at in counters}
-        for passes in range(MOST_UNROLLED + 1):
+        for passes in range(self._b.most_unrolled + 1):
             if not all(isinstance(value, np.ndarray) for value in state.values()):
                 return None
             if not self._goes_on(op, state):
@@ -131,26 +143,41 @@ class Translator:
         b, body = self._b, function_of(op, "body")
         changing = [at for at in sorted(state) if not planning.is_invariant(body, at)]
 
-        def info(name: str, at: int) -> onnx.ValueInfoProto:
-            if isinstance(state[at], Items):
-                return helper.make_tensor_sequence_value_info(name, element_type(state[at].dtype), None)
-            return tensor_info(name, op.outputs[at].dtype)
+        def parts(value: Value) -> list[Value]:
+            return [value.values, value.item_shape] if isinstance(value, Run) else [value]
 
-        def packed(values: Values) -> list[Value]:
-            return [values[at].sequence(b) if isinstance(values[at], Items) else values[at] for at in changing]
+        def fresh(at: int) -> Value:
+            is_list = isinstance(state[at], Items)
+            return Run(b.symbol("carried"), b.symbol("carried")) if is_list else b.symbol("carried")
 
-        def unpacked(symbols: Sequence[Symbol]) -> Values:
-            pairs = zip(changing, symbols, strict=True)
-            return state | {at: Items(state[at].dtype, x) if isinstance(state[at], Items) else x for at, x in pairs}
+        def infos(at: int, names: list[str]) -> list[onnx.ValueInfoProto]:
+            if not isinstance(state[at], Items):
+                return [_info(names[0], op.outputs[at])]
+            values, item_shape = names
+            return [
+                tensor_info(values, state[at].dtype, [None]),
+                tensor_info(item_shape, np.int64, [after[at].rank + 1]),
+            ]
 
-        carried = [b.symbol("carried") for _ in changing]
-        inputs = [tensor_info(b.symbol("pass").name, np.int64, []), tensor_info(b.symbol("again").name, bool, [])]
-        inputs += [info(symbol.name, at) for symbol, at in zip(carried, changing, strict=True)]
         b.open()
-        after = self._run(body, unpacked(carried), frozenset(state))
-        outputs = [(info("", at), value) for at, value in zip(changing, packed(after), strict=True)]
-        graph = b.close(inputs, [(tensor_info("", bool), self._goes_on(op, after)), *outputs])
-        return unpacked(b.add_many("Loop", len(changing), None, goes_on, *packed(state), body=graph))
+        carried = {at: fresh(at) for at in changing}
+        after = self._run(body, state | carried, frozenset(state))
+        inputs = [tensor_info(b.symbol("pass").name, np.int64, []), tensor_info(b.symbol("again").name, bool, [])]
+        outputs, first = [(tensor_info("", bool, []), self._goes_on(op, after))], []
+        for at in changing:
+            first += parts(Run.start(state[at], after[at].rank) if isinstance(state[at], Items) else state[at])
+            inputs += infos(at, [part.name for part in parts(carried[at])])
+            outputs += zip(infos(at, ["", ""]), parts(after[at]), strict=True)
+        last = iter(b.add_many("Loop", len(first), None, goes_on, *first, body=b.close(inputs, outputs)))
+        return state | {
+            at: Run(next(last), next(last), after[at].rank) if isinstance(after[at], Run) else next(last)
+            for at in changing
+        }
+
+
+def _info(name: str, tensor: tf.Tensor) -> onnx.ValueInfoProto:
+    """With its rank, without which OpenVINO cannot take what follows."""
+    return tensor_info(name, tensor.dtype, None if tensor.shape.rank is None else [None] * tensor.shape.rank)
 
 
 def _computed(op: tf.Operation, inputs: list[np.ndarray]) -> list[np.ndarray]:

@@ -14,6 +14,7 @@ from . import measured
 
 STRIP_PIXELS = 2_000_000
 LARGEST = 1e30  # some programs write the largest float where they have no value
+OUT_OF_MEMORY = "memory ran out; close other programs, raise the limit on memory, or shrink the image"
 NOT_NUMBERS = "it holds a value that is not a number (NaN or infinity), as only measured images of one channel may"
 
 

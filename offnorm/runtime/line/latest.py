@@ -11,7 +11,7 @@ from ...base.errors import OffnormError
 from ..model import onnx_model, onnx_scorer
 from ..model.card import Card
 from ..model.onnx_model import OnnxModel
-from ..model.options import Options
+from ..model.options import AUTO, Options
 
 LOOK_EVERY_S = 1.0
 Stamp = tuple[object, ...]  # a folder, and the sizes and times of its model's files
@@ -20,8 +20,8 @@ Stamp = tuple[object, ...]  # a folder, and the sizes and times of its model's f
 class Latest:
     """`model` is always usable. `problem` says why the newest files are not that model, if they are not."""
 
-    def __init__(self, location: str, options: Options, threads: int | None = None) -> None:
-        self._location, self._options, self._threads = location, options, threads
+    def __init__(self, location: str, options: Options, threads: int | None = None, device: str = AUTO) -> None:
+        self._location, self._options, self._threads, self._device = location, options, threads, device
         self.problem, self.reloads, self.refusals = "", 0, 0
         self._tried = self._seen = self._stamp()
         errors = []
@@ -67,7 +67,7 @@ class Latest:
             return
         self.model, self.problem = new, ""
         self.reloads += 1
-        progress.say(f"Now scoring with the model {new.card.id}, from {new.folder}.")
+        progress.say(f"Now scoring with the model {new.card.id}, from {new.folder}, with {new.engine}.")
         new.judge.tell()
 
     def _refuse(self, error: Exception) -> None:
@@ -84,7 +84,9 @@ class Latest:
 
     def _open(self, folder: str) -> OnnxModel:
         """A model that has scored one image, which proves it and warms it up."""
-        model = OnnxModel(folder, self._options, self._threads)
+        model = OnnxModel(folder, self._options, self._threads, self._device)
+        if model.is_checked:  # on its examples
+            return model
         ramp = np.indices((*model.card.frame.map_size, 3)).sum(0).astype(np.uint8)
         (found,) = model.results([ramp])
         if found.error:

@@ -1,4 +1,4 @@
-"""Finding and using a model that `offnorm export --format onnx` wrote."""
+"""Finding and using a model that `offnorm export` wrote."""
 
 import dataclasses
 import os
@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from ...base import files, machine
+from ...base import errors, files, machine
 from ...base.errors import OffnormError
-from ..images.picture import Picture
-from . import card, onnx_scorer
+from ..images.picture import OUT_OF_MEMORY, Picture
+from . import card, engines, onnx_scorer
 from .base import BaseModel
-from .options import Options
+from .options import AUTO, Options
 from .prediction import Prediction, Prepared, Source, prepare
 
 SUBFOLDER = "onnx"
@@ -20,11 +20,15 @@ SUBFOLDER = "onnx"
 class OnnxModel(BaseModel):
     """An exported folder. Threads may share a model."""
 
-    def __init__(self, folder: str, options: Options | None = None, threads: int | None = None) -> None:
+    def __init__(
+        self, folder: str, options: Options | None = None, threads: int | None = None, device: str = AUTO
+    ) -> None:
         if threads is not None and (type(threads) is not int or threads < 1):
             raise OffnormError(f"threads (--threads) must be a whole number from 1, not {threads!r}.")
         super().__init__(folder, options)
-        self._scorer = onnx_scorer.OnnxScorer(folder, threads)
+        self._scorer = onnx_scorer.OnnxScorer(folder, threads, device)
+        self.device, self.is_checked = self._scorer.device, self._scorer.is_checked
+        self.engine = engines.describe(self.device)  # in words
 
     def results(self, images: Iterable[Source], bgr: bool = False) -> Iterator[Prediction]:
         def score(image: Source) -> Prediction:
@@ -45,8 +49,10 @@ class OnnxModel(BaseModel):
     def _judged(self, found: Prediction, picture: Picture) -> Prediction:
         try:
             outputs = self._scorer.score(picture)
-        except Exception as error:  # ONNX Runtime's errors share no base class
-            reason = f"the model failed on it ({str(error).strip()[-200:]})"
+        except Exception as error:  # the engines' errors share no base class
+            reason = (
+                OUT_OF_MEMORY if errors.is_out_of_memory(error) else f"the model failed on it ({errors.reason(error)})"
+            )
             return self.judge.rejected(dataclasses.replace(found, error=reason))
         product = int(outputs[onnx_scorer.PRODUCT]) if onnx_scorer.PRODUCT in outputs else None
         return self.judge.decide(found, float(outputs["score"]), outputs["anomaly_map"], product)
@@ -60,13 +66,15 @@ def load(
     min_area: float = 0,
     check_rate: float | None = None,
     threads: int | None = None,
+    device: str = AUTO,
 ) -> OnnxModel:
     """Open an exported folder for scoring, or the newest in a run folder or a folder of numbered versions.
 
     The options are those of `offnorm.load`. `threads` share the work on each image; the default is one for each core.
+    `device` is "cpu", "openvino", "cuda" or "directml"; the default is the quickest that is installed and works.
     """
     options = Options(false_alarm_rate, threshold, min_area, check_rate)
-    return OnnxModel(folders(os.fspath(model))[0], options, threads)
+    return OnnxModel(folders(os.fspath(model))[0], options, threads, device)
 
 
 def folders(location: str) -> list[str]:
@@ -83,7 +91,7 @@ def folders(location: str) -> list[str]:
     source = location if any(map(card.is_model, places)) else "MODEL"
     raise OffnormError(
         f"{location} holds no {onnx_scorer.FILE}. Where offnorm is installed, run "
-        f"`offnorm export {source} --format onnx --check IMAGES --out DIR`, and name DIR."
+        f"`offnorm export {source} --check IMAGES --out DIR`, and name DIR."
     )
 
 

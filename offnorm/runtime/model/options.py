@@ -1,4 +1,4 @@
-"""What a user may change about a model's verdicts when loading it."""
+"""What a user may change about a model when loading it."""
 
 import argparse
 import dataclasses
@@ -6,6 +6,14 @@ import math
 import numbers
 
 from ...base.errors import OffnormError
+
+AUTO = "auto"
+CUDA, DIRECTML, OPENVINO, CPU = DEVICES = (
+    "cuda",
+    "directml",
+    "openvino",
+    "cpu",
+)  # of the light runtime, the quickest first
 
 
 @dataclasses.dataclass(frozen=True)
