@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from offnorm.scoring import descriptors
+from offnorm.reconstructors import descriptors
 
 
 @pytest.mark.parametrize("tiles", [1, 2])

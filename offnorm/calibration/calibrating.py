@@ -19,13 +19,13 @@ from offnorm.config.by_component import CalibrationSettings, ErrorSettings
 from offnorm.data import records, splitting
 from offnorm.migrations.stored import Stored
 from offnorm.reconstructors.choices import UPRIGHT_WEIGHT, Choices
+from offnorm.reconstructors.descriptors import DESCRIPTORS
 from offnorm.reconstructors.stored import Trained
 from offnorm.runtime.images import masks, properties, reading
 from offnorm.runtime.model.frame import Frame
 from offnorm.runtime.model.judge import is_rejected
 from offnorm.runtime.model.thresholds import Sensitivity, Thresholds
 from offnorm.scoring import image_graph
-from offnorm.scoring.descriptors import DESCRIPTORS
 from offnorm.scoring.distribution import Distribution
 
 # Cross-fitted images make up a smaller split to this many. The soft maximum needs more, since it measures tails.

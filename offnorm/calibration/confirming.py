@@ -12,8 +12,8 @@ from offnorm.calibration.judged import Judged
 from offnorm.calibration.observed import Observed
 from offnorm.calibration.products import UNKNOWN, Recogniser
 from offnorm.data import records, splitting
+from offnorm.reconstructors.descriptors import DESCRIPTORS, SUMMARY
 from offnorm.runtime.model.thresholds import Thresholds
-from offnorm.scoring.descriptors import DESCRIPTORS, SUMMARY
 from offnorm.scoring.lesson import PEAKS, Confirmed, Lesson
 
 MOST_FROM_TRAINING = 1000  # those that score highest; the others lie far below the threshold

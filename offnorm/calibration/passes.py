@@ -12,10 +12,10 @@ from offnorm.base.errors import OffnormError
 from offnorm.base.machine import side_by_side
 from offnorm.calibration.cases import Case
 from offnorm.images import changes, geometry
+from offnorm.reconstructors.descriptors import DESCRIPTORS
 from offnorm.reconstructors.stored import Trained
 from offnorm.runtime.model.frame import Frame
 from offnorm.scoring import image_graph
-from offnorm.scoring.descriptors import DESCRIPTORS
 from offnorm.scoring.distribution import Distribution
 
 Arrays = dict[str, np.ndarray]

@@ -10,7 +10,7 @@ from scipy.spatial import distance
 
 from offnorm.base import files
 from offnorm.calibration.observed import NormalImage
-from offnorm.scoring.descriptors import SUMMARY
+from offnorm.reconstructors.descriptors import SUMMARY
 
 FILE = "products.safetensors"
 EXAMPLES = 100  # of each product

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from offnorm.images import geometry
+from offnorm.reconstructors import descriptors
 from offnorm.reconstructors.stored import Trained
 from offnorm.runtime.model.frame import Frame
-from offnorm.scoring import descriptors
 from offnorm.scoring.distribution import Distribution
 from offnorm.scoring.lesson import PEAKS
 

@@ -13,7 +13,7 @@ from scipy.spatial import distance
 from offnorm.base import files
 from offnorm.base.robust import robust_scale
 from offnorm.migrations.stored import Stored
-from offnorm.scoring.descriptors import SUMMARY
+from offnorm.reconstructors.descriptors import SUMMARY
 
 ARRAYS = "lesson.safetensors"
 PEAKS = "peaks"  # the name of `peaks_of`'s result among an image's descriptors

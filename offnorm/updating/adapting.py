@@ -16,11 +16,11 @@ from offnorm.export.saved_model.model import Model
 from offnorm.export.saved_model.parts import Parts
 from offnorm.images import geometry, light
 from offnorm.migrations import cards
+from offnorm.reconstructors.descriptors import SUMMARY
 from offnorm.runtime.datasets.entries import Entry
 from offnorm.runtime.model import intake
 from offnorm.runtime.model.card import Card
 from offnorm.runtime.model.judge import is_rejected
-from offnorm.scoring.descriptors import SUMMARY
 from offnorm.updating import blinding, normals, screening, suspects, twinning
 from offnorm.updating.inspecting import Inspector
 from offnorm.updating.new_books import LEARNED_IMAGES, NewBooks

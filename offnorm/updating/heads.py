@@ -6,7 +6,7 @@ import numpy as np
 from scipy import optimize
 
 from offnorm.base import text
-from offnorm.scoring.descriptors import PROFILE
+from offnorm.reconstructors.descriptors import PROFILE
 from offnorm.scoring.lesson import Head
 
 LEAST_BAD, LEAST_NORMAL = 3, 10

@@ -12,10 +12,10 @@ from offnorm.export.saved_model.model import Model
 from offnorm.export.saved_model.parts import Parts
 from offnorm.export.saved_model.verdicts import PRODUCT
 from offnorm.images import geometry
+from offnorm.reconstructors.descriptors import SUMMARY
 from offnorm.runtime.model import judge
 from offnorm.runtime.model.frame import Frame
 from offnorm.runtime.model.thresholds import Thresholds
-from offnorm.scoring.descriptors import SUMMARY
 
 ErrorsOf = Callable[[np.ndarray, int | None], passes.Arrays]  # as `passes.Reconstructing.errors_of`
 Result = TypeVar("Result")

@@ -15,12 +15,12 @@ from offnorm.export.saved_model import building
 from offnorm.export.saved_model.model import Model
 from offnorm.export.saved_model.parts import Parts
 from offnorm.migrations import cards
+from offnorm.reconstructors.descriptors import SUMMARY
 from offnorm.runtime.datasets.entries import Entry
 from offnorm.runtime.images import masks
 from offnorm.runtime.images.picture import Picture
 from offnorm.runtime.model import card, prediction
 from offnorm.runtime.model.judge import is_rejected
-from offnorm.scoring.descriptors import SUMMARY
 from offnorm.scoring.lesson import Lesson
 from offnorm.updating import blinding, inspecting, normals, teaching
 from offnorm.updating.inspecting import Inspector

@@ -10,10 +10,10 @@ from offnorm.base import progress
 from offnorm.base.machine import side_by_side
 from offnorm.calibration import passes
 from offnorm.images import changes, geometry
+from offnorm.reconstructors import descriptors
 from offnorm.reconstructors.codebook import kinds
 from offnorm.reconstructors.codebook.sampling import TILES_SAMPLED
 from offnorm.reconstructors.stored import Trained
-from offnorm.scoring import descriptors
 from offnorm.updating.normals import NewImage, errors_of_each
 
 LEARNED_IMAGES = 40  # any further images only calibrate

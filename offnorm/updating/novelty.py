@@ -13,9 +13,9 @@ from scipy import ndimage
 
 from offnorm.calibration.passes import Arrays
 from offnorm.reconstructors.base import WHOLE
+from offnorm.reconstructors.descriptors import SUMMARY
 from offnorm.runtime.model.frame import Frame
 from offnorm.runtime.model.thresholds import Thresholds
-from offnorm.scoring.descriptors import SUMMARY
 from offnorm.scoring.distribution import Distribution
 from offnorm.updating import suspects
 

@@ -11,10 +11,10 @@ from offnorm.config.scoring import ThresholdSettings
 from offnorm.export.saved_model import building
 from offnorm.export.saved_model.model import Model
 from offnorm.export.saved_model.parts import Parts
+from offnorm.reconstructors.descriptors import SUMMARY
 from offnorm.runtime.datasets.entries import Entry
 from offnorm.runtime.model import card, judge
 from offnorm.runtime.model.thresholds import Thresholds
-from offnorm.scoring.descriptors import SUMMARY
 from offnorm.updating import blinding, normals, screening, suspects, twinning
 from offnorm.updating.inspecting import Inspector
 

@@ -9,8 +9,8 @@ from offnorm.calibration import confirming, judged, threshold_methods
 from offnorm.calibration.judged import Judged
 from offnorm.calibration.observed import NormalImage, Observed, Record
 from offnorm.config.scoring import ThresholdSettings
+from offnorm.reconstructors.descriptors import DESCRIPTORS, SUMMARY
 from offnorm.runtime.model.thresholds import ThresholdRule, Thresholds
-from offnorm.scoring.descriptors import DESCRIPTORS, SUMMARY
 from offnorm.scoring.lesson import Lesson
 from offnorm.updating import heads
 

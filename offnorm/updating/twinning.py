@@ -10,8 +10,8 @@ from offnorm.base import progress
 from offnorm.calibration import passes
 from offnorm.calibration.cases import Case
 from offnorm.data import grouping
+from offnorm.reconstructors.descriptors import SUMMARY
 from offnorm.runtime.model.frame import Frame
-from offnorm.scoring.descriptors import SUMMARY
 from offnorm.updating.normals import NewImage
 
 COPIES = 32  # changed ones, which show how close twins lie

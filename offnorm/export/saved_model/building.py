@@ -22,13 +22,13 @@ from offnorm.export.saved_model.model import Model
 from offnorm.export.saved_model.parts import Parts
 from offnorm.export.saved_model.verdicts import PRODUCT, Named
 from offnorm.images import decoding, geometry
+from offnorm.reconstructors.descriptors import DESCRIPTORS, SUMMARY
 from offnorm.reconstructors.stored import Trained
 from offnorm.runtime.images import properties, reading
 from offnorm.runtime.model.card import DRIFT_IMAGES, EXTRA, PARTS, Card
 from offnorm.runtime.model.intake import Intake
 from offnorm.runtime.model.thresholds import Thresholds
 from offnorm.scoring import image_graph
-from offnorm.scoring.descriptors import DESCRIPTORS, SUMMARY
 from offnorm.scoring.distribution import Distribution
 from offnorm.scoring.lesson import Lesson
 

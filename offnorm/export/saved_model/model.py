@@ -14,12 +14,12 @@ from offnorm.engine import graphs
 from offnorm.export.saved_model import verdicts
 from offnorm.images.geometry import HUGE_PIXELS
 from offnorm.migrations import graphs as older_graphs
+from offnorm.reconstructors.descriptors import DESCRIPTORS
 from offnorm.runtime.images.picture import Picture
 from offnorm.runtime.model import card
 from offnorm.runtime.model.base import BaseModel
 from offnorm.runtime.model.options import Options
 from offnorm.runtime.model.prediction import Arrays, Prediction, Source, prepare
-from offnorm.scoring.descriptors import DESCRIPTORS
 
 BATCH = 16
 BATCH_PIXELS = 40_000_000
