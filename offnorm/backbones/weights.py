@@ -1,8 +1,11 @@
 """Finding a backbone's weights: on the model hub at a pinned revision, or in the user's folder."""
 
+import contextlib
 import os
 import re
-from collections.abc import Mapping
+import urllib.parse
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -41,13 +44,34 @@ def fetch(name: str, revision: str, setting: str = WEIGHTS_SETTING) -> str:
         cached = huggingface_hub.try_to_load_from_cache(name, FILE, revision=revision)
         if isinstance(cached, str) and os.path.exists(cached):
             return cached
-        _require_answer(huggingface_hub.hf_hub_url(name, FILE, revision=revision))
-        return str(huggingface_hub.hf_hub_download(name, FILE, revision=revision))
+        with _without_xet():
+            _require_answer(huggingface_hub.hf_hub_url(name, FILE, revision=revision))
+            return str(huggingface_hub.hf_hub_download(name, FILE, revision=revision))
     except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
+        host = urllib.parse.urlsplit(_failed_url(error) or huggingface_hub.constants.ENDPOINT).hostname
         raise OffnormError(
-            f"Cannot download the weights of {name} ({type(error).__name__}). Check the connection to "
-            f"the model hub, or put its {FILE} in a folder and add --set {setting}=FOLDER."
+            f"Cannot download the weights of {name} from {host} ({type(error).__name__}). Check the connection to "
+            f"that host, or put the {FILE} in a folder and add --set {setting}=FOLDER."
         ) from error
+
+
+@contextlib.contextmanager
+def _without_xet() -> Iterator[None]:
+    """The hub's own protocol retries a blocked host in silence, where plain HTTPS soon fails and names it."""
+    from huggingface_hub import constants
+
+    before, constants.HF_HUB_DISABLE_XET = constants.HF_HUB_DISABLE_XET, True
+    try:
+        yield
+    finally:
+        constants.HF_HUB_DISABLE_XET = before
+
+
+def _failed_url(error: Any) -> str | None:
+    """The hub sends a download on to other hosts, which a firewall may block although it allows the hub."""
+    with contextlib.suppress(AttributeError, RuntimeError):  # the error is of no request
+        return str(getattr(error, "response", error).request.url)
+    return None
 
 
 def _require_answer(url: str) -> None:
