@@ -9,6 +9,8 @@ ARG VARIANT=cpu
 # Beam's versions must be those in requirements/.
 FROM apache/beam_python3.13_sdk:2.78.0 AS beam-new
 FROM apache/beam_python3.10_sdk:2.74.0 AS beam-old
+# Beam starts Spark and a local Flink with Java. Spark 3 takes at most 17, which Debian 13 lacks.
+FROM eclipse-temurin:17-jre AS java
 
 FROM debian:trixie-slim AS cpu
 COPY --from=beam-new /opt/apache/beam /opt/apache/beam
@@ -31,7 +33,9 @@ FROM ${VARIANT}
 ARG VARIANT
 ARG BACKBONE=""
 ARG EXTRA_PACKAGES=""
-ENV PATH=/opt/offnorm/bin:$PATH HF_HOME=/opt/huggingface RUN_PYTHON_SDK_IN_DEFAULT_ENVIRONMENT=1
+COPY --from=java /opt/java/openjdk /opt/java/openjdk
+ENV PATH=/opt/offnorm/bin:/opt/java/openjdk/bin:$PATH JAVA_HOME=/opt/java/openjdk \
+    HF_HOME=/opt/huggingface RUN_PYTHON_SDK_IN_DEFAULT_ENVIRONMENT=1
 COPY . /src
 RUN cd /src && sh scripts/install-image.sh "$BACKBONE" && rm -rf /src
 

@@ -45,3 +45,9 @@ from offnorm.config.reconstructors import LAYOUT_MODEL, BackboneSettings
 for name in (sys.argv[1], LAYOUT_MODEL):
     print(weights.locate(BackboneSettings(name=name)))' "$1"
 fi
+
+# Kubeflow may run a task as any user, who must be able to download the weights that are not baked in.
+if [ -n "${HF_HOME:-}" ]; then
+    mkdir -p "$HF_HOME"
+    chmod -R a+rwX "$HF_HOME"
+fi

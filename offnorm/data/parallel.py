@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -19,6 +20,11 @@ WORTH_PROCESSES = 4000
 # Left alone, Beam gives one Dask worker 128 elements, each of which is here a whole unit of work.
 DASK_PARTITIONS = 32
 PORTABLE_RUNNERS = ("flink", "spark", "portable")
+# By runner: the option that names a cluster's REST address, and the flag that sends a job there as one jar.
+UBER_JAR = {
+    "flink": ("--flink_master", "--flink_submit_uber_jar"),
+    "spark": ("--spark_rest_url", "--spark_submit_uber_jar"),
+}
 
 
 def runner_of(beam_args: Sequence[str]) -> str:
@@ -33,7 +39,7 @@ def arguments(beam_args: Sequence[str], images: int = 0) -> list[str]:
     """`images` counts those that the pipeline decodes with no model in play."""
     if images >= WORTH_PROCESSES and cores() > 1 and not re.search("--runner|--direct_", " ".join(beam_args)):
         beam_args = [*beam_args, f"--direct_num_workers={min(cores(), images // 2000)}"]
-    args = [*_with_worker_image(beam_args), f"--runner={runner_of(beam_args)}"]
+    args = [*_with_worker_image(beam_args), *_uber_jar(beam_args), f"--runner={runner_of(beam_args)}"]
     joined = " ".join(args)
     if runner_of(args) == DASK_RUNNER and not re.search("--dask_(npartitions|partition_size)", joined):
         args.append(f"--dask_npartitions={DASK_PARTITIONS}")
@@ -53,8 +59,32 @@ def _with_worker_image(beam_args: Sequence[str]) -> list[str]:
     return list(beam_args)
 
 
+def _uber_jar(beam_args: Sequence[str]) -> list[str]:
+    """Otherwise Beam starts a job server in Java here, and leaves the job's files where no worker finds them."""
+    address, flag = UBER_JAR.get(_short_runner(beam_args), (None, ""))
+    joined = " ".join(beam_args)
+    if not address or not re.search(rf"{address}[= ](?!\[)", joined):  # [local] and [auto] name no cluster
+        return []
+    # Spark's runner would take its master for a local one, and have the workers call back to this process.
+    return [flag] if "--environment_type" in joined else [flag, "--environment_type=DOCKER"]
+
+
+def _require_java(beam_args: Sequence[str]) -> None:
+    runner = _short_runner(beam_args)
+    has_own_launcher = "--job_server_java_launcher" in " ".join(beam_args)
+    if runner in UBER_JAR and not (_uber_jar(beam_args) or has_own_launcher or shutil.which("java")):
+        raise OffnormError(
+            f"Beam needs Java to start {runner.title()}, and there is none on the path. "
+            f"Install Java 17, or name a cluster with {UBER_JAR[runner][0]}=URL, which sends it an uber jar."
+        )
+
+
+def _short_runner(beam_args: Sequence[str]) -> str:
+    return runner_of(beam_args).rpartition(".")[2].lower().removesuffix("runner")
+
+
 def _is_portable(beam_args: Sequence[str]) -> bool:
-    return runner_of(beam_args).rpartition(".")[2].lower().removesuffix("runner") in PORTABLE_RUNNERS
+    return _short_runner(beam_args) in PORTABLE_RUNNERS
 
 
 def _names_environment(beam_args: Sequence[str]) -> bool:
@@ -78,6 +108,7 @@ def for_tfx(beam_args: Sequence[str]) -> list[str]:
 
 @contextlib.contextmanager
 def pipeline(beam_args: Sequence[str], images: int = 0) -> Iterator[beam.Pipeline]:
+    _require_java(beam_args)
     try:
         built = beam.Pipeline(options=PipelineOptions(arguments(beam_args, images)))
     except (ValueError, ImportError, SystemExit) as error:
