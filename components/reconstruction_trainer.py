@@ -1,6 +1,5 @@
 """ReconstructionTrainer: the `reconstruction` split -> a reconstructor."""
 
-import json
 import tempfile
 from typing import Any
 
@@ -31,20 +30,9 @@ class Executor(base.Executor):
         if not exec_properties.get("vertex_job"):
             super().Do(input_dict, output_dict, exec_properties)
             return
-        from tfx.extensions.google_cloud_ai_platform import runner
+        from offnorm.components import vertex_job
 
-        job = json.loads(exec_properties["vertex_job"])
-        inner = {name: value for name, value in exec_properties.items() if name != "vertex_job"}
-        runner.start_cloud_training(
-            input_dict,
-            output_dict,
-            inner,
-            f"{__name__}.Executor",
-            job["job"],
-            None,
-            enable_vertex=True,
-            vertex_region=job["region"],
-        )
+        vertex_job.run(f"{__name__}.Executor", input_dict, output_dict, exec_properties)
 
     def run(self, task: base.Task) -> None:
         settings = task.settings(TrainerSettings)

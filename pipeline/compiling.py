@@ -12,15 +12,16 @@ from offnorm.config.cloud import Resources
 from offnorm.engine.devices import REQUIRE_GPU
 from offnorm.pipeline import dag, machines, s3_access, specs
 
-# Evaluator reads the served model and Pusher changes it, neither of which the cache can see.
-NEVER_CACHED = ("Evaluator", "Pusher")
+# These read the user's images or the served model, or change that, none of which the cache can see.
+NEVER_CACHED = ("Adapter", "Learner", "Evaluator", "Pusher")
 COMMAND = ("python", "-m", "offnorm.pipeline.container")
 
 
 def compile_job(config: Config, image: str, spec_version: str = "2.1") -> dict[str, Any]:
     """A Vertex PipelineJob, whose `pipelineSpec` is what Kubeflow takes. `platformSpec` names an S3 secret, if any."""
     machines.check(config)
-    settings = config.pipeline
+    machines.check_root(config.pipeline)
+    settings = config.pipeline.model_copy(update={"root": config.pipeline.root or specs.KUBEFLOWS_ROOT})
     # Named even without other arguments: in a container TFX always sees some, and would then package itself.
     if not any(arg.startswith("--sdk_container_image") for arg in settings.beam_args):
         settings = settings.model_copy(update={"beam_args": (*settings.beam_args, f"--sdk_container_image={image}")})
@@ -49,13 +50,17 @@ def compile_job(config: Config, image: str, spec_version: str = "2.1") -> dict[s
         default_image=image, default_commands=list(COMMAND), use_pipeline_spec_2_1=spec_version == "2.1"
     )
     job: dict[str, Any] = kubeflow_v2_dag_runner.KubeflowV2DagRunner(options).run(pipeline, write_out=False)
-    job["pipelineSpec"]["defaultPipelineRoot"] = pipeline.pipeline_info.pipeline_root
+    spec = job["pipelineSpec"]
+    if config.pipeline.root:
+        spec["defaultPipelineRoot"] = pipeline.pipeline_info.pipeline_root
     # TFX writes the parameters' defaults beside the spec, where a YAML file would lose them.
-    for name, parameter in job["pipelineSpec"]["root"]["inputDefinitions"]["parameters"].items():
+    for name, parameter in spec["root"]["inputDefinitions"]["parameters"].items():
         parameter["defaultValue"] = settings.data if name == specs.DATA else "unknown"
     # Until `submit` supplies fingerprints, a cached DataPrep would miss changed files.
-    specs.set_caching(job["pipelineSpec"], (*NEVER_CACHED, *specs.DATA_TASKS), False)
-    specs.set_environment(job["pipelineSpec"], on_gpus, {REQUIRE_GPU: "1"})
+    specs.set_caching(spec, spec["root"]["dag"]["tasks"].keys() & {*NEVER_CACHED, *specs.DATA_TASKS}, False)
+    specs.set_environment(spec, on_gpus, {REQUIRE_GPU: "1"})
+    if settings.vertex_job and (retries := machines.attempts(settings.vertex_job) - 1):
+        spec["root"]["dag"]["tasks"][specs.TRAINER]["retryPolicy"] = {"maxRetryCount": retries}
     s3_access.grant(job, settings)
     return job
 

@@ -5,17 +5,19 @@ import math
 import re
 from typing import Any
 
+from offnorm import storage
 from offnorm.base import progress
 from offnorm.base.errors import OffnormError
 from offnorm.config import Config
-from offnorm.config.cloud import Resources, VertexJob
+from offnorm.config.cloud import VERTEX_TASK_HOURS, PipelineSettings, Resources, VertexJob
 from offnorm.engine.devices import REQUIRE_GPU
 from offnorm.pipeline.specs import TRAINER
 
 # TPU v2 and v3 are an accelerator of this machine type. Later ones are machine types that end in their chips: `-4t`.
 OLDER_TPU_MACHINE, OLDER_TPUS, OLDER_TPU_CORES = "cloud-tpu", ("TPU_V2", "TPU_V3"), 8
 TPU_MACHINE = re.compile(r"ct\d\w*-\w+-(\d+)t")
-CHIPS_OF_A_POD_HOST = 4
+# TPUClusterResolver("local") gives an empty cluster and counts this machine's chips, so other hosts would stay idle.
+ONE_HOST = "Training uses the chips of one host"
 
 
 def component_key(name: str) -> str:
@@ -61,15 +63,23 @@ def check(config: Config) -> None:
         _check_batches(config, workers * (asked.accelerator_count if asked.accelerator else 1))
 
 
+def check_root(settings: PipelineSettings) -> None:
+    """A custom job gets no S3 address or keys."""
+    if settings.vertex_job and (not settings.root or storage.is_s3(settings.root)):
+        raise OffnormError("pipeline.vertex_job cannot reach Kubeflow's or an S3 store. Name a gs:// --pipeline-root.")
+
+
 def _tpu_replicas(job: VertexJob) -> int:
     """The replicas of the job's TPU; 0 if it has none."""
     if job.machine_type == OLDER_TPU_MACHINE or is_tpu(job.accelerator):
         valid = job.machine_type == OLDER_TPU_MACHINE and job.accelerator in OLDER_TPUS and not job.tpu_topology
-        if not valid or job.accelerator_count % OLDER_TPU_CORES:
+        if not valid or job.accelerator_count < OLDER_TPU_CORES:
             raise OffnormError(
-                "pipeline.vertex_job: TPU_V2 and TPU_V3 need machine_type: cloud-tpu, an accelerator_count of 8 or a "
-                "multiple, and no tpu_topology. A later TPU needs its machine_type and no accelerator."
+                "pipeline.vertex_job: TPU_V2 and TPU_V3 need machine_type: cloud-tpu, an accelerator_count of 8, "
+                "and no tpu_topology. A later TPU needs its machine_type and no accelerator."
             )
+        if job.accelerator_count > OLDER_TPU_CORES:
+            raise OffnormError(f"pipeline.vertex_job.accelerator_count: {ONE_HOST}. Set it to {OLDER_TPU_CORES}.")
         return job.accelerator_count
     machine = TPU_MACHINE.fullmatch(job.machine_type)
     if not machine:
@@ -80,10 +90,9 @@ def _tpu_replicas(job: VertexJob) -> int:
         raise OffnormError(f"pipeline.vertex_job: {job.machine_type} is a TPU already. Remove accelerator.")
     host_chips, topology = int(machine[1]), job.tpu_topology or ""
     chips = math.prod(map(int, topology.split("x"))) if re.fullmatch(r"[1-9]\d*(x[1-9]\d*){1,2}", topology) else 0
-    is_pod = host_chips == CHIPS_OF_A_POD_HOST and chips > host_chips and chips % host_chips == 0
-    if chips != host_chips and not is_pod:
+    if chips != host_chips:
         raise OffnormError(
-            f"pipeline.vertex_job.tpu_topology must fit the {host_chips} chips of {job.machine_type}. "
+            f"{ONE_HOST}, so pipeline.vertex_job.tpu_topology must fit the {host_chips} chips of {job.machine_type}. "
             "Set 1x1 for one chip, 2x2 for four or 2x4 for eight."
         )
     return chips
@@ -101,6 +110,11 @@ def _check_batches(config: Config, replicas: int) -> None:
             f"{setting}: on {replicas} replicas, the critic's minibatch deviation gets smaller groups than "
             f"{chosen.batch_group}. Use multiples of {whole_groups}."
         )
+
+
+def attempts(job: VertexJob) -> int:
+    """Among how many tasks the job's time is shared. Each resumes from the checkpoints of the one before."""
+    return math.ceil(job.timeout_hours / VERTEX_TASK_HOURS)
 
 
 def custom_job(job: VertexJob, image: str) -> str:
@@ -122,7 +136,7 @@ def custom_job(job: VertexJob, image: str) -> str:
     ]
     spec: dict[str, Any] = {
         "worker_pool_specs": pools,
-        "scheduling": {"timeout": {"seconds": round(job.timeout_hours * 3600)}},
+        "scheduling": {"timeout": {"seconds": round(job.timeout_hours * 3600 / attempts(job))}},
     }
     if job.service_account:
         spec["service_account"] = job.service_account

@@ -16,6 +16,8 @@ from offnorm.runtime.images import discovery
 DATA, TRAINING_FINGERPRINT, EVAL_FINGERPRINT = "data", "training_fingerprint", "eval_fingerprint"
 DATA_TASKS = ("DataPrep", "EvalDataPrep")
 TRAINER = "ReconstructionTrainer"
+# Stands for the root in a spec that names none. Each task replaces it by the folder that Kubeflow gave the pipeline.
+KUBEFLOWS_ROOT = "kubeflow://root"
 Spec = dict[str, Any]
 
 
@@ -77,9 +79,23 @@ def set_caching(spec: Spec, tasks: Iterable[str], enabled: bool) -> None:
 def set_environment(spec: Spec, tasks: Iterable[str], variables: Mapping[str, str]) -> None:
     """Add environment variables to the containers of some tasks."""
     for task in tasks:
-        component = spec["components"][spec["root"]["dag"]["tasks"][task]["componentRef"]["name"]]
-        container = spec["deploymentSpec"]["executors"][component["executorLabel"]]["container"]
-        container.setdefault("env", []).extend({"name": name, "value": value} for name, value in variables.items())
+        environment = _container(spec, task).setdefault("env", [])
+        environment.extend({"name": name, "value": value} for name, value in variables.items())
+
+
+def environment(spec: Spec, task: str) -> dict[str, str]:
+    return {variable["name"]: variable["value"] for variable in _container(spec, task).get("env", ())}
+
+
+def accelerators(spec: Spec) -> dict[str, str]:
+    """The kind that each task asks for, if it asks for any."""
+    resources = {task: _container(spec, task).get("resources", {}) for task in spec["root"]["dag"]["tasks"]}
+    return {task: asked["accelerator"]["type"] for task, asked in resources.items() if "accelerator" in asked}
+
+
+def _container(spec: Spec, task: str) -> Any:
+    component = spec["components"][spec["root"]["dag"]["tasks"][task]["componentRef"]["name"]]
+    return spec["deploymentSpec"]["executors"][component["executorLabel"]]["container"]
 
 
 def data_settings(spec: Spec) -> DataSettings:
@@ -105,3 +121,13 @@ def _constant(spec: Spec, task: str, parameter: str) -> tuple[dict[str, str], st
 
 def default_data(spec: Spec) -> str:
     return str(spec["root"]["inputDefinitions"]["parameters"][DATA]["defaultValue"])
+
+
+def root(spec: Spec) -> str | None:
+    """Where artifacts go, unless that is left to Kubeflow."""
+    return spec.get("defaultPipelineRoot")
+
+
+def serving_dir(spec: Spec) -> str:
+    holder, key = _constant(spec, "Pusher", "serving_dir")
+    return holder[key]

@@ -6,8 +6,10 @@ import os
 import tempfile
 import uuid
 
+from offnorm import storage
+from offnorm.base import files, progress
 from offnorm.base.errors import OffnormError
-from offnorm.pipeline import specs
+from offnorm.pipeline import s3_access, specs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +26,26 @@ class Submission:
         return str(self.spec["pipelineInfo"]["name"])
 
 
+def check_for_kubeflow(spec: specs.Spec, file: str) -> None:
+    if specs.is_legacy(spec):
+        raise OffnormError(f"Kubeflow takes only schema 2.1, and {file} has 2.0. Compile it with --spec-version 2.1.")
+    for task, accelerator in specs.accelerators(spec).items():
+        if "/" not in accelerator:  # Kubernetes would refuse the pod, once the tasks before it had run
+            raise OffnormError(
+                f"{file} asks for {accelerator}, which is Vertex's name. "
+                f"Compile it with --set pipeline.resources.{task}.accelerator=nvidia.com/gpu."
+            )
+    if (root := specs.root(spec)) and not files.is_remote(root):
+        progress.warn(f"Kubeflow's driver takes only a bucket as its root, and {file} has {root}.")
+
+
+def check_for_vertex(spec: specs.Spec, file: str) -> None:
+    root = specs.root(spec)
+    if not root or storage.is_s3(root):
+        has = "one on S3" if root else "none"
+        raise OffnormError(f"Vertex needs a gs:// root, and {file} has {has}. Compile it again, or use --host.")
+
+
 def to_kubeflow(submission: Submission, host: str, namespace: str | None) -> str:
     """Returns the run's id."""
     import kfp
@@ -36,13 +58,15 @@ def to_kubeflow(submission: Submission, host: str, namespace: str | None) -> str
             file.write(specs.as_yaml(submission.spec, submission.platform))
         try:
             client = kfp.Client(host, existing_token=os.environ.get("KFP_TOKEN"), namespace=namespace or "kubeflow")
+            if client.get_kfp_healthz().multi_user:
+                s3_access.check_namespace(submission.spec, submission.parameters[specs.DATA], namespace)
             result = client.create_run_from_pipeline_package(
                 package,
                 submission.parameters,
                 run_name=submission.name,
                 experiment_name=submission.name,
                 namespace=namespace,
-                pipeline_root=submission.spec["defaultPipelineRoot"],
+                pipeline_root=specs.root(submission.spec),
                 service_account=submission.service_account,
             )
         except (kfp_server_api.ApiException, urllib3.exceptions.HTTPError, TimeoutError) as error:
@@ -64,7 +88,7 @@ def to_vertex(submission: Submission, project: str, region: str, endpoint: str |
     legacy = specs.is_legacy(submission.spec)
     values = {name: {"stringValue": value} if legacy else value for name, value in submission.parameters.items()}
     runtime = {
-        "gcsOutputDirectory": submission.spec["defaultPipelineRoot"],
+        "gcsOutputDirectory": specs.root(submission.spec),
         "parameters" if legacy else "parameterValues": values,
     }
     described = {"displayName": submission.name, "pipelineSpec": submission.spec, "runtimeConfig": runtime}

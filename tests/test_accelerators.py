@@ -122,6 +122,8 @@ TPU, V5E = "training.strategy=tpu", "machine_type: ct5lp-hightpu-4t, tpu_topolog
         ("accelerator: NVIDIA_L4", [TPU], "go together"),
         ("machine_type: ct5lp-hightpu-4t", [TPU], "must fit the 4 chips"),
         ("machine_type: ct5lp-hightpu-8t, tpu_topology: 2x2", [TPU], "must fit the 8 chips"),
+        ("machine_type: ct5lp-hightpu-4t, tpu_topology: 4x4", [TPU], "the chips of one host"),
+        ("machine_type: cloud-tpu, accelerator: TPU_V3, accelerator_count: 32", [TPU], "the chips of one host"),
         (f"{V5E}, accelerator: NVIDIA_L4", [TPU], "is a TPU already"),
         ("tpu_topology: 2x2", [], "has no TPU"),
         ("accelerator: TPU_V3, accelerator_count: 8", [TPU], "need machine_type: cloud-tpu"),

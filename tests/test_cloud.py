@@ -1,21 +1,15 @@
-import datetime
 import http.server
 import json
-import os
-import subprocess
-import sys
 import threading
 
+import containers
 import kubeflow
 import pytest
+import vertex
 from apache_beam.options.pipeline_options import PipelineOptions, PortableOptions
 from apache_beam.transforms import environments
-from google.cloud import aiplatform_v1
-from tfx.extensions.google_cloud_ai_platform import runner as vertex_runner
-from tfx.extensions.google_cloud_ai_platform import training_clients
 
 import offnorm
-from offnorm.base import files
 from offnorm.components.base import Task
 from offnorm.config.by_component import PrepSettings
 from offnorm.data import parallel
@@ -41,48 +35,8 @@ def test_the_compiled_spec_run_task_by_task_gives_the_local_model(data, model, t
         ).returncode
         == 0
     )
-    path = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
-
-    launched = []
-
-    def launch(command):
-        """A process for each task would spend most of its time importing, so only the first and the last get one."""
-        launched.append(command)
-        if len(launched) not in (1, 12):
-            return kubeflow.in_this_process(command)
-        result = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, text=True)
-        assert result.returncode == 0, result.stderr[-3000:]
-        return None
-
-    assert len(kubeflow.run(specs.read(str(tmp_path / "spec.yaml")), launch)) == 12
+    assert len(vertex.run(specs.read(str(tmp_path / "spec.yaml")), containers.in_this_process)) == 12
     assert scores(offnorm.load(tmp_path / "root/serving"), data) == pytest.approx(scores(model, data), rel=1e-4)
-
-
-@pytest.mark.thorough
-def test_data_and_root_on_a_remote_scheme_with_the_trainer_as_a_custom_job(data, plugin_model, tmp_path, monkeypatch):
-    files.copy(str(data), "ram://bucket/data")
-    settings = [*support.PLUGIN_SETTINGS, "pipeline.vertex_job={project: p, region: r, accelerator: NVIDIA_L4}"]
-    config = load_config(None, None, settings, data="ram://bucket/data", root="ram://bucket/root")
-    jobs = []
-
-    def launch_job(project, training_job, **_):
-        from tfx.scripts import run_executor
-
-        jobs.append(aiplatform_v1.CustomJob(training_job))
-        command = jobs[0].job_spec.worker_pool_specs[0].container_spec.command
-        run_executor.main(run_executor.parse_flags(list(command[2:])))
-
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(training_clients.VertexJobClient, "create_client", lambda self: None)
-    monkeypatch.setattr(vertex_runner, "_launch_cloud_training", launch_job)
-    spec = compiling.compile_job(config, "offnorm:test", "2.0")["pipelineSpec"]
-    kubeflow.run(spec, kubeflow.in_this_process)
-    assert not list(tmp_path.iterdir())
-    assert jobs[0].job_spec.scheduling.timeout == datetime.timedelta(days=7)
-    (pool,) = jobs[0].job_spec.worker_pool_specs
-    assert (pool.machine_spec.accelerator_type.name, pool.container_spec.image_uri) == ("NVIDIA_L4", "offnorm:test")
-    local = offnorm.load(plugin_model)
-    assert scores(offnorm.load("ram://bucket/root/serving"), data) == pytest.approx(scores(local, data), rel=1e-4)
 
 
 def test_resources_beam_arguments_and_caching_in_the_spec():
@@ -118,17 +72,11 @@ def service():
     posted = []
 
     class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(200)
-            self.send_header("Content-Type", "application/json")
-            self.end_headers()
-            self.wfile.write(
-                json.dumps({"name": "job", "run_id": "7", "experiment_id": "1", "multi_user": False}).encode()
-            )
-
         def do_POST(self):
             posted.append((self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
-            self.do_GET()
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b'{"name": "job"}')
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -145,33 +93,19 @@ def test_submit_sends_the_spec_with_fingerprints(name, version, service, data, t
     assert path.startswith("/v1/projects/p/locations/r/pipelineJobs?")
     assert job["pipelineSpec"]["root"]["dag"]["tasks"]["DataPrep"]["cachingOptions"]["enableCache"]
     assert job["runtimeConfig"]["gcsOutputDirectory"] == "ram://root/tfx"
-    submit.run(parser().parse_args(["submit", file, "--host", address]), None)
-    path, run = posted[-1]
-    parameters = run["runtime_config"]["parameters"]
-    assert path.endswith("/runs") and len(run["pipeline_spec"]["components"]) == 12
-    assert parameters["data"] == str(data) and len(parameters["training_fingerprint"]) == 24
-    assert parameters["training_fingerprint"] in json.dumps(job["runtimeConfig"])
+    assert len(job["pipelineSpec"]["components"]) == 12
+    runtime = job["runtimeConfig"]
+    sent = runtime.get("parameterValues") or {key: one["stringValue"] for key, one in runtime["parameters"].items()}
+    assert sent["data"] == str(data) and len(sent["training_fingerprint"]) == 24
+    if version == "2.1":
+        with kubeflow.api_server(multi_user=False) as (host, runs):
+            submit.run(parser().parse_args(["submit", file, "--host", host]), None)
+        assert runs[0].parameters == sent and runs[0].spec["components"] == job["pipelineSpec"]["components"]
 
 
-def test_submit_gives_kubeflow_the_secret_and_vertex_the_account(service, data, tmp_path):
+def test_submit_gives_a_custom_job_the_pipelines_account(service, data, tmp_path):
     (address, posted), file = service, str(tmp_path / "spec.yaml")
-    specs.write(compiling.compile_job(load_config(data=data, root="minio://mlpipeline/offnorm"), "i"), file)
-    submit.run(parser().parse_args(["submit", file, "--host", address]), None)
-    sent = posted[-1][1]["pipeline_spec"]
-    containers = sent["pipeline_spec"]["deploymentSpec"]["executors"]
-    wishes = sent["platform_spec"]["platforms"]["kubernetes"]["deploymentSpec"]["executors"]
-    assert wishes.keys() == containers.keys()
-    for name, executor in containers.items():
-        (secret,) = wishes[name]["secretAsEnv"]
-        assert secret["secretName"] == "mlpipeline-minio-artifact"
-        assert {"secretKey": "secretkey", "envVar": "MINIO_SECRET_KEY"} in secret["keyToEnv"]
-        assert executor["container"]["env"] == [
-            {"name": "MINIO_ENDPOINT", "value": "http://minio-service.kubeflow:9000"}
-        ]
     to_vertex = ["submit", file, "--project", "p", "--region", "r", "--endpoint", address, "--service-account", "me"]
-    with pytest.raises(offnorm.OffnormError, match="Vertex needs a gs:// root"):
-        submit.run(parser().parse_args(to_vertex), None)
-
     config = load_config(None, None, ["pipeline.vertex_job={project: p, region: r}"], data=data, root="ram://root")
     specs.write(compiling.compile_job(config, "i"), file)
     submit.run(parser().parse_args(to_vertex), None)

@@ -2,10 +2,11 @@
 
 import shutil
 
-import kubeflow
+import containers
 import numpy as np
 import pytest
 import tensorflow as tf
+import vertex
 from PIL import Image, ImageDraw, ImageFilter
 from tfx.types.standard_artifacts import Examples, Model
 
@@ -148,7 +149,7 @@ def test_evaluator_and_pusher_take_what_learner_gives_and_a_new_verdict_reruns_i
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("runner", ["local", "kubeflow"])
+@pytest.mark.parametrize("runner", ["local", "vertex"])
 def test_a_pipeline_keeps_a_confirmed_image_and_serves_the_learned_model(runner, data, images, tmp_path):
     rows = [f"{path},good,train," for path in sorted(data.glob("train/good/*"))]
     rows += [f"{path},{path.parent.name},test," for path in sorted(images.glob("unseen/*/*"))]
@@ -161,7 +162,7 @@ def test_a_pipeline_keeps_a_confirmed_image_and_serves_the_learned_model(runner,
         assert f"Verdicts    {images / 'verdicts'}" in in_process.offnorm("info", root)
     else:
         job = compiling.compile_job(load_config(None, None, settings, data=manifest, root=root), "offnorm:test", "2.0")
-        kubeflow.run(job["pipelineSpec"], kubeflow.in_this_process)
+        vertex.run(job["pipelineSpec"], containers.in_this_process)
 
     def folder_of(component, file):
         return str(next(root.glob(f"tfx/{component}/**/{file}")).parent)

@@ -1,153 +1,49 @@
 """Buckets, on a real S3 server on loopback."""
 
 import collections
-import contextlib
 import http.server
-import json
 import os
 import random
-import shutil
-import signal
-import subprocess
-import sys
 import threading
-import time
-import urllib.request
 import uuid
 
-import botocore.session
-import kubeflow
 import numpy as np
-import portpicker
 import pytest
+import seaweed
 import tifffile
 
-import offnorm
 from offnorm import OffnormError, storage
 from offnorm.base import files, limits
 from offnorm.base.errors import UnreadableError
 from offnorm.config.data import DataSettings
 from offnorm.data import listing
-from offnorm.engine import checkpoints
-from offnorm.pipeline import compiling, load_config
 from offnorm.slides.reading import opening
 from offnorm.storage import s3
 from tests import support
 
-ACCESS_KEY, SECRET_KEY = "made-up", "made-up-too"
-
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    weed = os.environ.get("OFFNORM_WEED") or shutil.which("weed")
-    if not weed:
-        pytest.skip("SeaweedFS's `weed` is not on the path; install seaweedfs from conda-forge, or set OFFNORM_WEED")
-    folder = tmp_path_factory.mktemp("seaweedfs")
-    user = {"name": "tests", "credentials": [{"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}], "actions": ["Admin"]}
-    (folder / "users.json").write_text(json.dumps({"identities": [user]}))
-    services = ("master", "volume", "filer", "s3")
-    ports = {f"{name}.{kind}": portpicker.pick_unused_port() for name in services for kind in ("port", "port.grpc")}
-    command = [weed, "server", "-s3", "-dir=.", "-s3.config=users.json", "-master.telemetry=false"]
-    command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.ip.bind=127.0.0.1", "-s3.port.iceberg=0"]
-    command += ["-master.peers=none", "-master.volumeSizeLimitMB=64", "-volume.max=200"]
-    command += ["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]
-    command += [f"-{name}={port}" for name, port in ports.items()]
-    address = f"http://127.0.0.1:{ports['s3.port']}"
-
-    def answers():
-        with contextlib.suppress(OSError), urllib.request.urlopen(f"{address}/status", timeout=5):
-            return True
-        time.sleep(0.1)
-        return False
-
-    with open(folder / "log", "w") as log, subprocess.Popen(command, cwd=folder, stdout=log, stderr=log) as process:
-        try:
-            support.wait_for(answers, process, 120)
-            yield address
-        finally:
-            process.kill()
-
-
-def point_at(address, scheme, monkeypatch):
-    """Only the variables of the scheme are set."""
-    for name in [name for name in os.environ if name.startswith(("AWS_", "MINIO_"))]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    monkeypatch.setenv("AWS_CONFIG_FILE", os.devnull)
-    monkeypatch.setenv("BOTO_CONFIG", os.devnull)
-    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
-    names = {
-        "s3": ("AWS_ENDPOINT_URL_S3", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"),
-        "minio": ("MINIO_ENDPOINT", "MINIO_ACCESS_KEY", "MINIO_SECRET_KEY"),
-    }
-    for name, value in zip(names[scheme], (address, ACCESS_KEY, SECRET_KEY), strict=True):
-        monkeypatch.setenv(name, value)
+    with seaweed.server(tmp_path_factory.mktemp("seaweedfs")) as address:
+        yield address
 
 
 @pytest.fixture
 def bucket(request, server, monkeypatch):
     """An empty one."""
     scheme, name = getattr(request, "param", "s3"), f"b{uuid.uuid4().hex}"
-    point_at(server, scheme, monkeypatch)
+    seaweed.point_at(server, scheme, monkeypatch)
     other_client().create_bucket(Bucket=name)
     return f"{scheme}://{name}"
 
 
 def other_client():
-    """As another program has, of which offnorm knows nothing."""
-    address = os.environ.get("MINIO_ENDPOINT") or os.environ["AWS_ENDPOINT_URL_S3"]
-    return botocore.session.Session().create_client(
-        "s3", endpoint_url=address, aws_access_key_id=ACCESS_KEY, aws_secret_access_key=SECRET_KEY
-    )
+    return seaweed.client(os.environ.get("MINIO_ENDPOINT") or os.environ["AWS_ENDPOINT_URL_S3"])
 
 
 def keys_in(bucket):
     pages = other_client().get_paginator("list_objects_v2").paginate(Bucket=bucket.partition("://")[2])
     return [entry["Key"] for page in pages for entry in page.get("Contents", ())]
-
-
-def scores(model, data):
-    return [found.score for found in model.predict(sorted(data.glob("test/*/*")))]
-
-
-@pytest.fixture(scope="module")
-def local_scores(data, plugin_model):
-    return scores(offnorm.load(plugin_model), data)
-
-
-@pytest.mark.parametrize(
-    ("bucket", "kill"), [("s3", False), pytest.param("minio", True, marks=pytest.mark.thorough)], indirect=["bucket"]
-)
-def test_the_compiled_pipeline_on_a_bucket_gives_the_local_model(
-    bucket, kill, data, local_scores, tmp_path, monkeypatch
-):
-    """With `kill`, the trainer first runs through the spec's own command and is killed; its retry must resume."""
-    files.copy(str(data), f"{bucket}/data")
-    settings = [*support.PLUGIN_SETTINGS, "training.callbacks=[user_code:SignalAtStep]"]
-    settings.append("training.checkpoints.every_steps=5")
-    config = load_config(None, None, settings, data=f"{bucket}/data", root=f"{bucket}/root")
-    spec = compiling.compile_job(config, "offnorm:test")["pipelineSpec"]
-
-    def launch(command):
-        if kill and "offnorm.components.reconstruction_trainer.Executor" in command:
-            environment = support.environment(SIGNAL="SIGKILL", AT_STEP="11")
-            killed = subprocess.run([sys.executable, *command[1:]], env=environment, capture_output=True, text=True)
-            assert killed.returncode == -signal.SIGKILL, killed.stderr[-3000:]
-        kubeflow.in_this_process(command)
-
-    monkeypatch.chdir(tmp_path)
-    with support.messages() as said:
-        made = kubeflow.run(spec, launch)
-    assert ("Resuming from step 10." in said) == kill
-    assert scores(offnorm.load(f"{bucket}/root/serving"), data) == pytest.approx(local_scores, rel=1e-4)
-    assert not list(tmp_path.iterdir())
-    for artifact in (artifact for outputs in made.values() for artifact in outputs.values()):
-        assert list(files.walk(artifact["uri"])), artifact
-    keys = keys_in(bucket)
-    assert any("/tensorboard/events" in key for key in keys)
-    assert not [key for key in keys if key.endswith("/") or "/." in key]
-    latest = checkpoints.find("latest", f"{bucket}/root/checkpoints", "start_from")
-    assert latest.marker.ends_stage
 
 
 def test_files_behave_as_local_ones(bucket, tmp_path):
@@ -272,7 +168,7 @@ def breaking(monkeypatch):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Breaking) as server:
         server.downloads = 0
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        point_at(f"http://127.0.0.1:{server.server_port}", "s3", monkeypatch)
+        seaweed.point_at(f"http://127.0.0.1:{server.server_port}", "s3", monkeypatch)
         yield server
         server.shutdown()
 
@@ -281,6 +177,13 @@ def test_a_download_that_breaks_midway_is_tried_again(breaking):
     breaking.breaks = 2
     assert limits.read_bounded("s3://bucket/a.png", limits.IMAGE_BYTES) == CONTENT
     assert breaking.downloads == 3
+
+
+def test_a_copy_that_breaks_midway_is_tried_again(breaking, tmp_path):
+    """As records and models are fetched."""
+    breaking.breaks = 2
+    files.copy("s3://bucket/a.gz", str(tmp_path / "a.gz"))
+    assert (tmp_path / "a.gz").read_bytes() == CONTENT and breaking.downloads == 3
 
 
 def test_one_that_always_breaks_gives_a_reason_and_no_half(breaking):

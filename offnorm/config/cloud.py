@@ -6,6 +6,8 @@ from pydantic import Field
 
 from offnorm.config.base import Count, Positive, Section
 
+VERTEX_TASK_HOURS = 168  # Vertex cancels a pipeline's task after this long, and no setting changes that
+
 
 class Resources(Section):
     cpu: Positive | None = Field(None, description="Cores.")
@@ -26,7 +28,7 @@ class VertexJob(Section):
     disk_gb: Annotated[Count, Field(ge=100)] = Field(100, description="The boot disk, which holds the decoded tiles.")
     disk_type: Literal["ssd", "standard"] = Field("ssd", description="`ssd` or `standard`.")
     service_account: str | None = Field(None, description="Its account, if not that of `offnorm submit`.")
-    timeout_hours: Positive = Field(168, description="After this long Vertex cancels the job.")
+    timeout_hours: Positive = Field(VERTEX_TASK_HOURS, description="After this long Vertex cancels the job.")
 
 
 class S3Settings(Section):

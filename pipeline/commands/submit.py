@@ -2,7 +2,6 @@
 
 import argparse
 
-from offnorm import storage
 from offnorm.base import files, progress
 from offnorm.base.errors import OffnormError
 from offnorm.data import listing
@@ -14,10 +13,10 @@ def run(args: argparse.Namespace, _: Terminal) -> int:
     if not args.host and not (args.project and args.region):
         raise OffnormError("Name Kubeflow's --host, or Vertex's --project and --region, such as europe-west4.")
     spec, platform = specs.read_with_platform(args.file)
-    if not args.host and storage.is_s3(spec["defaultPipelineRoot"]):
-        raise OffnormError(
-            f"Vertex needs a gs:// root, and {args.file} has one on S3. Compile it again, or use --host."
-        )
+    if args.host:
+        submitting.check_for_kubeflow(spec, args.file)
+    else:
+        submitting.check_for_vertex(spec, args.file)
     if args.service_account and not args.host:
         specs.pass_on_service_account(spec, args.service_account)
     data = files.absolute(args.data or specs.default_data(spec))
