@@ -49,6 +49,8 @@ def check(config: Config) -> None:
         )
     asked = job or own
     tpu_replicas = _tpu_replicas(job) if job else own.accelerator_count * is_tpu(own.accelerator)
+    if is_tpu(asked.accelerator) and asked.accelerator_count > OLDER_TPU_CORES:
+        raise OffnormError(f"{ONE_HOST}, so the trainer's accelerator_count must be at most {OLDER_TPU_CORES}.")
     has_remote_tpu = strategy == "tpu" and config.training.tpu != "local"
     if bool(tpu_replicas) != (strategy == "tpu") and not has_remote_tpu:
         raise OffnormError(
@@ -78,8 +80,6 @@ def _tpu_replicas(job: VertexJob) -> int:
                 "pipeline.vertex_job: TPU_V2 and TPU_V3 need machine_type: cloud-tpu, an accelerator_count of 8, "
                 "and no tpu_topology. A later TPU needs its machine_type and no accelerator."
             )
-        if job.accelerator_count > OLDER_TPU_CORES:
-            raise OffnormError(f"pipeline.vertex_job.accelerator_count: {ONE_HOST}. Set it to {OLDER_TPU_CORES}.")
         return job.accelerator_count
     machine = TPU_MACHINE.fullmatch(job.machine_type)
     if not machine:

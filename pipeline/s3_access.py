@@ -46,7 +46,7 @@ def grant(job: dict[str, Any], settings: PipelineSettings) -> None:
     root = STANDARD_BUCKET if settings.root == specs.KUBEFLOWS_ROOT else settings.root
     others = (settings.data, settings.serving, settings.adapt_to, settings.learn_from)
     places = [place for place in (root, *others) if place]
-    used = [scheme for scheme in (S3, MINIO) if any(place.startswith(scheme.prefix) for place in places)]
+    used = [scheme for scheme in (S3, MINIO) if scheme in map(_scheme_of, places)]
     spec, chosen, secrets = job["pipelineSpec"], settings.s3, []
     for scheme in used:
         own = chosen if scheme is used[0] else S3Settings()
@@ -59,7 +59,8 @@ def grant(job: dict[str, Any], settings: PipelineSettings) -> None:
             ]
             secrets.append({"secretName": secret, "keyToEnv": keys})
     wishes: dict[str, Any] = {"secretAsEnv": secrets} if secrets else {}
-    if used and not chosen.endpoint:
+    roots_scheme = _scheme_of(root or "")
+    if roots_scheme and not (roots_scheme is used[0] and chosen.endpoint):
         providers = [{"configMapKey": "providers", "envVar": PROVIDERS}]
         wishes["configMapAsEnv"] = [{"configMapName": "kfp-launcher", "keyToEnv": providers, "optional": True}]
     if wishes:
@@ -71,7 +72,7 @@ def grant(job: dict[str, Any], settings: PipelineSettings) -> None:
 def follow_launcher(root: str) -> None:
     """In a task: use the server that the cluster has configured for the root, if that is not the standard one."""
     providers = yaml.safe_load(os.environ.get(PROVIDERS, ""))
-    scheme = next((scheme for scheme in (S3, MINIO) if root.startswith(scheme.prefix)), None)
+    scheme = _scheme_of(root)
     if not providers or not scheme:
         return
     store = _store_of(root, providers.get(scheme.prefix.removesuffix("://")) or {})
@@ -82,6 +83,10 @@ def follow_launcher(root: str) -> None:
         os.environ[scheme.endpoint_variable] = protocol + endpoint
     if region := store.get("region"):
         os.environ.setdefault("AWS_DEFAULT_REGION", region)
+
+
+def _scheme_of(path: str) -> Scheme | None:
+    return next((scheme for scheme in (S3, MINIO) if path.startswith(scheme.prefix)), None)
 
 
 def _store_of(root: str, provider: dict[str, Any]) -> dict[str, Any]:

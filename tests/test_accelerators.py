@@ -139,6 +139,12 @@ def test_impossible_machines_are_refused(job, settings, message):
         machines.check(on_vertex(job, *settings))
 
 
+def test_a_tpu_of_several_hosts_is_refused_for_the_trainers_own_task():
+    asked = "pipeline.resources.ReconstructionTrainer={accelerator: TPU_V3, accelerator_count: 32}"
+    with pytest.raises(OffnormError, match="the chips of one host"):
+        machines.check(load_config("gan", None, [TPU, asked]))
+
+
 def test_the_manuals_examples_pass_and_small_shares_get_a_warning(tmp_path):
     examples = re.findall(r"```yaml\n(.*?)```", (support.ROOT / "docs/cloud.md").read_text(), re.DOTALL)
     assert any("tpu_topology" in yaml.safe_load(text)["pipeline"].get("vertex_job", {}) for text in examples)
