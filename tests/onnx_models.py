@@ -19,11 +19,11 @@ def onnx_folder(once, model, data):
 
 
 def in_openvino(graph, names, feed):
-    return engines.start("openvino", graph)(names, feed)
+    return engines.start("openvino", graph, names)(feed)
 
 
 def in_onnx_runtime(graph, names, feed):
-    return engines.start("cpu", graph)(names, feed)
+    return engines.start("cpu", graph, names)(feed)
 
 
 def in_opencv(graph, names, feed):

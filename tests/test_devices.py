@@ -116,7 +116,7 @@ def test_the_command_says_its_device_and_lets_openvino_report_nothing(folder, tm
 def test_a_gpu_is_preferred_and_computes_in_float32(device, provider, folder, monkeypatch):
     sessions = with_gpu(monkeypatch, provider)
     model = load(folder)
-    assert model.device == device and len(sessions) == 1  # the other graph waits for an image that needs it
+    assert model.device == device and len(sessions) == 2
     with futures.ThreadPoolExecutor(4) as pool:
         list(pool.map(assert_scores_rightly, [model] * 8))
     assert [one.on_gpu for one in sessions] == [True, True]
@@ -143,13 +143,27 @@ def test_the_examples_show_openvinos_bfloat16(folder, monkeypatch):
         load(folder, device="openvino")
 
 
-def test_a_graph_that_fails_its_check_later_rejects_its_images(folder):
+def test_a_graph_that_is_slightly_off_stops_the_load_although_the_usual_image_takes_the_other(folder):
     red_model.write(folder, divisor=10.01)
     stored = Examples.load(str(folder))
     stored.checksums[FILE] = examples.checksum((folder / FILE).read_bytes())
     stored.save(str(folder))
-    usual, other = load(folder, device="cpu").predict([red_model.part(), red_model.part(side=40)])
-    assert not usual.is_anomaly and other.is_anomaly and other.score is None and "is off by" in other.error
+    with pytest.raises(OffnormError, match=r"on the CPU is off by 0\.01"):
+        load(folder, device="cpu")
+
+
+def test_images_in_a_batch_get_a_core_each_and_a_single_one_gets_all(folder, monkeypatch):
+    monkeypatch.setattr(machine, "cores", lambda: 2)
+    model, run, seen = load(folder, device="cpu"), onnxruntime.InferenceSession.run, []
+
+    def counted(session, names, feed):
+        seen.append((session.get_session_options().intra_op_num_threads, feed["pixels"].dtype.name))
+        return run(session, names, feed)
+
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", counted)
+    for images in ([red_model.part()], [red_model.part()] * 2, [red_model.part(side=40)]):
+        model.predict(images)
+    assert seen == [(2, "float32"), (1, "float32"), (1, "float32"), (2, "uint8")]
 
 
 def test_a_missing_device_is_one_error(folder):

@@ -14,7 +14,8 @@ from scipy import ndimage
 from offnorm.base.errors import UnreadableError
 from offnorm.images import decoding, geometry, stain
 from offnorm.runtime.images import masks, reading
-from offnorm.runtime.model.frame import Frame, Levels, Stain
+from offnorm.runtime.images.measured import Scale
+from offnorm.runtime.model.frame import Frame, Levels, Roi, Stain
 from tests.support import encoded, noise
 
 GREY, COLOUR = noise(1, 20, 30, 1), noise(2, 20, 30)
@@ -322,3 +323,43 @@ def test_stain_normalisation_undoes_a_stronger_stain():
     )
     np.testing.assert_allclose(stain.normalise(tissue**1.5, target), tissue, atol=2e-3)
     np.testing.assert_allclose(stain.normalise(tf.fill([4, 4, 3], 0.97), target), 0.97, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "BMP", "TIFF", "PPM", "WEBP"])
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_a_huge_file_that_is_decoded_in_place_gives_the_same_pixels(kind, channels, monkeypatch):
+    source = noise(5, 40, 30, channels).squeeze()
+    if channels == 4 and kind in ("JPEG", "PPM"):
+        source = source[..., :3]
+    exif = Image.Exif()
+    exif[274] = 6
+    files = [encoded(source, kind), encoded(source, kind, exif=exif)]
+    files += [encoded(source, kind, compression="tiff_lzw")] if kind == "TIFF" else []
+    files += [encoded(source.astype(np.uint16) * 200)] if (kind, channels) == ("PNG", 1) else []
+    expected = [reading.decode(data).pixels for data in files]
+    for module in ("loading", "picture"):
+        monkeypatch.setattr(f"offnorm.runtime.images.{module}.STRIP_PIXELS", 200)
+    for data, pixels in zip(files, expected, strict=True):
+        np.testing.assert_array_equal(reading.decode(data).pixels, pixels)
+    with pytest.raises(UnreadableError, match="damaged"):
+        reading.decode(files[0][: len(files[0]) * 3 // 4])
+
+
+@pytest.mark.parametrize("size", [(300, 130), (97, 410), (20, 30)])
+def test_strips_are_resized_as_the_whole_is_with_a_region_and_with_holes(size, monkeypatch):
+    monkeypatch.setattr(geometry, "STRIP_PIXELS", 3000)
+    scale = Scale(values=[0, 1], shades=[0, 1], has_holes=True)
+    roi = Roi.of(np.hypot(*np.indices((50, 40)) - 20.3) < 19, (0.1, 0.5, 0.9))
+    frame = Frame(tile=56, stride=14, flexible=True, area=56**2, typical=size, roi=roi, levels=Levels(scale=scale))
+    values = noise(6, *size, 1)[..., None] / np.float32(255)
+    values[values < 0.2] = np.nan
+    shade = decoding.float_shader(values, frame.levels)
+    resized = geometry.resize_in_strips(tf.constant(values), shade, frame)
+    np.testing.assert_allclose(geometry.fit(resized, frame), geometry.fit(shade(values), frame), atol=2e-5)
+
+
+def test_a_working_size_stays_as_it_is():
+    frame = Frame(tile=224, stride=14, flexible=True, area=224**2, typical=(1, 1))
+    for width in range(1000, 4000, 37):
+        size = geometry.working_size(tf.constant([1000, width]), frame)
+        assert geometry.working_size(size, frame).numpy().tolist() == size.numpy().tolist()

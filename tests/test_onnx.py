@@ -18,7 +18,7 @@ from offnorm.evaluation import pushing
 from offnorm.export.agreement import Agreement, Reference
 from offnorm.export.onnx import conversion, onnx_export, shifting
 from offnorm.export.onnx.builder import Builder
-from offnorm.export.onnx.portable import PortableBuilder
+from offnorm.export.onnx.layouts import LayoutBuilder
 from offnorm.export.saved_model import building as saved
 from offnorm.export.saved_model.parts import Parts
 from offnorm.images import geometry
@@ -149,7 +149,7 @@ def test_tiles_a_region_of_interest_a_stain_and_products_convert(model, photo):
     converted = conversion.convert(graph, card, Builder())
     found = outputs_of(converted, photo[:80])
     assert_same(found, expected)
-    assert_runs_elsewhere(converted, conversion.convert_fixed(graph, card, PortableBuilder()), photo[:80], expected)
+    assert_runs_elsewhere(converted, conversion.convert_fixed(graph, card, LayoutBuilder()), photo[:80], expected)
     assert (found["product_index"][0], found["is_anomaly"][0]) == (1, False)
 
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 from offnorm.backbones.base import standardise
 from offnorm.export.onnx import int8
 from offnorm.export.onnx.builder import Builder, Symbol, UnsupportedError, tensor_info
-from offnorm.export.onnx.portable import PortableBuilder
+from offnorm.export.onnx.layouts import LayoutBuilder
 from offnorm.export.onnx.translation import Translator
 from offnorm.reconstructors.codebook import mixing
 from offnorm.runtime.model import engines
@@ -52,7 +52,7 @@ def check(function, *inputs, tolerance=2e-5):
 
 def check_fixed(function, x, run, tolerance=2e-5):
     """In the graph of a fixed size. `run` is one of `onnx_models`."""
-    builder = PortableBuilder()
+    builder = LayoutBuilder()
     traced = tf.function(function, autograph=False).get_concrete_function(
         tf.TensorSpec([None] * (x.ndim - 1) + [x.shape[-1]])
     )
@@ -67,6 +67,7 @@ def check_fixed(function, x, run, tolerance=2e-5):
         assert values[at].shape == expected.shape, at
         result = found.get(f"y{at}", values[at]).reshape(expected.shape)
         np.testing.assert_allclose(result, expected, tolerance, tolerance, err_msg=f"result {at}")
+    return [node.op_type for node in model.graph.node]
 
 
 def test_arithmetic():
@@ -190,6 +191,31 @@ def test_the_solver_is_unrolled_and_norms_are_fused():
 
     kinds = check(function, normal(3, 5, 7))
     assert "Loop" not in kinds and "Neg" not in kinds and kinds.count("LayerNormalization") == 1
+
+
+def test_a_gather_from_each_row_needs_no_places_in_the_whole():
+    def function(x):
+        columns = tf.math.top_k(x, 3).indices
+        starts = [tf.range(tf.shape(x)[0])[:, None] * width for width in (7, 2)]
+        return [tf.gather(tf.reshape(x, [-1]), columns + one) for one in starts]
+
+    assert check(function, normal(4, 7)).count("GatherElements") == 1
+    check_fixed(function, normal(4, 7), onnx_models.in_opencv)
+
+
+def test_channels_stay_first_from_one_convolution_to_the_next():
+    kernel, bias, rim = normal(3, 3, 4, 4), normal(4), [[0, 0], [1, 1], [1, 1], [0, 0]]
+
+    def function(x):
+        x = tf.nn.conv2d(tf.pad(tf.transpose(x, [0, 2, 3, 1]), rim), kernel, 2, "VALID") + bias
+        # Zeros around the first change its maxima, and those around the second do not.
+        pooled = [tf.nn.max_pool2d(tf.pad(one, rim), 3, 1, "VALID") for one in (x - 9, tf.nn.relu(x))]
+        scaled = tf.nn.conv2d(pooled[0], kernel, 1, "SAME") * tf.reduce_mean(pooled[1], [1, 2], keepdims=True)
+        return [tf.gather(scaled + x, [2, 0], axis=2)]
+
+    for run in (onnx_models.in_onnx_runtime, onnx_models.in_opencv):
+        kinds = check_fixed(function, normal(1, 4, 9, 8), run, 2e-4)
+    assert kinds.count("Pad") == 1 and kinds.count("Transpose") == 2  # for the mean, and at the end
 
 
 def test_an_unknown_op_is_named_unless_no_output_needs_it():

@@ -2,7 +2,8 @@
 
 import re
 
-_OUT_OF_MEMORY = re.compile(
+OUT_OF_MEMORY = "memory ran out; close other programs, raise the limit on memory, or shrink the image"
+_WORDS_FOR_IT = re.compile(
     r"bad.alloc|(failed|unable) to allocate|cannot allocate memory|(out of|insufficient|not enough) memory|OOM when",
     re.IGNORECASE,
 )
@@ -18,7 +19,7 @@ class UnreadableError(OffnormError):
 
 def is_out_of_memory(error: BaseException) -> bool:
     """Native libraries say so only in words, in errors of any type."""
-    return isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)) is not None
+    return isinstance(error, MemoryError) or _WORDS_FOR_IT.search(str(error)) is not None
 
 
 def reason(error: BaseException) -> str:

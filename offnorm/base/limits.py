@@ -1,7 +1,7 @@
 """Bounds on input, well above real use. Past them a file is refused before it can exhaust memory."""
 
 from . import files
-from .errors import UnreadableError
+from .errors import OUT_OF_MEMORY, UnreadableError
 
 MIB = 1 << 20
 IMAGE_PIXELS = 150_000_000
@@ -23,5 +23,7 @@ def read_bounded(path: str, limit: int) -> bytes:
         return files.read(path)
     except FileNotFoundError as error:
         raise UnreadableError("the file does not exist") from error
+    except MemoryError as error:
+        raise UnreadableError(OUT_OF_MEMORY) from error
     except OSError as error:
         raise UnreadableError(f"the file cannot be read ({error.strerror})") from error

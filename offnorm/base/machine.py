@@ -25,11 +25,15 @@ def cores() -> int:
     return math.ceil(min([allowed, *_quotas(Path("/"))]))
 
 
+def images_at_once() -> int:
+    return min(cores(), MOST_THREADS)
+
+
 @functools.cache
 def _quotas(root: Path) -> list[float]:
     """In cores: those of this process's control groups, and of the groups above them."""
     quotas = []
-    for line in _words(root / "proc/self/cgroup", "\n"):
+    for line in _text(root / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         if controllers and "cpu" not in controllers.split(","):
             continue
@@ -37,22 +41,22 @@ def _quotas(root: Path) -> list[float]:
         mount, names = ("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]) if controllers else ("", ["cpu.max"])
         own = Path(group.lstrip("/"))
         for folder in (own, *own.parents):  # a container sees its own group at the top
-            words = [word for name in names for word in _words(root / "sys/fs/cgroup" / mount / folder / name)]
+            words = [word for name in names for word in _text(root / "sys/fs/cgroup" / mount / folder / name).split()]
             if len(words) == 2 and words[0].isdecimal():
                 quotas.append(int(words[0]) / int(words[1]))
     return quotas
 
 
-def _words(path: Path, separator: str | None = None) -> list[str]:
+def _text(path: Path) -> str:
     try:
-        return path.read_text().strip().split(separator)
+        return path.read_text(errors="replace")
     except OSError:
-        return []
+        return ""
 
 
 def side_by_side(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`map` on a few threads. Unlike an executor's own, it reads only a little ahead, so memory stays flat."""
-    threads = min(cores(), MOST_THREADS)
+    threads = images_at_once()
     with futures.ThreadPoolExecutor(threads) as pool:
         running: collections.deque[futures.Future[Result]] = collections.deque()
         for item in items:

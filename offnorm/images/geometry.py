@@ -11,8 +11,9 @@ from offnorm.images import confining, decoding, light, stain
 from offnorm.runtime.model.frame import OVERLAP, Frame
 
 LONGEST_TILES = 16  # bounds the work that a sliver of an image can ask for
-HUGE_PIXELS = 8_000_000  # above this, an image is never held as floats at its full size
-STRIP_PIXELS, STRIPS = 1_000_000, 16  # a strip has that many pixels, or that part of a larger image
+HUGE_PIXELS = 64_000_000  # above this, an image is never held as floats at its full size
+LARGE_PIXELS = 8_000_000  # nor above this one when it is only scored. Training changes images at their own size
+STRIP_PIXELS, STRIPS = 1_000_000, 32  # a strip has that many pixels, or that part of a larger image
 STRIP_RIM = 8  # rows beyond the filter's reach, for the closing of a measured image's holes
 _NEEDED_TO_DECODE = {"tile", "stride", "flexible", "area", "typical", "levels", "roi"}
 
@@ -57,22 +58,22 @@ def recolour(image: tf.Tensor, frame: Frame) -> tf.Tensor:
     return tf.reduce_mean(image, -1, keepdims=True) if frame.channels == 1 else image
 
 
-def decode(data: tf.Tensor, frame: Frame) -> tf.Tensor:
-    """A file's bytes -> RGB [height, width, 3] for `fit`. A huge image comes at its working size already."""
-    return _decoder(frame.model_dump_json(include=_NEEDED_TO_DECODE))(data)
+def decode(data: tf.Tensor, frame: Frame, most_pixels: int | None = None) -> tf.Tensor:
+    """A file's bytes -> RGB [height, width, 3] for `fit`. With over `most_pixels`, it has its working size already."""
+    return _decoder(frame.model_dump_json(include=_NEEDED_TO_DECODE))(data, most_pixels or HUGE_PIXELS)
 
 
 @functools.lru_cache(maxsize=16)
-def _decoder(frame_as_json: str) -> Callable[[tf.Tensor], tf.Tensor]:
+def _decoder(frame_as_json: str) -> Callable[[tf.Tensor, int], tf.Tensor]:
     """This graph has a thousand nodes and nearly every pass over images needs it, so it is traced only once."""
     frame = Frame.model_validate_json(frame_as_json)
 
-    def convert(pixels: tf.Tensor, shade: decoding.Shader) -> tf.Tensor:
-        is_huge = tf.reduce_prod(tf.shape(pixels)[:2]) > HUGE_PIXELS
-        return tf.cond(is_huge, lambda: resize_in_strips(pixels, shade, frame), lambda: shade(pixels))
+    @tf.function(input_signature=[tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int32)], autograph=False)
+    def decode_file(data: tf.Tensor, most_pixels: tf.Tensor) -> tf.Tensor:
+        def convert(pixels: tf.Tensor, shade: decoding.Shader) -> tf.Tensor:
+            is_over = tf.reduce_prod(tf.shape(pixels)[:2]) > most_pixels
+            return tf.cond(is_over, lambda: resize_in_strips(pixels, shade, frame), lambda: shade(pixels))
 
-    @tf.function(input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
-    def decode_file(data: tf.Tensor) -> tf.Tensor:
         return decoding.decode(data, frame.levels, convert)
 
     return decode_file

@@ -27,7 +27,7 @@ MB = 1_000_000
 def predict(args: argparse.Namespace, terminal: Terminal) -> int:
     """Score the images. The exit status is 1 if any has no score."""
     folder, paths, options = onnx_model.folders(args.model)[0], batch_job.expand(args.paths), Options.given(args)
-    model = onnx_model.OnnxModel(folder, options, args.threads, args.device)
+    model = onnx_model.OnnxModel(folder, options, args.threads, args.device, for_batches=len(paths) > 1)
     progress.say(f"Scoring with {model.engine}.")
     model.judge.tell()
     request = batch_job.Request(folder, files.absolute(args.out), args.maps, args.overlays, options)

@@ -125,7 +125,7 @@ def _split_unevenly(b: Builder, op: tf.Operation, x: Value, lengths: Value, axis
 def _pad(b: Builder, op: tf.Operation, x: Value, widths: Value, value: Value = None) -> Value:
     if op.type == "MirrorPad":
         require(op, mode=b"REFLECT")
-    by_side = b.vector(b.add("Transpose", widths) if isinstance(widths, Symbol) else widths.T.ravel())
+    by_side = b.vector(b.add("Transpose", widths, perm=[1, 0]) if isinstance(widths, Symbol) else widths.T.ravel())
     return b.add("Pad", x, by_side, value, mode="reflect" if op.type == "MirrorPad" else "constant")
 
 
@@ -204,7 +204,7 @@ def _gather_nd(b: Builder, op: tf.Operation, table: Value, indices: Value) -> Va
 
 @translates("Where")
 def _positions(b: Builder, op: tf.Operation, condition: Value) -> Value:
-    return b.add("Transpose", b.add("NonZero", condition))
+    return b.add("Transpose", b.add("NonZero", condition), perm=[1, 0])
 
 
 @translates("UnsortedSegmentSum")

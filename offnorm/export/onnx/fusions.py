@@ -20,6 +20,8 @@ _GELU = (  # as TensorFlow 2.16 and 2.21 write it
     ("Mul", ("Mul", 0.5, "x"), ("AddV2", 1.0, ("Erf", ("RealDiv", "x", _ROOT_2)))),
     ("Mul", ("Mul", 0.5, "x"), ("Erfc", ("Mul", ("Neg", "x"), 1 / _ROOT_2))),
 )
+_ROW_STARTS = ("Mul", ("StridedSlice", ("Range", 0, "rows", 1), "begin", "end", "strides"), "width")
+_FROM_EACH_ROW = ("GatherV2", ("Reshape", "table", "flat"), ("AddV2", "columns", _ROW_STARTS), 0)
 
 
 class Fusion(NamedTuple):
@@ -31,10 +33,15 @@ def ending_in(op: tf.Operation) -> Fusion | None:
     """The run whose last op this is, if there is one. The results are the same with it and without."""
     if op.type == "BiasAdd" and (product := op.inputs[0].op).type == "MatMul" and op.outputs[0].dtype == tf.float32:
         return Fusion(functools.partial(_dense, product=product), [*product.inputs, op.inputs[1]])
+    found: dict[str, tf.Tensor] = {}
+    if op.type == "GatherV2" and _matches(op.outputs[0], _FROM_EACH_ROW, found):
+        table, columns, starts = found["table"], found["columns"], op.inputs[1].op.inputs[1]
+        is_by_row = table.shape.rank == columns.shape.rank == starts.shape.rank == 2 and starts.shape[1] == 1
+        if is_by_row and op.inputs[0].shape.rank == 1 and tf.get_static_value(found["width"]) == table.shape[1]:
+            return Fusion(_from_each_row, [table, columns])
     if op.type != "Mul" or op.outputs[0].dtype != tf.float32:
         return None
-    found: dict[str, tf.Tensor] = {}
-    if _matches(op.outputs[0], _STANDARDISED, found):
+    if _matches(op.outputs[0], _STANDARDISED, found := {}):
         epsilon, shape = tf.get_static_value(found["epsilon"]), found["x"].shape
         if epsilon is not None and not np.ndim(epsilon) and shape.rank and shape[-1]:
             return Fusion(functools.partial(_standardised, width=shape[-1], epsilon=float(epsilon)), [found["x"]])
@@ -61,6 +68,11 @@ def _dense(b: Builder, op: tf.Operation, x: Value, kernel: Value, bias: Value, *
     x, kernel = arithmetic.oriented_factors(b, product, x, kernel)
     is_fixed = isinstance(kernel, np.ndarray) and isinstance(bias, np.ndarray)
     return b.dense(x, kernel, bias) if is_fixed else b.add("Gemm", x, kernel, bias)
+
+
+def _from_each_row(b: Builder, op: tf.Operation, table: Value, columns: Value) -> Value:
+    """Without the places in the flat table, which OpenCV 4 would round, since it holds them as float32."""
+    return b.add("GatherElements", table, columns, axis=1)
 
 
 def _standardised(b: Builder, op: tf.Operation, x: Value, *, width: int, epsilon: float) -> Value:

@@ -63,5 +63,16 @@ def _resize(b: Builder, op: tf.Operation, images: Value, size: Value) -> Value:
     floats = images if op.inputs[0].dtype == tf.float32 else b.cast(images, np.float32)
     if not isinstance(size, Symbol) and floats.shape and floats.shape[1:3] == tuple(size):
         return floats
+    if not isinstance(size, Symbol) and floats.dtype is not None and floats.shape[3] == 1:
+        return _resize_map(b, floats, size.tolist())
     shape = b.vector(b.add("Gather", b.add("Shape", floats), [0, 3]), size)
     return b.on_planes("Resize", floats, None, None, shape, mode="linear", coordinate_transformation_mode="half_pixel")
+
+
+def _resize_map(b: Builder, maps: Symbol, size: list[int]) -> Value:
+    """Of a known size, as two products. OpenVINO's own resizing takes thirty times as long for one channel."""
+    down, across = (
+        tf.image.resize(np.eye(old, dtype=np.float32)[..., None], [new, old]).numpy()[..., 0]
+        for old, new in zip(maps.shape[1:3], size, strict=True)
+    )
+    return b.add("Unsqueeze", b.add("MatMul", down, b.add("MatMul", b.add("Squeeze", maps, [3]), across.T)), [3])

@@ -14,7 +14,7 @@ from offnorm.export.agreement import Agreement, Image, Reference
 from offnorm.export.onnx import conversion, shifting
 from offnorm.export.onnx.builder import Builder, UnsupportedError
 from offnorm.export.onnx.int8 import Int8Builder
-from offnorm.export.onnx.portable import PortableBuilder
+from offnorm.export.onnx.layouts import LayoutBuilder
 from offnorm.export.saved_model.model import Model
 from offnorm.runtime.images.picture import Picture
 from offnorm.runtime.model import engines, examples, inputs
@@ -83,7 +83,7 @@ def _fixed(model: Model, compared: Sequence[Reference]) -> dict[str, bytes]:
     """The fixed graph, if there can be one. It is checked on the images that fit it, or else on a made-up one."""
     frame = model.card.frame
     try:
-        graph = conversion.convert_fixed(model.graph, model.card, PortableBuilder())
+        graph = conversion.convert_fixed(model.graph, model.card, LayoutBuilder())
     except UnsupportedError as error:
         progress.warn(f"The model uses {error}, so there is no {FIXED_FILE} for OpenCV and TensorRT.")
         return {}

@@ -136,12 +136,8 @@ class PortableBuilder(FixedBuilder):
         whole = _raised(np.broadcast_shapes(x.shape, tuple(shape)), 2)
         return self._plain("Expand", [self._held(x, _raised(x.shape, len(whole))), np.array(whole)])
 
-    def _transpose(self, x: Symbol, perm: Sequence[int] | None = None) -> list[Value]:
-        """Without the axes of length 1, so that many turn out to move nothing."""
-        order = [axis for axis in perm or range(len(x.shape))[::-1] if x.shape[axis] > 1]
-        if order == sorted(order):
-            return [x]
-        return self._plain("Transpose", [self._held(x)], perm=list(perm or range(len(x.shape))[::-1]))
+    def _transpose(self, x: Symbol, perm: list[int]) -> list[Value]:
+        return self._plain("Transpose", [self._held(x, x.shape)], perm=perm)
 
     def _slice(self, x: Symbol, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> list[Value]:
         axes, steps = range(len(starts)) if axes is None else axes, [1] * len(starts) if steps is None else steps

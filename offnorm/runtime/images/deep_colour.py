@@ -6,6 +6,8 @@ import sys
 import numpy as np
 from PIL import Image
 
+from . import loading
+
 _OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
@@ -16,13 +18,14 @@ def decode(data: bytes) -> np.ndarray | None:
     if not depth.startswith("16"):
         return None
     if channels == "I":
-        pixels = np.asarray(image).astype(np.uint16)[..., None]
+        pixels = loading.pixels_of(image).astype(np.uint16, copy=False)
     elif channels == "LA":  # its four bytes are read as four channels
         pixels = _unpacked(data, "RGBA").view(">u2").astype(np.uint16)
     elif channels in ("RGB", "RGBA", "RGBX"):
         # Pillow keeps the high byte of each value. Told that the bytes are in the other order, it keeps the low one.
-        low = _unpacked(data, f"{channels};16{_OTHER_ORDER[depth[-1]]}")
-        pixels = np.asarray(image).astype(np.uint16) << 8 | low
+        pixels = _unpacked(data, _layout(image)).astype(np.uint16)
+        pixels <<= 8
+        pixels |= _unpacked(data, f"{channels};16{_OTHER_ORDER[depth[-1]]}")
     else:
         return None
     if "transparency" not in image.info:
@@ -42,4 +45,5 @@ def _unpacked(data: bytes, layout: str) -> np.ndarray:
     image.tile = [
         tile._replace(args=(layout, *tile.args[1:]) if isinstance(tile.args, tuple) else layout) for tile in image.tile
     ]
-    return np.array(image)
+    image.info.pop("transparency", None)
+    return loading.pixels_of(image)

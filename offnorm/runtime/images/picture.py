@@ -14,7 +14,6 @@ from . import measured
 
 STRIP_PIXELS = 2_000_000
 LARGEST = 1e30  # some programs write the largest float where they have no value
-OUT_OF_MEMORY = "memory ran out; close other programs, raise the limit on memory, or shrink the image"
 NOT_NUMBERS = "it holds a value that is not a number (NaN or infinity), as only measured images of one channel may"
 
 
@@ -72,12 +71,9 @@ class Picture:
     def opaque(self) -> np.ndarray:
         """[height, width, 1 or 3]: laid over white, with one channel if it is grey. NaN becomes the median."""
         if self.has_nan:
-            is_known = ~np.isnan(self.pixels)
-            return np.where(is_known, self.pixels, np.median(self.pixels[is_known]) if is_known.any() else 0)
+            return np.where(np.isnan(self.pixels), _median(self.pixels), self.pixels)
         pixels = self._over_white() if self.pixels.shape[2] in (2, 4) else self.pixels
-        parts = [pixels[::16, ::16], *(pixels[rows] for rows in strips(*self.size))]  # the first settles most images
-        is_grey = pixels.shape[2] == 3 and all((part[..., 1:] == part[..., :1]).all() for part in parts)
-        return pixels[..., :1] if is_grey else pixels
+        return pixels[..., :1] if _is_grey(pixels) else pixels
 
     def _over_white(self) -> np.ndarray:
         colours, alphas = self.pixels[..., :-1], self.pixels[..., -1:]
@@ -119,6 +115,17 @@ class Picture:
         return image.convert("RGB")
 
 
+def _median(pixels: np.ndarray) -> np.ndarray:
+    known = pixels[~np.isnan(pixels)]
+    return np.asarray(np.median(known, overwrite_input=True) if known.size else 0, np.float32)
+
+
+def _is_grey(pixels: np.ndarray) -> bool:
+    """Whether there are three channels, and all are alike."""
+    parts = [pixels[::16, ::16], *(pixels[rows] for rows in strips(*pixels.shape[:2]))]  # the first settles most images
+    return pixels.shape[2] == 3 and all(np.array_equal(part[..., 0], part[..., at]) for part in parts for at in (1, 2))
+
+
 def strips(height: int, width: int) -> Iterator[slice]:
     """Runs of rows that cover an image. Working on one at a time keeps the copies of a huge image small."""
     rows = max(1, STRIP_PIXELS // width)
@@ -144,10 +151,11 @@ def from_array(array: np.ndarray) -> Picture:
         return Picture(pixels.astype(np.uint8) * np.uint8(255))
     if pixels.dtype.kind == "u" and pixels.itemsize <= 2:
         return Picture(pixels.astype(np.uint8 if pixels.itemsize == 1 else np.uint16, copy=False))
-    is_number = np.abs(pixels) < np.float64(LARGEST)
-    if is_number.all():
-        return Picture(pixels.astype(np.float32))
-    pixels = np.where(is_number, pixels, np.nan).astype(np.float32)
+    if float(pixels.min()) > -LARGEST and float(pixels.max()) < LARGEST:
+        return Picture(pixels.astype(np.float32, copy=False))
+    given, pixels = pixels, np.empty(pixels.shape, np.float32)
+    for rows in strips(*pixels.shape[:2]):
+        pixels[rows] = np.where(np.abs(given[rows]) < np.float64(LARGEST), given[rows], np.nan)
     if pixels.shape[2] == 3 and all(np.array_equal(pixels[..., 0], pixels[..., at], equal_nan=True) for at in (1, 2)):
         pixels = pixels[..., :1]
     if pixels.shape[2] > 1:

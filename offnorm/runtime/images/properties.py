@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .reading import Picture
+from .picture import Picture
 
 SIDE = 128
 # How each property is described when it is lower, and higher, than in training.
@@ -38,12 +38,20 @@ def listed(words: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
+def sample(pixels: np.ndarray) -> np.ndarray:
+    """About `SIDE` pixels along the shorter side, as float32 [channels, rows, columns], which is quick to work on."""
+    return pixels[:: _step(pixels), :: _step(pixels)].transpose(2, 0, 1).astype(np.float32, order="C")
+
+
+def _step(pixels: np.ndarray) -> int:
+    return max(1, min(pixels.shape[:2]) // SIDE)
+
+
 def measure(picture: Picture) -> dict[str, float]:
-    """A number for each of `WORDS`, from about `SIDE` pixels along the shorter side."""
+    """A number for each of `WORDS`, from the `sample`."""
     pixels = picture.opaque()
-    step = max(1, min(picture.size) // SIDE)
-    # Few and whole-array calls, since each takes the GIL from DataPrep's other thread.
-    planes = pixels[::step, ::step].transpose(2, 0, 1).astype(np.float32, order="C").reshape(pixels.shape[2], -1)
+    # Few and whole-array calls, since each takes the GIL from the other threads.
+    planes = sample(pixels).reshape(pixels.shape[2], -1)
     red, green, blue = np.resize(planes.mean(1, np.float64), 3).tolist()
     brightness, deviation = (red + green + blue) / 3, float(planes.mean(0).std())
     floor = 1e-6 * picture.white
@@ -55,7 +63,7 @@ def measure(picture: Picture) -> dict[str, float]:
         "channels": float(pixels.shape[2]),
         "brightness": brightness / picture.white,
         "contrast": deviation / light,
-        "sharpness": _edges(pixels, step) / (deviation + floor),
+        "sharpness": _edges(pixels, _step(pixels)) / (deviation + floor),
         "saturation": float(np.ptp(planes, 0).mean()) / light,
         "warmth": (red - blue) / light,
         "tint": (green - (red + blue) / 2) / light,
@@ -64,14 +72,14 @@ def measure(picture: Picture) -> dict[str, float]:
 
 def position(picture: Picture) -> dict[str, float]:
     """The centre of the picture's edges, as shares of its sides. It follows a part that moves before the camera."""
-    step = max(1, min(picture.size) // SIDE)
-    grey = picture.opaque()[::step, ::step].astype(np.float32).mean(2)
-    edges = np.hypot(np.diff(grey, axis=0)[:, 1:], np.diff(grey, axis=1)[1:]).astype(np.float64)
+    grey = sample(picture.opaque()).mean(0)
+    down, across = (grey[1:, 1:] - before for before in (grey[:-1, 1:], grey[1:, :-1]))
+    edges = np.sqrt(np.square(down, dtype=np.float64) + np.square(across, dtype=np.float64))
     if not edges.any():
         return dict.fromkeys(POSITION_WORDS, 0.5)
 
     def centre(profile: np.ndarray) -> float:
-        return float(np.average((np.arange(len(profile)) + 0.5) / len(profile), weights=profile))
+        return float((np.arange(len(profile)) + 0.5) @ profile / profile.sum() / len(profile))
 
     return {"across": centre(edges.sum(0)), "down": centre(edges.sum(1))}
 
@@ -79,5 +87,5 @@ def position(picture: Picture) -> dict[str, float]:
 def _edges(pixels: np.ndarray, step: int) -> float:
     """The root mean square of second differences at full resolution, along every `step`-th row and column."""
     middle = pixels[..., pixels.shape[2] // 2]
-    lines = (middle[::step].astype(np.float32), middle[:, ::step].T.astype(np.float32))
+    lines = (middle[::step].astype(np.float32), middle[:, ::step].astype(np.float32).T)
     return float(np.sqrt(sum(np.mean(np.diff(line, 2) ** 2) for line in lines if line.shape[1] > 2)))

@@ -10,9 +10,9 @@ import numpy as np
 import tifffile
 from PIL import Image, UnidentifiedImageError
 
-from ...base import limits, quiet
-from ...base.errors import UnreadableError
-from . import deep_colour, pages
+from ...base import errors, limits, quiet
+from ...base.errors import OUT_OF_MEMORY, UnreadableError
+from . import deep_colour, loading, pages
 from .orientation import ORIENTATION_TAG, upright
 from .picture import Picture, check_size, encode_png, from_array, strips, too_large
 
@@ -49,7 +49,9 @@ def decode(data: bytes) -> Picture:
     except Image.DecompressionBombError as error:
         raise too_large() from error
     except Exception as error:  # the codecs raise a dozen unrelated types on damaged data
-        raise UnreadableError(f"the image is damaged or cut off ({error})") from error
+        is_damaged = not errors.is_out_of_memory(error)
+        reason = f"the image is damaged or cut off ({errors.reason(error)})" if is_damaged else OUT_OF_MEMORY
+        raise UnreadableError(reason) from error
 
 
 def _decode_with_pillow(data: bytes) -> Picture:
@@ -58,26 +60,22 @@ def _decode_with_pillow(data: bytes) -> Picture:
     kind, is_animated = image.format, b"acTL" in data[: max(0, data.find(b"IDAT"))]
     if kind == "PNG":  # Pillow forgives a missing end and bad checksums, which TensorFlow does not
         Image.open(io.BytesIO(data)).verify()
-    image.load()
+    is_jpeg, is_deep_png = kind in ("JPEG", "MPO"), kind == "PNG" and data[24] == 16
+    pixels = _cmyk_jpeg(image) if is_jpeg and image.mode == "CMYK" else loading.pixels_of(image)
     orientation = image.getexif().get(ORIENTATION_TAG, 1)  # from the XMP if the EXIF has none
-    is_jpeg = kind in ("JPEG", "MPO")
     # The graph turns a JPEG by its EXIF. Any other turned image is handed over upright.
     is_plain_png = kind == "PNG" and orientation == 1 and not is_animated
     native = is_plain_png or (is_jpeg and orientation == _exif_orientation(image))
     indices = upright(np.asarray(image), orientation) if image.mode == "P" else None
-    if kind == "PNG" and data[24] == 16:  # Pillow would drop the low byte of colour
+    if is_deep_png:  # Pillow has dropped the low byte of colour
         image.close()
+        del pixels
         pixels = from_array(imagecodecs.png_decode(data) if imagecodecs else _whole(deep_colour.decode(data))).pixels
-    elif is_jpeg and image.mode == "CMYK":  # rounded down, as the model's own decoder does it
-        light = 255 - np.asarray(image)
-        pixels = (light[..., :3].astype(np.uint16) * light[..., 3:] // 255).astype(np.uint8)
-    else:
-        pixels = _pillow_pixels(image)
     if kind == "BMP" and pixels.shape[2] == 4 and not pixels[..., 3].any():
         pixels = pixels[..., :3]  # many programs save an opaque picture with an alpha of 0 everywhere
     has_frames = kind == "MPO" or (kind != "TIFF" and getattr(image, "n_frames", 1) > 1)
     return Picture(
-        upright(pixels, orientation),
+        np.ascontiguousarray(upright(pixels, orientation)),  # now, or the engine's copy would be held beside it
         original=data if native else None,
         lossy=is_jpeg or (kind == "WEBP" and b"VP8L" not in data[:64]),
         unread=pages.unread_frames(Image.open(io.BytesIO(data))) if has_frames else "",
@@ -94,16 +92,12 @@ def _exif_orientation(image: Image.Image) -> int:
     return int(exif.get(ORIENTATION_TAG, 1))
 
 
-def _pillow_pixels(image: Image.Image) -> np.ndarray:
-    """[height, width, 1 to 4]"""
-    if image.mode[0] in "IF":
-        return from_array(np.asarray(image)).pixels
-    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-    mode += "A" if image.has_transparency_data else ""
-    pixels = np.empty((image.height, image.width, len(mode)), np.uint8)
+def _cmyk_jpeg(image: Image.Image) -> np.ndarray:
+    """Rounded down, as the model's own decoder does it."""
+    pixels = np.empty((image.height, image.width, 3), np.uint8)
     for rows in strips(image.height, image.width):
-        strip = image if rows.stop - rows.start == image.height else image.crop((0, rows.start, image.width, rows.stop))
-        pixels[rows] = np.atleast_3d(np.asarray(strip if strip.mode == mode else strip.convert(mode)))
+        light = 255 - np.asarray(image.crop((0, rows.start, image.width, rows.stop)))
+        pixels[rows] = light[..., :3].astype(np.uint16) * light[..., 3:] // 255
     return pixels
 
 

@@ -17,9 +17,7 @@ from ...base.errors import OffnormError
 from .inputs import Feed
 from .options import AUTO, CPU, CUDA, DEVICES, DIRECTML, OPENVINO
 
-Run = Callable[
-    [Sequence[str], Feed], list[np.ndarray]
-]  # from the names of outputs to their values. Threads may share one
+Run = Callable[[Feed], list[np.ndarray]]  # gives the outputs that were asked for. Threads may share one
 _PROVIDERS = {CPU: "CPUExecutionProvider", CUDA: "CUDAExecutionProvider", DIRECTML: "DmlExecutionProvider"}
 _BUILDS = {CUDA: "onnxruntime-gpu", DIRECTML: "onnxruntime-directml"}  # each takes the place of onnxruntime's files
 _FATAL_ONLY = 4  # every error also arrives as an exception
@@ -46,26 +44,33 @@ def describe(device: str) -> str:
     return f"ONNX Runtime {_onnxruntime().__version__} {place}"
 
 
-def start(device: str, model: bytes, threads: int | None = None) -> Run:
-    """The graph, in full float32. `threads` share the work on each image; the default is one for each core."""
+def start(
+    device: str, model: str | bytes, outputs: Sequence[str], threads: int | None = None, among_many: bool = False
+) -> Run:
+    """A local file or a file's bytes, in full float32. `threads` share the work on each image.
+
+    The default is one for each core or, `among_many` images at once, each image's share of them.
+    """
     if device == OPENVINO:
-        return _compiled(model, threads or machine.cores())
-    session = open_session(model, threads, device)
+        return _compiled(model, outputs, threads or machine.cores() // (machine.images_at_once() if among_many else 1))
+    session = open_session(model, threads, device, among_many)
     turns = threading.Lock() if device == DIRECTML else contextlib.nullcontext()  # which runs one image at a time
 
-    def run(names: Sequence[str], feed: Feed) -> list[np.ndarray]:
+    def run(feed: Feed) -> list[np.ndarray]:
         with turns:
-            return list(session.run(list(names), feed))
+            return list(session.run(list(outputs), feed))
 
     return run
 
 
-def open_session(model: str | bytes, threads: int | None = None, device: str = CPU) -> Any:
-    """A silent ONNX Runtime session, from a local file or a file's bytes."""
+def open_session(model: str | bytes, threads: int | None = None, device: str = CPU, among_many: bool = False) -> Any:
+    """A silent ONNX Runtime session. The arguments are as for `start`."""
     onnxruntime = _onnxruntime()
     options, provider = onnxruntime.SessionOptions(), _PROVIDERS[device]
     options.log_severity_level = _FATAL_ONLY
-    options.intra_op_num_threads = threads or machine.cores()  # its own count ignores the process's limits
+    # Its own count ignores the process's limits. Its threads serve all images, so they are either none or all.
+    has_a_core_each = among_many and machine.images_at_once() == machine.cores()
+    options.intra_op_num_threads = threads or (1 if has_a_core_each else machine.cores())
     # Waiting threads would otherwise take the cores from those that decode the next image.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.enable_mem_pattern = device != DIRECTML
@@ -79,24 +84,28 @@ def open_session(model: str | bytes, threads: int | None = None, device: str = C
     return session
 
 
-def _compiled(model: bytes, threads: int) -> Run:
-    core, streams = _openvino().Core(), max(1, machine.cores() // threads)
+def _compiled(model: str | bytes, outputs: Sequence[str], threads: int) -> Run:
+    core, streams = _openvino().Core(), max(1, min(machine.cores() // threads, machine.images_at_once()))
     settings = {
         "INFERENCE_PRECISION_HINT": "f32",  # or it takes bfloat16 wherever the processor has that
         "NUM_STREAMS": streams,
         "INFERENCE_NUM_THREADS": streams * threads,
         "ENABLE_CPU_PINNING": False,  # other processes would be pinned to the same cores
     }
-    compiled = core.compile_model(core.read_model(model), "CPU", settings)
+    graph = core.read_model(model)
+    for result in graph.get_results():
+        if not result.output(0).names & set(outputs):
+            graph.remove_result(result)
+    compiled = core.compile_model(graph, "CPU", settings)
     idle: queue.LifoQueue[Any] = queue.LifoQueue()
     for _ in range(streams):
         idle.put(compiled.create_infer_request())
 
-    def run(names: Sequence[str], feed: Feed) -> list[np.ndarray]:
+    def run(feed: Feed) -> list[np.ndarray]:
         request = idle.get()
         try:
             request.infer(feed, share_inputs=True, share_outputs=True)
-            return [request.get_tensor(name).data.copy() for name in names]
+            return [request.get_tensor(name).data.copy() for name in outputs]
         finally:
             idle.put(request)
 

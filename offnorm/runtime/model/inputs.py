@@ -49,5 +49,5 @@ def fits_fixed(picture: Picture, frame: Frame) -> bool:
 def feed_fixed(picture: Picture, frame: Frame) -> Feed:
     """The fixed graph's input, for an image that fits it."""
     planes = np.empty(fixed_shape(frame), np.float32)
-    planes[0] = picture.pixels.transpose(2, 0, 1)
+    planes[0] = np.ascontiguousarray(picture.pixels.transpose(2, 0, 1))  # quicker in two steps
     return {INPUTS["uint8"]: planes}

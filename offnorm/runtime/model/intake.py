@@ -8,7 +8,7 @@ import numpy as np
 
 from ..images.levels import UNIT_RANGE_PEAK, Levels
 from ..images.picture import Picture
-from ..images.properties import SIDE
+from ..images.properties import sample as sample_of
 from .frame import Frame
 
 _AS_IN_TRAINING = "save it with the bits and range of the training images"
@@ -45,16 +45,20 @@ class Intake:
         is_deep = np.bool_(picture.pixels.dtype != np.uint8)
         if self.frame.levels.scale:
             return "" if is_deep and picture.opaque().shape[2] == 1 else NOT_MEASURED
-        slips = self.slips(_sample(picture, self.frame.levels), is_deep, np.mean)
+        slips = self.slips(_sample(picture, self.frame.levels), is_deep, _mean)
         return next((reason for reason, applies in slips.items() if applies), "")
 
     def slips(self, sample: Values, is_deep: Values, mean: Mean) -> dict[str, Values]:
-        """Whether each reason applies. `sample` is RGB from 0 to 1, about `SIDE` pixels along its shorter side."""
+        """Whether each reason applies. `sample` is RGB from 0 to 1, of the pixels of `properties.sample`."""
         if self.frame.levels.scale:
             return {NOT_MEASURED: ~is_deep}
         if not self._knows_colours:
             return {}
-        return self._of_scale(sample, is_deep, mean) | self._of_colour(sample, mean, self.frame.tolerance.colour)
+        # Bytes have only one scale. The graph cannot know beforehand that it is given bytes.
+        has_scale = is_deep is not np.False_ or self.frame.levels.is_deep
+        return (self._of_scale(sample, is_deep, mean) if has_scale else {}) | self._of_colour(
+            sample, mean, self.frame.tolerance.colour
+        )
 
     def notes(self, picture: Picture) -> list[str]:
         """What differs from training, and was made up for."""
@@ -112,7 +116,7 @@ class Intake:
     def _depth_note(self, picture: Picture) -> str:
         levels, kind = self.frame.levels, picture.pixels.dtype
         if levels.scale:
-            outside = levels.scale.share_outside(_spaced(picture.pixels)[..., 0])
+            outside = levels.scale.share_outside(sample_of(picture.pixels)[0])
             return f"{outside:.0%} of its values lie outside the good images' range" if outside > 0.5 else ""
         if kind == np.uint8 and levels.is_deep:
             return "it has 8 bits, so 255 was taken as white"
@@ -130,8 +134,8 @@ class Intake:
         ):
             return ""
         sample = _sample(picture, self.frame.levels)
-        strict, tolerant = (self._of_colour(sample, np.mean, allowed).get(SWAPPED) for allowed in (0, tolerance))
-        return MAY_BE_SWAPPED if strict and not tolerant else ""
+        is_swapped = (self._of_colour(sample, _mean, allowed).get(SWAPPED) for allowed in (0, tolerance))
+        return MAY_BE_SWAPPED if next(is_swapped) and not next(is_swapped) else ""
 
     def _size_note(self, height: int, width: int) -> str:
         heights = self.properties.get("height") or self.frame.typical[:1]
@@ -148,9 +152,9 @@ class Intake:
         return f"its {what} of {width} x {height} px is not that of the good images, {usual} px"
 
 
-def _spaced(pixels: np.ndarray) -> np.ndarray:
-    step = max(1, min(pixels.shape[:2]) // SIDE)
-    return pixels[::step, ::step]
+def _mean(values: np.ndarray) -> np.floating:
+    """NumPy's takes several times as long on booleans."""
+    return np.float64(np.count_nonzero(values) if values.dtype == bool else values.sum()) / values.size
 
 
 def _white(picture: Picture, levels: Levels) -> float:
@@ -163,9 +167,10 @@ def _white(picture: Picture, levels: Levels) -> float:
 
 def _sample(picture: Picture, levels: Levels) -> np.ndarray:
     """Some of the pixels, as the graph decodes them."""
-    values, white = _spaced(picture.pixels).astype(np.float32), _white(picture, levels)
+    values, white = sample_of(picture.pixels).transpose(1, 2, 0), _white(picture, levels)
     is_float = picture.pixels.dtype == np.float32
-    values -= levels.float_range[0] if is_float and levels.float_range else 0
+    if is_float and levels.float_range:
+        values = values - levels.float_range[0]
     shades = values / white
     if values.shape[2] % 2 == 0:
         alpha = values[..., -1:] / (white if is_float else picture.white)

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from ...base import errors, files, machine
-from ...base.errors import OffnormError
-from ..images.picture import OUT_OF_MEMORY, Picture
+from ...base.errors import OUT_OF_MEMORY, OffnormError
+from ..images.picture import Picture
 from . import card, engines, onnx_scorer
 from .base import BaseModel
 from .options import AUTO, Options
@@ -21,34 +21,39 @@ class OnnxModel(BaseModel):
     """An exported folder. Threads may share a model."""
 
     def __init__(
-        self, folder: str, options: Options | None = None, threads: int | None = None, device: str = AUTO
+        self,
+        folder: str,
+        options: Options | None = None,
+        threads: int | None = None,
+        device: str = AUTO,
+        for_batches: bool = False,
     ) -> None:
         if threads is not None and (type(threads) is not int or threads < 1):
             raise OffnormError(f"threads (--threads) must be a whole number from 1, not {threads!r}.")
         super().__init__(folder, options)
-        self._scorer = onnx_scorer.OnnxScorer(folder, threads, device)
+        self._scorer = onnx_scorer.OnnxScorer(folder, threads, device, for_batches)
         self.device, self.is_checked = self._scorer.device, self._scorer.is_checked
         self.engine = engines.describe(self.device)  # in words
 
     def results(self, images: Iterable[Source], bgr: bool = False) -> Iterator[Prediction]:
-        def score(image: Source) -> Prediction:
-            return self.score(prepare(image, self.card, bgr))
+        def score(image: Source, among_many: bool = True) -> Prediction:
+            return self.score(prepare(image, self.card, bgr), among_many)
 
         # Starting a thread for each frame of a camera would only add to its latency.
         if isinstance(images, list) and len(images) == 1:
-            return map(score, images)
+            return (score(image, among_many=False) for image in images)
         # A camera may fill the same array again.
         return machine.side_by_side(score, (one.copy() if isinstance(one, np.ndarray) else one for one in images))
 
-    def score(self, prepared: Prepared) -> Prediction:
+    def score(self, prepared: Prepared, among_many: bool = False) -> Prediction:
         """One image's result, in the calling thread. If the graph fails on it, as on one too large, it has an error."""
         if prepared.picture is None:
             return self.judge.rejected(prepared.found)
-        return self._past_specks(self._judged(prepared.found, prepared.picture), prepared.picture)
+        return self._past_specks(self._judged(prepared.found, prepared.picture, among_many), prepared.picture)
 
-    def _judged(self, found: Prediction, picture: Picture) -> Prediction:
+    def _judged(self, found: Prediction, picture: Picture, among_many: bool = False) -> Prediction:
         try:
-            outputs = self._scorer.score(picture)
+            outputs = self._scorer.score(picture, among_many)
         except Exception as error:  # the engines' errors share no base class
             reason = (
                 OUT_OF_MEMORY if errors.is_out_of_memory(error) else f"the model failed on it ({errors.reason(error)})"

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...base.errors import UnreadableError
+from ...base.errors import OUT_OF_MEMORY, UnreadableError
 from ..images import properties, reading
-from ..images.picture import NOT_NUMBERS, Picture
+from ..images.picture import NOT_NUMBERS, Picture, strips
 from .card import Card
 from .intake import Intake
 from .regions import Region
@@ -61,18 +61,27 @@ def prepare(source: Source, card: Card, bgr: bool = False) -> Prepared:
         else:
             picture = reading.from_array(np.asarray(source))
             picture = picture.swapped() if bgr else picture
+        return _measured(picture, card, path, is_array)
     except UnreadableError as error:
         return Prepared(Prediction(path, error=str(error)))
+    except MemoryError:
+        return Prepared(Prediction(path, error=OUT_OF_MEMORY))
+
+
+def _measured(picture: Picture, card: Card, path: str | None, is_array: bool) -> Prepared:
     levels, intake = card.frame.levels, Intake(card.frame, card.properties)
     if picture.has_nan and not levels.scale:
         return Prepared(Prediction(path, size=picture.size, error=NOT_NUMBERS))
     if picture.bits and not levels.is_deep:
-        stretched = np.round(picture.pixels * np.float32(65535 / (2**picture.bits - 1))).astype(np.uint16)
+        stretched = np.empty_like(picture.pixels)
+        for rows in strips(*picture.size):
+            stretched[rows] = np.round(picture.pixels[rows] * np.float32(65535 / (2**picture.bits - 1)))
         picture = Picture(stretched, unread=picture.unread)
+    opaque = Picture(picture.opaque())
     found = Prediction(
         path,
         size=picture.size,
-        properties=properties.measure(picture) | properties.position(picture),
+        properties=properties.measure(opaque) | properties.position(opaque),
         note="; ".join(intake.notes(picture)),
         error=picture.unread or intake.problem(picture) or None,
     )

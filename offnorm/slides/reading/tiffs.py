@@ -10,7 +10,7 @@ import openslide
 import tifffile
 from PIL import Image
 
-from offnorm.base import limits
+from offnorm.base import errors, limits
 from offnorm.base.errors import UnreadableError
 
 CACHE_BYTES = 32 << 20
@@ -112,6 +112,8 @@ class ColourPlanes:
             data = handle.read(page.databytecounts[index])
             return np.asarray(page.keyframe.decode(data, index, jpegtables=page.jpegtables)[0][0, :, :, 0])
         except Exception as error:  # the codecs raise many unrelated types on damaged data
+            if errors.is_out_of_memory(error):
+                raise MemoryError from error
             raise openslide.OpenSlideError(str(error)) from error
 
     def close(self) -> None:
