@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import apache_beam as beam
+import pyarrow
 import tensorflow_data_validation as tfdv
-from apache_beam.options.pipeline_options import PipelineOptions
 from google.protobuf import text_format
+from tensorflow_data_validation.statistics import stats_impl
 from tensorflow_metadata.proto.v0 import anomalies_pb2, schema_pb2
 from tfx import components, types
 from tfx.components.example_validator import executor as validator_executor
-from tfx.components.statistics_gen import executor as statistics_executor
 from tfx.components.statistics_gen import stats_artifact_utils
 from tfx.dsl.components.base import base_component, executor_spec
 from tfx.types import artifact_utils, standard_artifacts
@@ -19,21 +18,25 @@ from offnorm.base.errors import OffnormError
 from offnorm.components import base
 from offnorm.config import Config
 from offnorm.config.data import CheckSettings
-from offnorm.data import listing, parallel, splitting
+from offnorm.data import listing, splitting
 from offnorm.evaluation import checks
 from offnorm.runtime.images.properties import WORDS
 
-SCHEMA_FILE = "schema.pbtxt"
+SCHEMA_FILE, STATISTICS_FILE = "schema.pbtxt", "FeatureStats.pb"
 
 
-class StatisticsExecutor(statistics_executor.Executor):
-    def Do(self, input_dict: base.Artifacts, output_dict: base.Artifacts, exec_properties: dict[str, Any]) -> None:
-        with base.staged(input_dict, output_dict) as local_inputs:
-            super().Do(local_inputs, output_dict, exec_properties)
+class StatisticsExecutor(base.BeamExecutor):
+    """Writes what TFX's own does. A few numbers for each image fit in memory, and Beam takes seconds to start."""
 
-    def _make_beam_pipeline(self) -> beam.Pipeline:
-        # A few numbers for each image never need a cluster.
-        return beam.Pipeline(options=PipelineOptions(parallel.arguments([])))
+    def run(self, task: base.Task) -> None:
+        properties, split_names = task.examples("examples"), task.artifact("examples").split_names
+        for split in artifact_utils.decode_split_names(split_names):
+            rows = [{name: [values[name]] for name in WORDS} for values in properties.values(split)]
+            found = stats_impl.generate_statistics_in_memory(pyarrow.RecordBatch.from_pylist(rows))
+            files.write(
+                files.join(task.path("statistics"), f"Split-{split}", STATISTICS_FILE), found.SerializeToString()
+            )
+        task.artifact("statistics").split_names = split_names
 
 
 class StatisticsGen(components.StatisticsGen):
@@ -42,7 +45,7 @@ class StatisticsGen(components.StatisticsGen):
     EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(StatisticsExecutor)
 
     def __init__(self, properties: types.BaseChannel) -> None:
-        super().__init__(examples=properties, stats_options=tfdv.StatsOptions(feature_allowlist=list(WORDS)))
+        super().__init__(examples=properties)
 
 
 class ValidatorExecutor(validator_executor.Executor):

@@ -71,7 +71,10 @@ class Examples:
         }
         shards = [copies.kept(shard) for shard in self.shards(split)]
         records = tf.data.TFRecordDataset(tf.constant(shards, tf.string), "GZIP")
-        return records.map(lambda record: tf.io.parse_single_example(record, features))
+        options = tf.data.Options()
+        options.autotune.enabled = False  # its thread sleeps for seconds, and closing an iterator waits for it
+        parse = tf.autograph.experimental.do_not_convert(lambda record: tf.io.parse_single_example(record, features))
+        return records.map(parse).with_options(options)
 
     def confirmed(self, split: str) -> tuple[int, ...]:
         """The positions in `dataset` of the images that a person has found good."""

@@ -1,6 +1,8 @@
 """`offnorm train`: every quick check first, then the pipeline."""
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 
@@ -46,6 +48,7 @@ def train(config: Config, out: str, runner: str, terminal: Terminal) -> int:
         sys.path[:], sys.argv[1:] = [os.path.abspath(entry) for entry in sys.path], []
         from offnorm.pipeline import local
 
+        atexit.register(gc.freeze)  # or Python takes seconds to collect the graphs, just before it ends
         metrics = local.train(config, found, out, runner, terminal)
     if metrics.blessed:
         _describe_thresholds(card.Card.load(os.path.join(out, "model")).thresholds, config.choose.smallest_defect)
