@@ -10,6 +10,7 @@ from offnorm.calibration import sensitivity
 from offnorm.calibration.passes import Case
 from offnorm.choosing import chooser, scales
 from offnorm.config.by_component import TrainerSettings
+from offnorm.config.choosing import ChooseSettings
 from offnorm.data import painting
 from offnorm.images import poses
 from offnorm.pipeline import load_config
@@ -111,8 +112,29 @@ def test_the_cheapest_scale_that_suffices_within_the_budget(found, budget, size,
     def run(scale):
         return Trial(scale=scale, found=found[scale.size - 1], painted=20, seconds=scale.size)
 
-    scale, trials, reason = scales.pick([Scale(size=size) for size in (1, 2, 3)], run, 5, budget)
+    scale, trials, reason = scales.pick(
+        [Scale(size=size) for size in (1, 2, 3)], run, 5, ChooseSettings(seconds=budget, smallest_defect=5)
+    )
     assert (scale.size, len(trials)) == (size, tried) and why in reason
+
+
+@pytest.mark.parametrize(
+    ("found", "rises", "size", "tried"),
+    [
+        ((18, 20, 20), (0.2, 0.3, 0.4), 1, [1]),
+        ((6, 7, 7), (0.09, 0.1, 0.1), 1, [1, 3]),
+        ((3, 5, 8), (0.1, 0.13, 0.14), 3, [1, 3]),
+        ((1, 1, 1), (0.01, 0.01, 0.0), 3, [1, 3]),  # no scale sees them, so nothing speaks for a cheaper one
+        ((6, 15, 20), (0.08, 0.22, 0.24), 2, [1, 2, 3]),
+        ((6, 15, 20), (0.08, 0.15, 0.24), 3, [1, 2, 3]),
+    ],
+)
+def test_more_pixels_are_taken_only_where_they_may_gain(found, rises, size, tried):
+    def run(scale):
+        return Trial(scale=scale, found=found[scale.size - 1], painted=20, seconds=1, rise=rises[scale.size - 1])
+
+    scale, trials, _ = scales.pick([Scale(size=size) for size in (1, 2, 3)], run, 5, ChooseSettings())
+    assert (scale.size, [trial.scale.size for trial in trials]) == (size, tried)
 
 
 def examples_of(images, folder):

@@ -82,7 +82,7 @@ def _choose_scale(bench: _Bench, choices: Choices) -> None:
         (choices.scale,) = bench.scales
         why = f"no other is on offer for images of {typical[1]} x {typical[0]} px"
     else:
-        choices.scale, choices.trials, why = scales.pick(bench.scales, run, width, wishes.seconds)
+        choices.scale, choices.trials, why = scales.pick(bench.scales, run, width, wishes)
     choices.reasons.append(f"Size: {choices.scale.describe()}, since {why}.")
 
 

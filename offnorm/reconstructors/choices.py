@@ -30,6 +30,7 @@ class Trial(pydantic.BaseModel):
     found: int
     painted: int
     seconds: float  # for one image
+    rise: float = 0.0  # the mean logarithm of the factor by which a defect raised its image's score
 
 
 class Choices(Stored):
