@@ -8,7 +8,7 @@ from sklearn import cluster, metrics
 
 LEAST_IMAGES = 10
 # By what share a cluster's gap to the rest must exceed its width. Small clusters show wide gaps by chance.
-LEAST_GAP, CHANCE_GAP = 0.15, 0.8
+LEAST_GAP, CHANCE_GAP = 0.3, 0.8
 STRAGGLERS = 0.15  # the share of a cluster that may lie loosely about it
 FEWEST_PARTS = 6  # a cluster with a larger share of the images is more likely a product than a part
 # How far an image may lie from its nearest twin, in distances between an image and its changed copy.
@@ -53,22 +53,31 @@ def find(features: np.ndarray, copy_distance: float | None = None) -> np.ndarray
     alone = np.arange(len(features))
     if len(features) < LEAST_IMAGES:
         return alone
-    tree, labels = _tree(features), alone.copy()
-    nearest = metrics.pairwise_distances_chunked(features, reduce_func=_nearest_other)
-    nearest_distances = np.concatenate(list(nearest))
-    # From the leaves up, so that a cluster takes the place of those within it.
-    for number, node in enumerate(tree):
-        if node.stands_apart and node.size <= NEARLY_ALL * len(features):
-            members = _members(tree, number)
-            is_divided = _share_with_twins(labels[members]) >= NEARLY_ALL and len(set(labels[members])) > 1
-            is_large = node.size * FEWEST_PARTS > len(features)
-            if not (is_large and is_divided) and are_twins(nearest_distances[members], len(features), copy_distance):
-                labels[members] = members.min()
+    tree = _tree(features)
+    nearest = np.concatenate(list(metrics.pairwise_distances_chunked(features, reduce_func=_nearest_other)))
+    labels = _clustered(tree, nearest, copy_distance, largest=NEARLY_ALL)
+    if _share_with_twins(labels) < NEARLY_ALL:  # beside many single images, a large cluster is a plain product
+        labels = _clustered(tree, nearest, copy_distance, largest=1 / FEWEST_PARTS)
     share = _share_with_twins(labels)
     if share < SOME:
         return alone
     is_filmed = share >= NEARLY_ALL and np.median(np.bincount(labels)[labels]) >= MANY_FRAMES
     return _with_stragglers(features, labels) if is_filmed else labels
+
+
+def _clustered(tree: list[_Cluster], nearest: np.ndarray, copy_distance: float | None, largest: float) -> np.ndarray:
+    """A number for each image, shared within clusters of twins that hold at most the share `largest` of them."""
+    count = len(nearest)
+    labels = np.arange(count)
+    # From the leaves up, so that a cluster takes the place of those within it.
+    for number, node in enumerate(tree):
+        if node.stands_apart and node.size <= largest * count:
+            members = _members(tree, number)
+            is_divided = _share_with_twins(labels[members]) >= NEARLY_ALL and len(set(labels[members])) > 1
+            is_large = node.size * FEWEST_PARTS > count
+            if not (is_large and is_divided) and are_twins(nearest[members], count, copy_distance):
+                labels[members] = members.min()
+    return labels
 
 
 def are_twins(nearest: np.ndarray, among: int, copy_distance: float | None) -> bool:
