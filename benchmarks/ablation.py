@@ -30,7 +30,7 @@ from offnorm.images import changes, geometry
 from offnorm.pipeline import load_config
 from offnorm.reconstructors import stored, training
 from offnorm.reconstructors.choices import Choices
-from offnorm.reconstructors.codebook import kinds, relative, sampling
+from offnorm.reconstructors.codebook import kinds, relative
 from offnorm.reconstructors.codebook.kind import ErrorKind, Material
 from offnorm.runtime.images import reading
 from offnorm.runtime.model.thresholds import Thresholds
@@ -79,6 +79,7 @@ class Model:
         self._errors: dict[tuple[str, Any, str], Any] = {}
         self._tiles: dict[str, tf.Tensor] = {}
         self._functions: dict[str, Any] = {}
+        self.trained = self
 
         @tf.function(input_signature=[tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int64)], autograph=False)
         def tiles_of(data: tf.Tensor, copy: tf.Tensor) -> tf.Tensor:
@@ -110,8 +111,7 @@ class Model:
             book = self._codebook
 
             def errors(tiles: tf.Tensor, fold: tf.Tensor | None) -> Any:
-                looks = sampling.looks_of(tiles, book.features(tiles), book.kinds, book._context)
-                found = kind.errors(kind.describe(looks[book.kinds.index(kind)]), fold)
+                found = kind.errors(book._described(tiles), fold)
                 cells = tf.shape(tiles)[1:3] // self.frame.stride
                 return [tf.image.resize(one[..., None], cells)[0] for one in found.maps], found.numbers
 
@@ -172,10 +172,7 @@ class Bench:
         settings = [*self._args.settings, *(one for one in wanted if isinstance(one, str))]
         config = load_config(self._args.preset, None, [*settings, "threshold.paint_defects=false"])
         errors, calibration = by_component.ErrorSettings.of(config), by_component.CalibrationSettings.of(config)
-        with (
-            mock.patch.object(calibrating, "Trained", lambda _: model),
-            mock.patch.object(passes, "Reconstructing", lambda _: model),
-        ):
+        with mock.patch.object(passes, "opened", lambda _: model):
             calibrating.fit_distribution(self._examples, folder, errors, folder)
             calibrating.fit_thresholds(self._examples, None, folder, folder, calibration, folder)
         judge, threshold = passes.Judge(Distribution.load(folder), model.frame), Thresholds.load(folder).image

@@ -14,7 +14,7 @@ FIRST = (
     "test_interruptions",
     "test_slides",
     "test_released_a1e3b4c",
-    "test_s3",
+    "test_kubeflow",
 )
 
 

@@ -41,8 +41,8 @@ class Redness(ErrorKind):
     def row_specs(self, plan):
         return tf.TensorSpec([])
 
-    def sample(self, looks, plan, seed):
-        return tf.reduce_mean(self.describe(looks["upright"])["redness"])
+    def sample(self, by_pose, plan, seed):
+        return tf.reduce_mean(by_pose["upright"]["redness"])
 
     def oddness(self, tables, blocks, random):
         return np.abs(tables - np.median(tables)) / 1e-4

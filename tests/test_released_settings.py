@@ -82,6 +82,13 @@ def test_a_runs_config_gives_every_value_and_so_does_the_one_that_is_stored_from
         assert load(yaml.safe_dump(config.model_dump(mode="json"))) == config
 
 
+# What the changelog says has changed in two presets.
+QUICKER = [
+    f"reconstructor.codebook.{key}"
+    for key in ("views", "diffuse", "size", "sample", "axes", "diffuse_spread", "diffuse_relative", "layout")
+]
+
+
 @pytest.mark.parametrize(
     "case", [case for case in UNVERSIONED if case not in ACCURATE], ids=lambda case: case["values"]["preset"]
 )
@@ -90,7 +97,8 @@ def test_todays_presets_give_the_released_values_of_all_that_they_read(case, loa
     assert config == load_config(case["values"]["preset"])
     assert config.split.shares(config.reconstructor.cross_fits) == (split["error_distribution"], split["threshold"])
     unread = [f"reconstructor.{name}" for name in config.reconstructor.unread_sections]
-    assert_same(case["values"], config, ["split.error_distribution", "split.threshold", *unread])
+    quicker = QUICKER if config.preset in ("default", "fast") else ()
+    assert_same(case["values"], config, ["split.error_distribution", "split.threshold", *unread, *quicker])
 
 
 @pytest.mark.parametrize("name", ["every-key.yaml", "codebook-run/config.yaml"])

@@ -70,15 +70,15 @@ def test_the_background_is_that_of_the_region_of_interest():
 
 def test_the_layouts_error_is_the_mahalanobis_distance_of_its_worst_positions():
     random = np.random.default_rng(0)
-    features = np.float32(random.normal(size=(41, layout.GRID**2, 5)) * random.uniform(1, 3, (layout.GRID**2, 5)))
-    fitted, fold_of = layout.Layout(5), np.arange(40) % 2
+    features = np.float32(random.normal(size=(41, 196, 5)) * random.uniform(1, 3, (196, 5)))
+    fitted, fold_of = layout.Layout(196, 5), np.arange(40) % 2
     fitted.fit(features[:40], fold_of, 2)
     for fold, known in ((None, features[:40]), (tf.constant(1, tf.int64), features[:40:2])):
-        covariances = np.array([np.cov(known[:, at].T, ddof=0) for at in range(layout.GRID**2)])
+        covariances = np.array([np.cov(known[:, at].T, ddof=0) for at in range(196)])
         shrunk = 0.8 * covariances + 0.2 * covariances.mean(0)
         distances = [
             spatial.distance.mahalanobis(features[40, at], known[:, at].mean(0), np.linalg.inv(shrunk[at]))
-            for at in range(layout.GRID**2)
+            for at in range(196)
         ]
         assert float(fitted(tf.constant(features[40:]), fold)) == pytest.approx(np.sort(distances)[-4:].mean(), 1e-3)
 

@@ -18,6 +18,7 @@ from offnorm.calibration.threshold_methods import LEAST_OF_A_PRODUCT
 from offnorm.config.by_component import CalibrationSettings, ErrorSettings
 from offnorm.data import records, splitting
 from offnorm.migrations.stored import Stored
+from offnorm.reconstructors import known_errors
 from offnorm.reconstructors.choices import UPRIGHT_WEIGHT, Choices
 from offnorm.reconstructors.descriptors import DESCRIPTORS
 from offnorm.reconstructors.stored import Trained
@@ -44,7 +45,8 @@ class Positions(Stored):
 
 def fit_distribution(examples: records.Examples, reconstructor: str, settings: ErrorSettings, out: str) -> None:
     """Store in `out` what the errors of the reconstructor in that folder look like on normal images."""
-    trained, chosen = Trained(reconstructor), settings.distribution
+    reconstructing, chosen = passes.opened(reconstructor), settings.distribution
+    trained = reconstructing.trained
     if chosen.diffuse_weight == "auto" and trained.description.distance == "sum":  # otherwise fitting decides
         choices = Choices.load(reconstructor) if Choices.is_in(reconstructor) else Choices()
         chosen = chosen.model_copy(update={"diffuse_weight": choices.diffuse_weight or UPRIGHT_WEIGHT})
@@ -61,7 +63,7 @@ def fit_distribution(examples: records.Examples, reconstructor: str, settings: E
 
     def on_one_grid() -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
         kept_bytes = 0
-        for case, found in passes.Reconstructing(trained).over(cases, count):
+        for case, found in reconstructing.over(cases, count, known_errors.load(reconstructor)):
             if case.fold is not None and kept_bytes < fitting.KEPT_BYTES:
                 kept[case.key] = found
                 kept_bytes += found["errors"].nbytes
@@ -69,7 +71,7 @@ def fit_distribution(examples: records.Examples, reconstructor: str, settings: E
 
     description = trained.description
     fitted = fitting.fit(on_one_grid(), chosen, description.distance, trained.frame, roi, description.diffuse_parts)
-    passes.save_errors(kept, out)
+    known_errors.save(kept, out)
     fitted.save(out)
 
 
@@ -89,8 +91,9 @@ def fit_thresholds(
     out: str,
 ) -> None:
     """Store in `out` the thresholds, and the scores of the normal images that they come from."""
-    trained, fitted = Trained(reconstructor), Distribution.load(error_distribution)
-    reconstructing, judge = passes.Reconstructing(trained), passes.Judge(fitted, trained.frame)
+    reconstructing, fitted = passes.opened(reconstructor), Distribution.load(error_distribution)
+    trained = reconstructing.trained
+    judge = passes.Judge(fitted, trained.frame)
     known = _observe_labelled(labelled, reconstructing, judge) if settings.threshold.method == "supervised" else None
 
     # Statistics for each position flatter the training images that they were fitted on, so those are passed over.
@@ -105,7 +108,8 @@ def fit_thresholds(
         return itertools.chain(unseen, training.cases(start, stop))
 
     count = in_split + stop - start + training.copies(stop - start)
-    normal = observe(reconstructing.over(cases(), count, passes.load_errors(error_distribution)), judge)
+    spared = known_errors.load(reconstructor) | known_errors.load(error_distribution)
+    normal = observe(reconstructing.over(cases(), count, spared), judge)
     normal = _in_groups(normal, examples.summary, trained)
     if trained.description.folds:
         normal.left_out = round(len(trained.description.suspects) * (stop - start) / max(1, len(training)))

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 import tensorflow as tf
 
 from offnorm.data import records, splitting
+from offnorm.reconstructors import known_errors
 from offnorm.reconstructors.stored import Trained
 
-COPIES = 96  # the most training images that calibrate once more, as changed copies
+COPIES = 64  # the most training images that calibrate once more, as changed copies
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,8 +28,7 @@ class Case:
 
     @property
     def key(self) -> str:
-        """The same for two cases just if their errors are."""
-        return f"{self.name}-{self.fold}-{self.copy}"
+        return known_errors.key_of(self.name, self.fold, self.copy)
 
 
 def held_out(examples: records.Examples, split: str) -> Iterator[Case]:
@@ -89,7 +89,7 @@ def _case(record: dict[str, tf.Tensor], split: str, position: int, block: int, f
         fold,
         anomalous=bool(record["label"]),
         mask=record[records.MASK].numpy(),
-        name=f"{split}-{position}",
+        name=known_errors.name_of(split, position),
         block=f"{split}-{block}",
         product=record["class"].numpy().decode(),
     )

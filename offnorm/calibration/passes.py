@@ -4,7 +4,6 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
-import safetensors.numpy
 import tensorflow as tf
 
 from offnorm.base import files, progress
@@ -12,14 +11,13 @@ from offnorm.base.errors import OffnormError
 from offnorm.base.machine import side_by_side
 from offnorm.calibration.cases import Case
 from offnorm.images import changes, geometry
+from offnorm.reconstructors import stored
 from offnorm.reconstructors.descriptors import DESCRIPTORS
+from offnorm.reconstructors.known_errors import Arrays
 from offnorm.reconstructors.stored import Trained
 from offnorm.runtime.model.frame import Frame
 from offnorm.scoring import image_graph
 from offnorm.scoring.distribution import Distribution
-
-Arrays = dict[str, np.ndarray]
-KEPT_FILE = "errors.safetensors"
 
 
 class Reconstructing:
@@ -36,7 +34,7 @@ class Reconstructing:
         self._changed = tf.function(
             lambda image, copy: changes.to_calibrate(image, frame, copy), [image, number], autograph=False
         )
-        self.decode = functools.partial(geometry.decode, frame=frame)
+        self.trained, self.decode = trained, functools.partial(geometry.decode, frame=frame)
 
     def errors_of(self, image: tf.Tensor | np.ndarray, fold: int | None) -> Arrays:
         """Decoded RGB -> `errors` [rows, columns, channels], and `diffuse` [parts] and descriptors if there are any."""
@@ -64,6 +62,16 @@ class Reconstructing:
             yield result
 
 
+def opened(folder: str) -> Reconstructing:
+    """For the reconstructor in that folder. Components in one process share it, since it takes seconds to start."""
+    return _opened(files.absolute(folder), stored.fingerprint(folder))
+
+
+@functools.lru_cache(maxsize=1)
+def _opened(folder: str, _fingerprint: bytes) -> Reconstructing:
+    return Reconstructing(Trained(folder))
+
+
 class Judge:
     """From errors to the score and the map."""
 
@@ -79,18 +87,3 @@ class Judge:
     def __call__(self, found: Arrays) -> tuple[float, np.ndarray]:
         judged = self._judge({name: found[name] for name in self._inputs})
         return float(judged["score"]), judged["anomaly_map"].numpy()
-
-
-def save_errors(found: Mapping[str, Arrays], folder: str) -> None:
-    """Keep errors by their cases' keys, so that ThresholdTrainer need not compute them again."""
-    flat = {f"{key}/{name}": value for key, one in found.items() for name, value in one.items()}
-    files.write(files.join(folder, KEPT_FILE), safetensors.numpy.save(flat))
-
-
-def load_errors(folder: str) -> dict[str, Arrays]:
-    """What `save_errors` kept."""
-    found: dict[str, Arrays] = {}
-    for entry, value in safetensors.numpy.load(files.read(files.join(folder, KEPT_FILE))).items():
-        key, name = entry.split("/")
-        found.setdefault(key, {})[name] = value
-    return found

@@ -26,19 +26,20 @@ class View(Section):
 
 class CodebookSettings(Section):
     views: Annotated[tuple[View, ...], Field(min_length=1)] = Field(
-        (View(blocks=(3, 4)), View(blocks=(5, 6))),
+        (View(blocks=(3,)), View(blocks=(4,))),
         description="Each has a codebook, and gives an error channel.",
     )
     diffuse: tuple[View, ...] = Field(
-        (View(blocks=(5, 6)),), description="Each gives a whole-image error, from its mean."
+        (View(blocks=(4,)),), description="Each gives a whole-image error, from its mean."
     )
-    size: Annotated[Count, Field(ge=16)] = Field(8192, description="Entries in each codebook.")
-    sample: Count = Field(80_000, description="Features from which the entries are chosen.")
-    axes: Count = Field(128, description="Principal axes along which neighbours are sought.")
+    size: Annotated[Count, Field(ge=16)] = Field(4096, description="Entries in each codebook.")
+    sample: Count = Field(60_000, description="Features from which the entries are chosen.")
+    copies: Count = Field(60, description="So many images are learned once more, changed within `tolerance`.")
+    axes: Count = Field(64, description="Principal axes along which neighbours are sought.")
     neighbours: Annotated[Count, Field(le=16)] = Field(8, description="Entries that are mixed to rebuild a feature.")
     diffuse_neighbours: Annotated[Count, Field(le=64)] = Field(32, description="`neighbours`, for mean features.")
-    diffuse_spread: Weight = Field(2.5, description="Join the features' deviation to their mean, with this weight.")
-    diffuse_relative: bool = Field(False, description="Divide a whole-image error by its neighbours' own errors.")
+    diffuse_spread: Weight = Field(0.0, description="Join the features' deviation to their mean, with this weight.")
+    diffuse_relative: bool = Field(True, description="Divide a whole-image error by its neighbours' own errors.")
     orientations: Annotated[Count, Field(le=8)] = Field(
         1, description="Flips and turns of a training image whose mean features count as normal; 1 for none."
     )
@@ -47,6 +48,9 @@ class CodebookSettings(Section):
         description="The poses in which a good image is still good.",
     )
     layout: bool = Field(True, description="Also learn what belongs where.")
+    layout_size: Annotated[Count, Field(ge=32, le=512, multiple_of=16)] = Field(
+        96, description="The side in pixels at which `layout` sees an image; a multiple of 16."
+    )
     layout_weights: str | None = Field(None, description="A folder with ResNet-18's `model.safetensors`, for `layout`.")
     folds: Annotated[Whole, Field(le=20)] = Field(
         10, description="Training images also set the threshold, held out in this many folds; 0 for none."

@@ -8,6 +8,7 @@ import tensorflow as tf
 from offnorm.config.reconstructors import ReconstructorSettings
 from offnorm.data.grouping import Grouping
 from offnorm.engine import Network, Stage
+from offnorm.reconstructors.known_errors import Arrays
 from offnorm.reconstructors.training_data import TrainingData
 from offnorm.runtime.model.frame import Frame
 
@@ -36,6 +37,11 @@ class Reconstruction(NamedTuple):
     image: tf.Tensor | None = None  # the rebuilt pixels, in [0, 1]
     latent: tf.Tensor | None = None
     features: dict[str, tf.Tensor] | None = None  # the codebook's, by the name of the book that each is looked up in
+
+    def named(self) -> dict[str, tf.Tensor]:
+        """As a stored reconstructor gives it."""
+        tensors = self._replace(features=None)._asdict() | (self.features or {})
+        return {name: tf.cast(value, tf.float32) for name, value in tensors.items() if value is not None}
 
 
 class Reconstructor(tf.Module):
@@ -80,6 +86,10 @@ class Reconstructor(tf.Module):
     def finish(self) -> list[int]:
         """Called after the last stage. Returns the positions of training images that look anomalous."""
         return []
+
+    def cross_fitted_errors(self) -> dict[str, Arrays]:
+        """Called after `finish`: those that need no further look at the images, by `known_errors.key_of`."""
+        return {}
 
     def reconstruct(self, tiles: tf.Tensor) -> Reconstruction | tf.Tensor:
         """[batch, height, width, channels] in [0, 1] -> errors. No tile may affect another's."""

@@ -76,3 +76,8 @@ def of_image(by_tile: Named) -> Named:
         SPOT: (shares @ by_tile[SPOT])[0],
         PROFILE: tf.reduce_max(by_tile[PROFILE], 0),
     }
+
+
+def of_one_tile(outputs: Named) -> Named:
+    """A reconstructor's outputs for an image that is one tile -> its errors and descriptors, without the batch."""
+    return {name: values[0] for name, values in of_tiles(outputs).items() if name != SPOT_ERROR}

@@ -32,15 +32,19 @@ def suspect_file(folder: str, rank: int) -> str:
     return files.join(folder, "suspects", str(rank))
 
 
+def fingerprint(folder: str) -> bytes:
+    """Differs between any two stored reconstructors. The index has a checksum of every variable."""
+    names = (Description.FILE, f"{GRAPH}/variables/variables.index")
+    return b"".join(files.read(files.join(folder, name)) for name in names)
+
+
 def save(reconstructor: Reconstructor, description: Description, folder: str) -> None:
     frame = description.frame
     side = None if frame.flexible else frame.tile
     tiles = tf.TensorSpec([None, side, side, frame.channels])
 
     def named(result: Reconstruction | tf.Tensor) -> dict[str, tf.Tensor]:
-        parts = result if isinstance(result, Reconstruction) else Reconstruction(result)
-        tensors = parts._replace(features=None)._asdict() | (parts.features or {})
-        return {name: tf.cast(value, tf.float32) for name, value in tensors.items() if value is not None}
+        return (result if isinstance(result, Reconstruction) else Reconstruction(result)).named()
 
     def traced(function: Any, *specs: tf.TensorSpec) -> Any:
         # AutoGraph is left on for users' classes, which may branch on tensors; ours have no need to wait for it.

@@ -14,7 +14,7 @@ from offnorm.data import records, splitting
 from offnorm.engine import Callback, Position, graphs, logs, replicas
 from offnorm.engine.loop import Job, Trainer
 from offnorm.images import confining, geometry, light, stain
-from offnorm.reconstructors import checkpoint_key, stored
+from offnorm.reconstructors import checkpoint_key, known_errors, stored
 from offnorm.reconstructors.base import Context, Reconstructor
 from offnorm.reconstructors.training_data import TrainingData
 from offnorm.runtime.images import masks
@@ -26,7 +26,7 @@ BUILT_IN = {
     "gan": "offnorm.reconstructors.gan.reconstructor:Gan",
 }
 STAIN_IMAGES = 200
-LIGHT_IMAGES = 200
+LIGHT_IMAGES = 100
 ROI_IMAGES = 8
 SHOWN_SUSPECTS = 12
 
@@ -136,6 +136,8 @@ def train(examples: records.Examples, settings: TrainerSettings, checkpoints: st
             strategy,
         ).train()
         suspects = reconstructor.finish()
+        if errors := reconstructor.cross_fitted_errors():
+            known_errors.save(errors, out)
     _tell_of_groups(reconstructor, examples)
     export(out, _name_suspects(examples, suspects, out))
     if not networks:

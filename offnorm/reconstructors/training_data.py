@@ -2,6 +2,7 @@
 
 import functools
 import os
+import tempfile
 
 import tensorflow as tf
 
@@ -44,6 +45,10 @@ class TrainingData:
             self._cached[name] = dataset.cache(os.path.join(self._scratch, name))
             self._counts[name] = sum(1 for _ in self._cached[name])
         return self._cached[name]
+
+    def new_folder(self) -> str:
+        """An empty local one, which lasts as long as the training."""
+        return tempfile.mkdtemp(dir=self._scratch)
 
     def _tiles(self, split: str) -> tf.data.Dataset:
         classes = tf.constant(self._examples.summary.classes or [""])

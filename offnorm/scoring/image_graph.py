@@ -68,8 +68,7 @@ def score(trained: Trained, distribution: Distribution, image: tf.Tensor, fold: 
 
 def score_tile(trained: Trained, distribution: Distribution, tile: tf.Tensor) -> Named:
     """Like `score`, of one [height, width, channels] of a static size, without loops or branches."""
-    frame, by_tile = trained.frame, descriptors.of_tiles(trained(tile[None]))
-    found = {name: values[0] for name, values in by_tile.items()}
+    frame, found = trained.frame, descriptors.of_one_tile(trained(tile[None]))
     found["errors"] = tf.image.resize(found["errors"], [side // frame.stride for side in tile.shape[:2]])
     return found | judge(distribution, found, frame)
 

@@ -75,7 +75,7 @@ class NewBooks:
         return (self._has_groups and image.entry.group) or image.digest
 
 
-def _features(trained: Trained, images: Sequence[NewImage]) -> dict[str, list[kinds.Described]]:
+def _features(trained: Trained, images: Sequence[NewImage]) -> dict[str, list[kinds.Seen]]:
     """By digest: those of the image as it is, and of a changed copy if the model tolerates changes."""
     frame = trained.frame
 
@@ -87,7 +87,7 @@ def _features(trained: Trained, images: Sequence[NewImage]) -> dict[str, list[ki
         found = trained(tiles[:: 1 + tf.shape(tiles)[0] // TILES_SAMPLED])
         return {name: value for name, value in found.items() if descriptors.is_feature(name)}
 
-    def features_of(number: int) -> list[kinds.Described]:
+    def features_of(number: int) -> list[kinds.Seen]:
         data, copies = images[number].encoded(), [-1, number] if frame.tolerance.needs_copies else [-1]
         return [{name: _thinned(value.numpy()) for name, value in look_up(data, copy).items()} for copy in copies]
 

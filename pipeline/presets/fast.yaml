@@ -1,8 +1,8 @@
-# The default method on fewer pixels, with smaller codebooks and without the layout.
+# The default method on fewer pixels, with smaller codebooks.
 image:
   size: 196
 reconstructor:
   codebook:
-    size: 4096
-    sample: 60000
-    layout: false
+    size: 2048
+    sample: 40000
+    layout_size: 64

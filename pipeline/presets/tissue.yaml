@@ -8,12 +8,11 @@ reconstructor:
       - {blocks: [3, 4], zoom: 0.67}
     diffuse:
       - {blocks: [7], levelled: true}  # which takes most of the stain's strength out
-    diffuse_relative: true
     orientations: 3
     poses: [diagonal, mirror]
     size: 2048
     sample: 30000
-    diffuse_spread: 0
+    axes: 128
     layout: false
     doubt_deviations: null
 distribution:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
+from offnorm.backbones.base import frozen
 from offnorm.reconstructors.codebook import mixing
 
 PADDING_PENALTY = 1e3  # taken off the closeness of entries that only fill a book up, so that they are chosen last
@@ -17,7 +18,8 @@ def zeros(*shape: int, dtype: tf.DType = tf.float32) -> tf.Variable:
 class Book(tf.Module):
     """A codebook of fixed size, and one more without each fold. Neighbours are sought along the main axes alone.
 
-    The folds' books have variables of their own, so that an exported model leaves them behind.
+    The folds' books share most of their entries, so each is a list of places in one pool. An exported model leaves the
+    pool behind.
     """
 
     def __init__(self, size: int, width: int, axes: int, neighbours: int, ridge: float) -> None:
@@ -32,23 +34,20 @@ class Book(tf.Module):
 
     def fill(self, features: np.ndarray, chosen: Sequence[np.ndarray]) -> None:
         """`chosen` holds rows of `features` [count, width]: those of the full book, then those of each fold's."""
-        full_rows, *fold_rows = chosen
-        entries = self._padded(features, full_rows)
+        padded = np.array([np.resize(rows, self.size) for rows in chosen])
+        used, places = np.unique(padded.ravel(), return_inverse=True)
+        places, pool = places.reshape(padded.shape), features[used].astype(np.float32)
+        entries = pool[places[0]]
         axes = mixing.main_axes(entries, self.axes.shape[1])
-        index = _index(entries, axes, len(full_rows))
+        index = mixing.Index.of(pool, axes, entries.mean(0) @ axes)
+        is_padding = np.arange(self.size) >= np.array([len(rows) for rows in chosen])[:, None]
+        closeness = index.closeness[places] - np.float32(PADDING_PENALTY) * is_padding
         self.axes.assign(axes)
         self.entries.assign(entries)
-        self.keys.assign(index.keys)
-        self.closeness.assign(index.closeness)
-        folds, size = len(fold_rows), self.size
-        self.fold_entries = zeros(folds * size, features.shape[1], dtype=tf.float16)
-        self.fold_keys, self.fold_closeness = zeros(folds, size, axes.shape[1]), zeros(folds, size)
-        for fold, rows in enumerate(fold_rows):
-            entries = self._padded(features, rows)
-            index = _index(entries, axes, len(rows))
-            self.fold_entries[fold * size : (fold + 1) * size].assign(entries.astype(np.float16))
-            self.fold_keys[fold].assign(index.keys)
-            self.fold_closeness[fold].assign(index.closeness)
+        self.keys.assign(index.keys[places[0]])
+        self.closeness.assign(closeness[0])
+        self.pool, self.pool_keys = frozen(pool), frozen(index.keys)
+        self.fold_places, self.fold_closeness = tf.Variable(places[1:], False), frozen(closeness[1:])
 
     def __call__(self, features: tf.Tensor, fold: tf.Tensor | None = None) -> tf.Tensor:
         """[..., width] -> [...]: the length of what cannot be rebuilt, from the full book or the one without `fold`."""
@@ -57,21 +56,12 @@ class Book(tf.Module):
         if fold is None:
             neighbours = tf.gather(self.entries, found)
         else:
-            neighbours = tf.cast(tf.gather(self.fold_entries, found + tf.cast(fold, tf.int32) * self.size), tf.float32)
+            neighbours = tf.gather(self.pool, tf.gather(tf.gather(self.fold_places, fold), found))
         errors = mixing.residual_length(queries, neighbours, self._ridge)
         return tf.reshape(errors, tf.shape(features)[:-1])
 
     def _nearest(self, queries: tf.Tensor, fold: tf.Tensor | None, count: int) -> tf.Tensor:
         if fold is None:
             return mixing.nearest(queries @ self.axes, self.keys, self.closeness, count)
-        keys, closeness = tf.gather(self.fold_keys, fold), tf.gather(self.fold_closeness, fold)
-        return mixing.nearest(queries @ self.axes, keys, closeness, count)
-
-    def _padded(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return values[np.resize(rows, self.size)].astype(np.float32)
-
-
-def _index(entries: np.ndarray, axes: np.ndarray, real: int) -> mixing.Index:
-    index = mixing.Index.of(entries, axes, entries.mean(0) @ axes)
-    index.closeness[real:] -= PADDING_PENALTY
-    return index
+        keys = tf.gather(self.pool_keys, tf.gather(self.fold_places, fold))
+        return mixing.nearest(queries @ self.axes, keys, tf.gather(self.fold_closeness, fold), count)

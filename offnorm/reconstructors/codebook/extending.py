@@ -22,7 +22,8 @@ class BookExtension:
         filled = int(np.sum(closeness > -PADDING_PENALTY / 2))
         kept = min(filled, max(len(entries) // 2, len(entries) - len(features)))
 
-        selector = coreset.Selector(np.concatenate([entries[:kept], features]), np.random.default_rng(0))
+        random = np.random.default_rng(0)
+        selector = coreset.Selector(coreset.projected(np.concatenate([entries[:kept], features]), random), random)
         old, everything = np.arange(kept), np.ones(kept + len(features), bool)
         added = selector.extend(old, selector.distances(old), everything, len(entries))[kept:] - kept
         self._rows, self._fold_of = kept + np.arange(len(added)), fold_of[added]

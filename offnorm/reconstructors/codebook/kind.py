@@ -13,6 +13,7 @@ from offnorm.reconstructors.codebook.plan import Plan
 
 Tables = Any  # one table, or a list of them
 Variables = Mapping[str, tf.Variable]
+Described = Mapping[str, tf.Tensor]  # some tiles' features [batch, ..., width], by the name of the book
 
 
 class Look(NamedTuple):
@@ -76,7 +77,7 @@ class ErrorKind(tf.Module):
         """A `tf.TensorSpec` for each row that `sample` gives."""
         raise NotImplementedError
 
-    def sample(self, looks: Mapping[str, Look], plan: Plan, seed: tf.Tensor) -> Tables:
+    def sample(self, by_pose: Mapping[str, Described], plan: Plan, seed: tf.Tensor) -> Tables:
         """One training image in each of the plan's poses -> its row of each table."""
         raise NotImplementedError
 
@@ -92,7 +93,7 @@ class ErrorKind(tf.Module):
         """The features [batch, ..., width] that are looked up, by the name of the book."""
         raise NotImplementedError
 
-    def errors(self, features: Mapping[str, tf.Tensor], fold: tf.Tensor | None) -> Errors:
+    def errors(self, features: Described, fold: tf.Tensor | None) -> Errors:
         """By the full books, or by those without `fold`."""
         raise NotImplementedError
 

@@ -10,10 +10,10 @@ from offnorm.reconstructors.codebook.local import LocalError
 from offnorm.reconstructors.codebook.whole import WholeError
 
 KINDS: list[type[ErrorKind]] = [LocalError, WholeError, LayoutError]
-Described = Mapping[str, np.ndarray]  # one image's features [..., width], by the name of the book
+Seen = Mapping[str, np.ndarray]  # one image's features [..., width], by the name of the book
 
 
-def extend(variables: Variables, images: Sequence[Described], folds: np.ndarray) -> list[Extension]:
+def extend(variables: Variables, images: Sequence[Seen], folds: np.ndarray) -> list[Extension]:
     """Teaches each book of an exported model these images. `variables` are `Reconstructor.adaptable`'s."""
     by_name, extensions = {kind.kind: kind for kind in KINDS}, []
     for book in images[0]:

@@ -15,15 +15,14 @@ from offnorm.images import poses
 from offnorm.reconstructors.base import Context
 from offnorm.reconstructors.codebook import mixing
 from offnorm.reconstructors.codebook.books import zeros
-from offnorm.reconstructors.codebook.kind import ErrorKind, Errors, Look, Material, Variables
+from offnorm.reconstructors.codebook.kind import Described, ErrorKind, Errors, Look, Material, Variables
 from offnorm.reconstructors.codebook.plan import Plan
 
-SIDE = 224
-GRID = SIDE // 16  # the third stage's
+STRIDE = 16  # the third stage's
 STAGES = (2, 3)
 AXES = 64
 SHRINKAGE = 0.2  # of each position's covariance toward the mean of all
-TOP = 4  # the error is the mean of this many positions
+TOP_SHARE = 0.02  # the error is the mean of this share of the positions
 OLD_COVARIANCE = 0.7  # its share after adapting, since a few images cannot fill a new one
 
 
@@ -40,14 +39,14 @@ class LayoutError(ErrorKind):
     def __init__(self, context: Context, widths: Sequence[int]) -> None:
         super().__init__(context, widths)
         assert context.settings.layout_backbone
-        self.features = LayoutFeatures(context.settings.layout_backbone)
-        self.books, self.number_count = {self.kind: Layout(self.features.width)}, 1
+        self.features = LayoutFeatures(context.settings.layout_backbone, context.settings.codebook.layout_size)
+        self.books, self.number_count = {self.kind: Layout(self.features.positions, self.features.width)}, 1
 
     def row_specs(self, plan: Plan) -> tf.TensorSpec:
-        return tf.TensorSpec([GRID**2, self.features.width])
+        return tf.TensorSpec([self.features.positions, self.features.width])
 
-    def sample(self, looks: Mapping[str, Look], plan: Plan, seed: tf.Tensor) -> tf.Tensor:
-        return self.features(looks[poses.UPRIGHT].tiles[:1])[0]
+    def sample(self, by_pose: Mapping[str, Described], plan: Plan, seed: tf.Tensor) -> tf.Tensor:
+        return by_pose[poses.UPRIGHT][self.kind][0]
 
     def fit(self, material: Material, random: np.random.Generator) -> None:
         tables = [table for table in (material.tables, material.copies) if table is not None]
@@ -58,7 +57,7 @@ class LayoutError(ErrorKind):
     def describe(self, look: Look) -> dict[str, tf.Tensor]:
         return {self.kind: self.features(look.tiles)}
 
-    def errors(self, features: Mapping[str, tf.Tensor], fold: tf.Tensor | None) -> Errors:
+    def errors(self, features: Described, fold: tf.Tensor | None) -> Errors:
         return Errors(numbers=[self.books[self.kind](features[self.kind], fold)])
 
     @classmethod
@@ -69,22 +68,23 @@ class LayoutError(ErrorKind):
 class LayoutFeatures(tf.Module):
     """Tiles [batch, height, width, 3] -> [batch, positions, width], on one grid whatever their shape."""
 
-    def __init__(self, settings: BackboneSettings) -> None:
+    def __init__(self, settings: BackboneSettings, side: int) -> None:
+        self._side, self.positions = side, (side // STRIDE) ** 2
         self.backbone = ResNet(settings, max(STAGES))
         self.width = sum(self.backbone.width(stage) for stage in STAGES)
 
     def __call__(self, tiles: tf.Tensor) -> tf.Tensor:
-        fine, coarse = self.backbone(tf.image.resize(tiles, [SIDE, SIDE]), STAGES)
+        fine, coarse = self.backbone(tf.image.resize(tiles, [self._side, self._side]), STAGES)
         fine, coarse = (tf.nn.avg_pool2d(stage, 3, 1, "SAME") for stage in (fine, coarse))
         joined = tf.concat([tf.nn.avg_pool2d(fine, 2, 2, "VALID"), coarse], -1)
-        return tf.reshape(joined, [-1, GRID**2, self.width])
+        return tf.reshape(joined, [-1, self.positions, self.width])
 
 
 class Layout(tf.Module):
     """The Gaussians of all images, and one more set without each fold."""
 
-    def __init__(self, width: int) -> None:
-        axes, positions = min(AXES, width), GRID**2
+    def __init__(self, positions: int, width: int) -> None:
+        axes, self._top = min(AXES, width), max(1, round(TOP_SHARE * positions))
         self.axes = zeros(width, axes)
         self.means, self.whiteners = zeros(positions, axes), zeros(positions, axes, axes)
 
@@ -115,7 +115,7 @@ class Layout(tf.Module):
         whiteners = self.whiteners if fold is None else tf.gather(self.fold_whiteners, fold)
         offsets = tf.transpose(features @ self.axes - means, [1, 0, 2])  # [positions, batch, axes]
         distances = tf.sqrt(tf.reduce_sum(tf.square(offsets @ whiteners), -1))
-        return tf.reduce_mean(tf.math.top_k(tf.transpose(distances), TOP).values, 1)
+        return tf.reduce_mean(tf.math.top_k(tf.transpose(distances), self._top).values, 1)
 
 
 class _Moved:

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
+from offnorm.base.machine import side_by_side
 from offnorm.config.reconstructors import ReconstructorSettings, View
 from offnorm.reconstructors.base import Context
 from offnorm.reconstructors.codebook import coreset, sampling, screening
 from offnorm.reconstructors.codebook.books import Book
 from offnorm.reconstructors.codebook.candidates import Candidates
 from offnorm.reconstructors.codebook.extending import BookExtension
-from offnorm.reconstructors.codebook.kind import ErrorKind, Errors, Look, Material, Variables
+from offnorm.reconstructors.codebook.kind import Described, ErrorKind, Errors, Look, Material, Variables
 from offnorm.reconstructors.codebook.mixing import PATCH_RIDGE
 from offnorm.reconstructors.codebook.plan import Plan
 
@@ -31,7 +32,7 @@ class LocalError(ErrorKind):
     def __init__(self, context: Context, widths: Sequence[int]) -> None:
         super().__init__(context, widths)
         self._settings = settings = context.settings.codebook
-        self._widths, self._stride = widths, context.frame.stride
+        self._widths = widths
         self.books = {
             f"{self.kind}_{view}": Book(settings.size, width, settings.axes, settings.neighbours, PATCH_RIDGE)
             for view, width in enumerate(widths)
@@ -41,38 +42,49 @@ class LocalError(ErrorKind):
     def row_specs(self, plan: Plan) -> list[tf.TensorSpec]:
         return [tf.TensorSpec([len(plan.normal_poses), plan.patches, width]) for width in self._widths]
 
-    def sample(self, looks: Mapping[str, Look], plan: Plan, seed: tf.Tensor) -> list[tf.Tensor]:
-        def patches(look: Look, view: int) -> tf.Tensor:
+    def sample(self, by_pose: Mapping[str, Described], plan: Plan, seed: tf.Tensor) -> list[tf.Tensor]:
+        def patches(features: Described) -> list[tf.Tensor]:
             # On one grid and with one seed, so that every view is sampled at the same places.
-            on_grid = tf.image.resize(look.views[view], tf.shape(look.tiles)[1:3] // self._stride, "nearest")
-            return sampling.some(tf.reshape(on_grid, [-1, self._widths[view]]), plan.patches, seed)
+            views = [features[name] for name in self.books]
+            cells = tf.reduce_max([tf.shape(view)[1:3] for view in views], 0)
+            on_grid = [tf.reshape(tf.image.resize(view, cells, "nearest"), [-1, view.shape[-1]]) for view in views]
+            return [sampling.some(rows, plan.patches, seed) for rows in on_grid]
 
-        normal = [look for pose, look in looks.items() if pose in plan.normal_poses]
-        return [tf.stack([patches(look, view) for look in normal]) for view in range(len(self._widths))]
+        normal = [patches(features) for pose, features in by_pose.items() if pose in plan.normal_poses]
+        return [tf.stack(poses) for poses in zip(*normal, strict=True)]
 
     def oddness(self, tables: list[np.ndarray], blocks: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """In a random book a defect seldom finds its like, even if repeated. In a wide one a rare good image does."""
-        rarity, novelty = np.sum([self._among_others(table[:, 0], blocks, random) for table in tables], 0)
+        # The last view alone: the others tell much the same, and each takes as long as filling the books.
+        rarity, novelty = self._among_others(tables[-1][:, 0], blocks, random)
         self.rare = rarity > np.quantile(rarity, 1 - RARE)
         return _peak(rarity) + _peak(novelty)
 
     def fit(self, material: Material, random: np.random.Generator) -> None:
-        for view, (book, table) in enumerate(zip(self.books.values(), material.tables, strict=True)):
-            usable = np.zeros(table.shape[:3], bool)
-            usable[:, 0] = material.trusted[:, None] & ~(material.doubtful[:, None] & self.rare)
-            usable[material.undoubted, 1:] = True
-            candidates, is_copy = Candidates.of(table, usable), None
-            if material.copies:
-                candidates = candidates.joined(Candidates.of(material.copies[view], material.undoubted))
-                is_copy = np.arange(len(candidates.features)) >= usable.size
-            features, fold_of = candidates.features, material.fold_of[:, candidates.images]
-            chosen = coreset.select(features, fold_of, candidates.usable, book.size, material.folds, random, is_copy)
+        books, generators = list(self.books.values()), random.spawn(len(self.books))
+        selected = side_by_side(lambda view: self._select(view, material, generators[view]), range(len(books)))
+        for book, (features, chosen) in zip(books, selected, strict=True):
             book.fill(features, chosen)
+
+    def _select(
+        self, view: int, material: Material, random: np.random.Generator
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        """A view's features, and the rows of each of its books."""
+        table = material.tables[view]
+        usable = np.zeros(table.shape[:3], bool)
+        usable[:, 0] = material.trusted[:, None] & ~(material.doubtful[:, None] & self.rare)
+        usable[material.undoubted, 1:] = True
+        candidates, is_copy = Candidates.of(table, usable), None
+        if material.copies:
+            candidates = candidates.joined(Candidates.of(material.copies[view], material.undoubted))
+            is_copy = np.arange(len(candidates.features)) >= usable.size
+        features, fold_of, size = candidates.features, material.fold_of[:, candidates.images], self._settings.size
+        return features, coreset.select(features, fold_of, candidates.usable, size, material.folds, random, is_copy)
 
     def describe(self, look: Look) -> dict[str, tf.Tensor]:
         return dict(zip(self.books, look.views, strict=True))
 
-    def errors(self, features: Mapping[str, tf.Tensor], fold: tf.Tensor | None) -> Errors:
+    def errors(self, features: Described, fold: tf.Tensor | None) -> Errors:
         return Errors(maps=[book(features[name], fold) for name, book in self.books.items()])
 
     @classmethod

@@ -7,6 +7,7 @@ from offnorm.images import poses
 from offnorm.reconstructors.base import Context
 
 WHOLE_ENTRIES = 512  # in a book of whole images, for each orientation
+COPIES_WORTH = 128  # all the changed copies give at most as many patches as so many images
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,5 +27,8 @@ class Plan:
         every = tuple(dict.fromkeys(poses.POSES[:orientations] + normal))
         return cls(max(1, min(settings.sample // images, cells)), normal, every)
 
-    def upright(self) -> "Plan":
-        return Plan(self.patches, (poses.UPRIGHT,), (poses.UPRIGHT,))
+    def for_copies(self, context: Context) -> "Plan":
+        """Each copy costs a look at the image and a further patch costs little, so fewer copies give more each."""
+        cells = context.frame.area // context.frame.stride**2
+        patches = self.patches * COPIES_WORTH // context.settings.codebook.copies
+        return Plan(max(1, min(patches, cells)), (poses.UPRIGHT,), (poses.UPRIGHT,))

@@ -1,20 +1,19 @@
 """The codebook's one pass over the training images: a bounded sample of their features, equally from each."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from offnorm.backbones.features import Features
 from offnorm.data import records
 from offnorm.engine import Loss, Step, graphs
 from offnorm.images import changes, geometry, poses
 from offnorm.reconstructors.base import Context
-from offnorm.reconstructors.codebook.kind import ErrorKind, Look, Tables
+from offnorm.reconstructors.codebook.feature_files import FeatureFiles
+from offnorm.reconstructors.codebook.kind import Described, ErrorKind, Tables
 from offnorm.reconstructors.codebook.plan import Plan
 
 TILES_SAMPLED = 12  # of one large image
-COPIED_IMAGES = 128  # the first so many are learned once more, as changed copies
 
 
 class Sample(tf.Module):
@@ -35,12 +34,6 @@ class Sample(tf.Module):
         return tf.nest.map_structure(lambda table: table.numpy(), getattr(self, kind.kind))
 
 
-def looks_of(tiles: tf.Tensor, views: Sequence[tf.Tensor], kinds: Sequence[ErrorKind], context: Context) -> list[Look]:
-    """One for each kind. `views` are those of all the kinds, in order."""
-    remaining = iter(views)
-    return [Look(tiles, [next(remaining) for _ in kind.views(context.settings)]) for kind in kinds]
-
-
 def some(rows: tf.Tensor, count: int | tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
     """`count` rows in a random order, which repeats if there are fewer."""
     order = tf.argsort(tf.random.stateless_uniform(tf.shape(rows)[:1], seed))
@@ -53,10 +46,11 @@ class Sampler:
 
     context: Context
     plan: Plan
-    features: Features
+    describe: Callable[[tf.Tensor], Described]
     kinds: Sequence[ErrorKind]
     sample: Sample
     changed: bool = False  # whether it samples changed copies in place of the images
+    kept: FeatureFiles | None = None
 
     def gather(self, batch: tuple[tf.Tensor, dict[str, tf.Tensor]], step: Step) -> list[Loss]:
         """The engine's turn, on a batch of (position in the split, record)."""
@@ -76,18 +70,12 @@ class Sampler:
         if self.changed:
             image = changes.to_learn(image, frame, position)
         tiles = geometry.tiles_of(geometry.fit(image, frame), frame)
+        is_whole = tf.shape(tiles)[0] == 1
         tiles = some(tiles, tf.minimum(tf.shape(tiles)[0], TILES_SAMPLED), seed)
-        views_of = tf.function(self.features, [tf.TensorSpec([None, None, None, 3])], autograph=False)
-        by_kind: list[dict[str, Look]] = [{} for _ in self.kinds]
-        for pose in self.plan.poses:
-            turned = poses.posed(tiles if pose in self.plan.normal_poses else tiles[:1], pose)
-            for own, look in zip(by_kind, looks_of(turned, views_of(turned), self.kinds, self.context), strict=True):
-                own[pose] = look
-        rows = [self._rows(kind, looks, position, seed) for kind, looks in zip(self.kinds, by_kind, strict=True)]
-        return list(tf.nest.flatten(rows))
-
-    def _rows(self, kind: ErrorKind, looks: dict[str, Look], position: tf.Tensor, seed: tf.Tensor) -> Tables:
-        if kind.most_images is None:
-            return kind.sample(looks, self.plan, seed)
-        nothing = tf.nest.map_structure(lambda spec: tf.zeros(spec.shape), kind.row_specs(self.plan))
-        return tf.cond(position < kind.most_images, lambda: kind.sample(looks, self.plan, seed), lambda: nothing)
+        by_pose = {
+            pose: self.describe(poses.posed(tiles if pose in self.plan.normal_poses else tiles[:1], pose))
+            for pose in self.plan.poses
+        }
+        if self.kept:
+            self.kept.write(position, by_pose[poses.UPRIGHT], tf.shape(tiles)[1:3] // frame.stride, is_whole)
+        return list(tf.nest.flatten([kind.sample(by_pose, self.plan, seed) for kind in self.kinds]))

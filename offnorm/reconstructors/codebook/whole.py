@@ -11,7 +11,7 @@ from offnorm.reconstructors.codebook import coreset, relative, screening
 from offnorm.reconstructors.codebook.books import Book
 from offnorm.reconstructors.codebook.candidates import Candidates
 from offnorm.reconstructors.codebook.extending import BookExtension
-from offnorm.reconstructors.codebook.kind import ErrorKind, Errors, Look, Material, Variables
+from offnorm.reconstructors.codebook.kind import Described, ErrorKind, Errors, Look, Material, Variables
 from offnorm.reconstructors.codebook.mixing import WHOLE_RIDGE
 from offnorm.reconstructors.codebook.plan import WHOLE_ENTRIES, Plan
 
@@ -47,9 +47,8 @@ class WholeError(ErrorKind):
     def row_specs(self, plan: Plan) -> list[tf.TensorSpec]:
         return [tf.TensorSpec([len(plan.poses), length]) for length in self._lengths]
 
-    def sample(self, looks: Mapping[str, Look], plan: Plan, seed: tf.Tensor) -> list[tf.Tensor]:
-        by_view = zip(*(look.views for look in looks.values()), strict=True)
-        return [tf.stack([as_a_whole(view, self._settings)[0] for view in posed]) for posed in by_view]
+    def sample(self, by_pose: Mapping[str, Described], plan: Plan, seed: tf.Tensor) -> list[tf.Tensor]:
+        return [tf.stack([features[name][0] for features in by_pose.values()]) for name in self.books]
 
     def oddness(self, tables: list[np.ndarray], blocks: np.ndarray, random: np.random.Generator) -> np.ndarray:
         def among_others(table: np.ndarray) -> np.ndarray:
@@ -77,7 +76,7 @@ class WholeError(ErrorKind):
     def describe(self, look: Look) -> dict[str, tf.Tensor]:
         return {name: as_a_whole(view, self._settings) for name, view in zip(self.books, look.views, strict=True)}
 
-    def errors(self, features: Mapping[str, tf.Tensor], fold: tf.Tensor | None) -> Errors:
+    def errors(self, features: Described, fold: tf.Tensor | None) -> Errors:
         return Errors(numbers=[book(features[name], fold) for name, book in self.books.items()])
 
     @classmethod
