@@ -1,6 +1,7 @@
 """The ONNX copies beside the SavedModel, in one run: agreement, start-up, images a second and latency."""
 
 import argparse
+import itertools
 import json
 import pathlib
 import random
@@ -17,14 +18,18 @@ import offnorm
 from offnorm.runtime.images import discovery
 from offnorm.runtime.model import onnx_model
 
+SAVED_MODEL = "savedmodel"
 PRECISIONS = ("float32", "int8")
 CHECK_IMAGES = 32  # training images, so that no test image has a say in the int8 thresholds
 
 
-def time_scoring(engine: str, folder: str, listing: str, single_images: str, threads: str) -> None:
+def time_scoring(device: str, folder: str, listing: str, single_images: str, threads: str) -> None:
     """From files to results in memory, without imports and loading. Runs in a process of its own."""
     paths = json.loads(pathlib.Path(listing).read_text())
-    model = offnorm.load(folder) if engine == "savedmodel" else onnx_model.load(folder, threads=int(threads) or None)
+    if device == SAVED_MODEL:
+        model = offnorm.load(folder)
+    else:
+        model = onnx_model.load(folder, threads=int(threads) or None, device=device)
 
     def score_all(files: Sequence[str]) -> list[tuple[float | None, bool | None]]:
         return [(one.score, one.is_anomaly) for one in model.stream(files)]
@@ -65,26 +70,27 @@ def one_set(args: argparse.Namespace, data: pathlib.Path, preset: str, scratch: 
     anomalous, listing = np.array([path.parent.name != "good" for path in tests]), scratch / "images.json"
     others = [path for folder in args.also for path in sorted(folder.rglob("*.*")) if discovery.is_image(str(path))]
     listing.write_text(json.dumps([str(path) for path in tests + others]))
-    folders = {"savedmodel": run} | {
-        name: exported(run, data, name, args.exports or scratch) for name in args.precisions
-    }
+    folders = {(SAVED_MODEL, "float32"): run} if args.saved_model else {}
+    for precision, device in itertools.product(args.precisions, args.devices):
+        folders[device, precision] = exported(run, data, precision, args.exports or scratch)
 
-    results = {}
-    for engine, folder in folders.items():
-        timed = common.measure(sys.executable, __file__, "--time", engine, folder, listing, args.single, args.threads)
-        results[engine] = timed.last_json()
-        agreement = compared(results[engine]["found"], results["savedmodel"]["found"], anomalous)
-        figures = agreement | results[engine]["figures"] | {"peak_mib": timed.peak_mib}
-        common.show("runtime", set=data.name, preset=preset, engine=engine, **figures)
-    for engine, folder in folders.items() if args.start_up else ():
-        command = common.OFFNORM if engine == "savedmodel" else shlex.split(args.light)
-        first = common.measure(*command, "predict", folder, tests[0], "--out", scratch / f"first-{engine}")
-        common.show("start-up", set=data.name, preset=preset, engine=engine, s=first.seconds, peak_mib=first.peak_mib)
-    if args.peers and preset == args.presets[-1]:
-        script = pathlib.Path(__file__).with_name("padim_openvino.py")
-        for line in common.measure(args.peers, script, data, listing, args.single).output.splitlines():
-            if line.startswith("{"):
-                common.show("runtime", set=data.name, **json.loads(line))
+    expected = None  # the first engine's results
+    for (device, precision), folder in folders.items():
+        facts = {"set": data.name, "preset": preset, "device": device, "precision": precision}
+        timed = common.measure(sys.executable, __file__, "--time", device, folder, listing, args.single, args.threads)
+        result = timed.last_json()
+        expected = expected or result["found"]
+        agreement = compared(result["found"], expected, anomalous)
+        common.show("runtime", **facts, **agreement, **result["figures"], peak_mib=timed.peak_mib)
+        if args.start_up:
+            is_light = device != SAVED_MODEL
+            command = [*(shlex.split(args.light) if is_light else common.OFFNORM), "predict", folder, tests[0]]
+            options = ["--out", scratch / f"first-{device}-{precision}", *(["--device", device] if is_light else [])]
+            first = common.measure(*command, *options)
+            common.show("start-up", **facts, s=first.seconds, peak_mib=first.peak_mib)
+    if args.padim and preset == args.presets[-1]:
+        figures = common.measure(*shlex.split(args.padim), data).last_json()
+        common.show("runtime", set=data.name, device="padim-openvino", **figures)
 
 
 def main() -> None:
@@ -100,7 +106,9 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=0, help="of the ONNX copies, for one image (default: all)")
     parser.add_argument("--no-start-up", dest="start_up", action="store_false")
     parser.add_argument("--light", default=f"{sys.executable} -m offnorm.runtime", help="such as offnorm-runtime")
-    parser.add_argument("--peers", help="the Python of an environment for padim_openvino.py")
+    parser.add_argument("--devices", nargs="+", default=["cpu"], help="for the ONNX copies, such as cpu openvino")
+    parser.add_argument("--no-saved-model", dest="saved_model", action="store_false")
+    parser.add_argument("--padim", help="a command that takes a set, times the peer, and prints a line of JSON")
     args = parser.parse_args()
     for data in args.sets:
         for preset in args.presets:

@@ -1,4 +1,4 @@
-"""One way to time every engine. It needs only the standard library, since the peers' environment uses it too."""
+"""One way to time every engine."""
 
 import itertools
 import math
