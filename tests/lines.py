@@ -3,6 +3,11 @@
 import contextlib
 import os
 import signal
+import subprocess
+import sys
+import threading
+import time
+from unittest import mock
 
 import pytest
 
@@ -13,6 +18,42 @@ from offnorm.runtime.line.station import Station
 from offnorm.runtime.line.watch import Settings, Watch
 from offnorm.runtime.model.options import Options
 from tests import red_model, support
+
+WINDOWS = sys.platform == "win32"
+with_modes = pytest.mark.skipif(WINDOWS, reason="Windows has no permission bits")
+# As a service manager does it: join the program's console, and press Ctrl-C there.
+PRESS = """
+import ctypes, sys
+system = ctypes.windll.kernel32
+system.FreeConsole()
+assert system.AttachConsole(int(sys.argv[1]))
+handler = ctypes.WINFUNCTYPE(ctypes.c_int, ctypes.c_uint)(lambda _: 1)
+system.SetConsoleCtrlHandler(handler, True)
+assert system.GenerateConsoleCtrlEvent(0, 0)
+"""
+
+
+def ask_to_stop(process):
+    """With SIGTERM or, on Windows, which has none, with Ctrl-C."""
+    if WINDOWS:
+        subprocess.run([sys.executable, "-c", PRESS, str(process.pid)], check=True, capture_output=True)
+    else:
+        process.terminate()
+
+
+def until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+@contextlib.contextmanager
+def held_up(model):
+    """Yields two events. Scoring sets the first, and waits for the second."""
+    entered, go_on, score = threading.Event(), threading.Event(), model.score
+    with mock.patch.object(model, "score", lambda image: entered.set() or (go_on.wait(60) and score(image))):
+        yield entered, go_on
 
 
 def results(out):
@@ -30,8 +71,8 @@ class Line:
         self.camera, self.out, self.now = folder / "camera", folder / "camera/out", 0
         self.out.mkdir(parents=True, exist_ok=True)
         self.station = Station(Latest(str(model), Options()), kept)
-        request = batch_job.Request("", str(self.out), True, True)
-        self.settings = Settings(str(self.camera), [str(self.out)], request, 1, 30, quota)
+        request = batch_job.Request("", self.out.as_posix(), True, True)
+        self.settings = Settings(self.camera.as_posix(), [request.out], request, 1, 30, quota)
         self.restart()
 
     def restart(self):

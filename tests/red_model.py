@@ -61,4 +61,6 @@ def write(folder, model_id="first", divisor=10.0):
 def start(*args, **options):
     """`offnorm-runtime`, from the sources."""
     command = [sys.executable, "-m", "offnorm.runtime", *map(str, args)]
+    if sys.platform == "win32":  # with a console of its own, so that Ctrl-C reaches nothing else
+        options.setdefault("creationflags", subprocess.CREATE_NO_WINDOW)
     return subprocess.Popen(command, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options)

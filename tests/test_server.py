@@ -2,14 +2,15 @@
 
 import base64
 import concurrent.futures
+import gzip
 import http.client
 import io
 import json
 import logging
 import math
 import shutil
-import threading
 import time
+import tracemalloc
 
 import httpx
 import numpy as np
@@ -24,7 +25,7 @@ from offnorm.runtime.line import frozen, kept, server
 from offnorm.runtime.line.latest import Latest
 from offnorm.runtime.line.station import Station
 from offnorm.runtime.model.options import Options
-from tests import red_model, support
+from tests import lines, red_model, support
 from tests.red_model import file, part
 
 ROUTE = "/v1/models/offnorm:predict"
@@ -44,8 +45,8 @@ def b64(data):
     return {"b64": base64.b64encode(data).decode()}
 
 
-def figures(client):
-    families = text_string_to_metric_families(client.get("/metrics").text)
+def figures(client, **options):
+    families = text_string_to_metric_families(client.get("/metrics", **options).text)
     return {(one.name, *one.labels.values()): one.value for family in families for one in family.samples}
 
 
@@ -84,10 +85,49 @@ def test_bad_requests_spoil_only_themselves_and_are_counted(models):
 def test_the_token_guards_all_but_the_health(models):
     client = client_of(models, token="secret")
     routes = [("POST", "/predict"), ("POST", ROUTE), ("GET", "/metrics"), ("GET", "/v1/models/offnorm")]
+    routes += [("POST", "/v1/models/a/versions/1:predict"), ("GET", "/v1/models/a/labels/stable/metadata")]
     for headers in ({}, {"Authorization": "Bearer secre"}):
         assert {client.request(*route, content=file(), headers=headers).status_code for route in routes} == {401}
     assert client.post("/predict", content=file(), headers={"Authorization": "Bearer secret"}).status_code == 200
     assert client.get("/health").json() == {"status": "ok", "model_id": "first"}
+    assert client.head("/health").status_code == 200
+    found = figures(client, headers={"Authorization": "Bearer secret"})
+    assert (found["offnorm_requests_total", "401"], found["offnorm_requests_total", "200"]) == (2 * len(routes), 1)
+
+
+def test_an_unexpected_failure_rejects_the_part_and_is_counted(models, monkeypatch):
+    monkeypatch.setattr(models.model, "score", lambda image: 1 / 0)
+    client = TestClient(server.create_app(Station(models), server.Limits()), raise_server_exceptions=False)
+    assert client.post("/predict", content=file()).json() == {
+        "error": "Unexpected ZeroDivisionError.",
+        "is_anomaly": True,
+    }
+    assert figures(client)["offnorm_requests_total", "500"] == 1
+
+
+def test_a_body_in_gzip_is_unpacked_up_to_the_limit(models):
+    client, image = client_of(models, body_bytes=100_000), file(spot=1)
+
+    def post(body, route="/predict", encoding="gzip"):
+        return client.post(route, content=body, headers={"Content-Encoding": encoding})
+
+    in_two_parts = gzip.compress(image[:99]) + gzip.compress(image[99:])
+    assert post(gzip.compress(image)).json() == post(in_two_parts).json() == post(image, encoding="utf-8").json()
+    call = json.dumps({"instances": [b64(image)]}).encode()
+    assert post(gzip.compress(call.ljust(100_000)), ROUTE).json()["predictions"][0]["score"] == 20
+    assert post(gzip.compress(call.ljust(100_001)), ROUTE).status_code == 413
+    for status, reply in (
+        (400, post(image)),
+        (400, post(gzip.compress(image)[:-4])),
+        (400, post(gzip.compress(image)[:10] + image)),
+        (415, post(image, encoding="br")),
+    ):
+        assert reply.status_code == status and "gzip" in reply.json()["error"] and reply.json()["is_anomaly"]
+    swelling = gzip.compress(bytes(10_000_000)) * 9
+    tracemalloc.start()
+    reply, (_, peak) = post(swelling), tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert reply.status_code == 413 and "unpacked" in reply.json()["error"] and peak < 5_000_000
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "0", "192.0.2.1", "line-pc.invalid"])
@@ -122,7 +162,7 @@ def test_a_named_cameras_repeated_pixels_are_rejected(models, tmp_path):
         assert row["is_anomaly"] and row["error"] == frozen.REASON
     (row,) = support.rows(tmp_path / "kept/predictions.csv")
     assert (row["is_anomaly"], row["error"]) == ("true", frozen.REASON)
-    assert (tmp_path / "kept" / row["path"]).stat().st_mode & 0o077 == 0
+    assert lines.WINDOWS or (tmp_path / "kept" / row["path"]).stat().st_mode & 0o077 == 0
 
 
 def test_an_image_of_another_kind_is_rejected_with_the_reason_and_another_size_gets_a_note(models):
@@ -133,10 +173,12 @@ def test_an_image_of_another_kind_is_rejected_with_the_reason_and_another_size_g
     assert "64" in client.post("/predict", content=file(side=64)).json()["note"]
 
 
-def test_a_full_queue_is_refused_at_once(models, monkeypatch):
-    entered, go_on, score = threading.Event(), threading.Event(), models.model.score
-    monkeypatch.setattr(models.model, "score", lambda image: entered.set() or (go_on.wait(30) and score(image)))
-    with client_of(models, queue=1) as client, concurrent.futures.ThreadPoolExecutor() as pool:
+def test_a_full_queue_is_refused_at_once(models):
+    with (
+        lines.held_up(models.model) as (entered, go_on),
+        client_of(models, queue=1) as client,
+        concurrent.futures.ThreadPoolExecutor() as pool,
+    ):
         first = pool.submit(client.post, "/predict", content=file())
         assert entered.wait(30)
         second, health = client.post("/predict", content=file()), client.get("/health")
@@ -171,6 +213,29 @@ def test_tensorflow_servings_forms(models):
         assert reply.status_code == 400 and reply.json()["error"]
 
 
+def test_a_version_is_answered_only_by_that_version_and_a_label_by_the_newest(models, tmp_path):
+    client, call = client_of(models), {"signature_name": "scores", "instances": [b64(file(spot=1))]}
+
+    def replies(which):
+        path = f"/v1/models/offnorm{which}"
+        return client.post(f"{path}:predict", json=call), client.get(path), client.get(f"{path}/metadata")
+
+    def score_and_versions(which):
+        scored, status, metadata = (reply.json() for reply in replies(which))
+        version = status["model_version_status"][0]["version"]
+        return scored["predictions"][0]["score"], version, metadata["model_spec"]["version"]
+
+    assert {score_and_versions(which) for which in ("", "/versions/1", "/labels/stable")} == {(20, "1", "1")}
+    red_model.write(tmp_path / "models/007/onnx", "second", 5.0)
+    models.look(), models.look()
+    assert {score_and_versions(which) for which in ("", "/versions/7", "/labels/stable")} == {(40, "7", "7")}
+    for reply in replies("/versions/1"):
+        assert reply.status_code == 404
+        assert reply.json()["error"].startswith("Servable not found for request: Specific(offnorm, 1)")
+    assert {reply.status_code for reply in replies("/versions/newest")} == {400}
+    assert replies("/versions/1")[0].json()["is_anomaly"] is True
+
+
 def test_drift_is_shown_and_flagged_images_are_kept(models, tmp_path):
     with kept.opened(str(tmp_path / "kept"), 10**6) as store, support.messages() as said:
         client = client_of(models, store)
@@ -195,7 +260,7 @@ def test_a_broken_model_leaves_the_old_one_serving(fault, models, tmp_path):
     with support.messages() as said:
         for _ in range(4):
             models.look()
-    assert len(said) == 1 and str(new) in client.get("/health").json()["new_model_problem"]
+    assert len(said) == 1 and new.as_posix() in client.get("/health").json()["new_model_problem"]
     assert client.post("/predict", content=file()).json()["model_id"] == "first"
     assert Latest(str(tmp_path / "models"), Options()).model.card.id == "first"
     red_model.write(new, "mended", 5.0)
@@ -236,5 +301,5 @@ def test_the_command_takes_up_a_new_model_under_load(tmp_path):
             _, said = red_model.start("serve", folder, "--port", url.port).communicate(timeout=60)
             assert said.count("\n") == 1 and "Give another --host or --port" in said
         finally:
-            process.terminate()
+            lines.ask_to_stop(process)
         assert process.wait(30) == 0 and all("Recent images" in line for line in process.stderr)

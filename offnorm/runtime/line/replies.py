@@ -11,6 +11,7 @@ from ..images.picture import Picture
 from ..model.onnx_model import OnnxModel
 from ..model.prediction import Prediction
 from ..model.regions import Region
+from .admission import State
 
 MAP_DECIMALS = 5
 
@@ -37,7 +38,7 @@ class Result(pydantic.BaseModel):
 class Health(pydantic.BaseModel):
     """The server answers only once it has a working model."""
 
-    status: Literal["ok"] = "ok"
+    status: State = Field(description="`busy` while the queue is full. `stuck`, with 503, if scoring has stood still.")
     model_id: str
     drift: str | None = Field(None, description="How recent images differ from the training images.")
     new_model_problem: str | None = Field(None, description="Why the newest model was not taken up.")

@@ -1,9 +1,5 @@
-"""`serve`: the routes, the limits on requests, and the socket."""
+"""`serve`: the routes and the socket."""
 
-import asyncio
-import concurrent.futures
-import contextlib
-import dataclasses
 import hmac
 import ipaddress
 import socket
@@ -12,93 +8,39 @@ from typing import Annotated, Any
 
 import fastapi
 import numpy as np
-import uvicorn
 from fastapi import Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
-from starlette.types import Receive, Scope, Send
 
-from ...base import machine, progress
+from ...base import progress
 from ...base.errors import OffnormError
 from ...base.version import VERSION
 from ..images.picture import Picture
 from ..model.onnx_model import OnnxModel
 from ..model.prediction import Prediction, prepare
-from . import frozen, metrics, replies, tf_serving
+from . import connections, frozen, metrics, replies, tf_serving
+from .admission import Limits, Queue
 from .station import Station
 
 JSON = "application/json"
-KEEP_ALIVE_S = 600  # a client that sends just as its idle connection is closed loses the request
-LINGER_S = 5
 Camera = Annotated[
     str, Query(max_length=200, description="The camera's name. A frame with the pixels of its last is rejected.")
 ]
 _FAILURES: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": replies.Failure, "description": "400: a bad image or request. 401: no token. 413: too large."},
+    "4XX": {
+        "model": replies.Failure,
+        "description": "400: a bad image or request. 401: no token. 404: another version. 413: too large.",
+    },
     503: {"model": replies.Failure, "description": "The queue is full."},
 }
-
-
-@dataclasses.dataclass(frozen=True)
-class Limits:
-    """What one request, and all of them together, may take."""
-
-    body_bytes: int = 64_000_000
-    queue: int = 32  # requests in hand
-    body_seconds: float = 60  # so that a stalled client gives its place up
-
-
-class _Queue:
-    """Takes a request in if there is room, reads its body, and has a thread work on it."""
-
-    def __init__(self, limits: Limits, figures: metrics.Metrics) -> None:
-        self._limits, self._figures = limits, figures
-        self._in_hand = 0  # changed only in the event loop
-        self._threads = concurrent.futures.ThreadPoolExecutor(min(machine.cores(), machine.MOST_THREADS))
-        figures.in_hand.set_function(lambda: self._in_hand)
-
-    async def answer(self, request: Request, work: Callable[[bytes], str]) -> Response:
-        """`work` makes the reply's JSON from the body."""
-        status = 500
-        try:
-            reply = Response(await self._admit(request, work), media_type=JSON)
-            status = 200
-            return reply
-        except HTTPException as refusal:
-            status = refusal.status_code
-            raise
-        finally:
-            self._figures.requests.labels(status).inc()
-
-    async def _admit(self, request: Request, work: Callable[[bytes], str]) -> str:
-        self._check_size(int(request.headers.get("content-length", 0)))
-        if self._in_hand >= self._limits.queue:
-            raise HTTPException(503, "The queue is full. Send the image again in a moment.", {"Retry-After": "1"})
-        self._in_hand += 1
-        try:
-            with self._figures.seconds.time():
-                body = await asyncio.wait_for(self._read(request), self._limits.body_seconds)
-                return await asyncio.wrap_future(self._threads.submit(work, body))
-        except (asyncio.TimeoutError, ClientDisconnect) as error:
-            raise HTTPException(408, "The body did not arrive whole.") from error
-        except OffnormError as error:
-            raise HTTPException(400, str(error)) from error
-        finally:
-            self._in_hand -= 1
-
-    async def _read(self, request: Request) -> bytes:
-        body = bytearray()
-        async for chunk in request.stream():
-            body += chunk
-            self._check_size(len(body))
-        return bytes(body)
-
-    def _check_size(self, size: int) -> None:
-        if size > self._limits.body_bytes:
-            raise HTTPException(413, f"The body is over {self._limits.body_bytes:,} bytes. Raise --max-body.")
+# The ways in which TensorFlow Serving's clients name a model. Any name and any label stand for the one that scores.
+_MODEL_PATHS = {
+    "/v1/models/{model_name}": ["model_name"],
+    "/v1/models/{model_name}/versions/{version}": ["model_name", "version"],
+    "/v1/models/{model_name}/labels/{label}": ["model_name", "label"],
+}
 
 
 def create_app(station: Station, limits: Limits, token: str | None = None) -> fastapi.FastAPI:
@@ -115,7 +57,9 @@ def create_app(station: Station, limits: Limits, token: str | None = None) -> fa
         app.add_exception_handler(kind, _failure)
     guarded = fastapi.APIRouter(dependencies=[fastapi.Depends(_guard(token))] if token else [], responses=_FAILURES)
     figures = metrics.Metrics(station)
-    queue = _Queue(limits, figures)
+    app.add_middleware(metrics.Counting, figures)
+    app.add_middleware(connections.HearingOut, limits.body_seconds)
+    queue = Queue(limits, figures)
     cameras = frozen.Cameras()
 
     def score(
@@ -150,34 +94,49 @@ def create_app(station: Station, limits: Limits, token: str | None = None) -> fa
             reply = replies.result(model, found, station.drift, with_map, picture if overlay else None)
             return reply.model_dump_json(exclude_none=True)
 
-        return await queue.answer(request, work)
+        return Response(await queue.answer(request, work), media_type=JSON)
 
-    @guarded.post("/v1/models/{model_name}:predict", openapi_extra=_body(JSON))
-    async def tensorflow_serving_predict(request: Request, model_name: str, camera: Camera = "") -> Response:
-        """TensorFlow Serving's REST route, under any name of the model."""
+    def named_model(request: Request) -> OnnxModel:
+        model = station.models.model
+        tf_serving.check_version(model, request.path_params["model_name"], request.path_params.get("version"))
+        return model
+
+    async def tensorflow_serving_predict(request: Request, camera: Camera = "") -> Response:
+        """TensorFlow Serving's route for scoring."""
 
         def work(body: bytes) -> str:
-            call, model = tf_serving.parse(body), station.models.model
+            model, call = named_model(request), tf_serving.parse(body)
             return tf_serving.reply(call, model, [score(model, image, camera)[0] for image in call.images])
 
-        return await queue.answer(request, work)
+        return Response(await queue.answer(request, work), media_type=JSON)
 
-    @guarded.get("/v1/models/{model_name}")
-    async def tensorflow_serving_status(model_name: str) -> dict[str, Any]:
-        """TensorFlow Serving's status route."""
-        return tf_serving.status(station.models.model)
+    async def tensorflow_serving_status(request: Request) -> dict[str, Any]:
+        """TensorFlow Serving's status of the model."""
+        return tf_serving.status(named_model(request))
+
+    async def tensorflow_serving_metadata(request: Request) -> dict[str, Any]:
+        """TensorFlow Serving's description of the signatures."""
+        return tf_serving.metadata(named_model(request), request.path_params["model_name"])
+
+    for path, names in _MODEL_PATHS.items():
+        steps = [{"name": name, "in": "path", "required": True, "schema": {"type": "string"}} for name in names]
+        guarded.post(f"{path}:predict", openapi_extra={"parameters": steps} | _body(JSON))(tensorflow_serving_predict)
+        guarded.get(path, openapi_extra={"parameters": steps})(tensorflow_serving_status)
+        guarded.get(f"{path}/metadata", openapi_extra={"parameters": steps})(tensorflow_serving_metadata)
 
     @guarded.get("/metrics", response_class=Response)
     async def prometheus() -> Response:
         """Counts, times, drift and the model's id, in Prometheus's format."""
         return Response(figures.text(), media_type=metrics.CONTENT_TYPE)
 
-    @app.get("/health", response_model_exclude_none=True)
-    async def health() -> replies.Health:
-        """Which model scores, and what a person should look at."""
-        models = station.models
+    @app.head("/health", include_in_schema=False, response_model_exclude_none=True)
+    @app.get("/health", response_model_exclude_none=True, responses={503: {"model": replies.Health}})
+    async def health(response: Response) -> replies.Health:
+        """Whether an image would be taken now, which model scores, and what a person should look at."""
+        models, state = station.models, queue.state
+        response.status_code = 503 if state == "stuck" else 200
         drift, problem = station.drift or None, models.problem or None
-        return replies.Health(model_id=models.model.card.id, drift=drift, new_model_problem=problem)
+        return replies.Health(status=state, model_id=models.model.card.id, drift=drift, new_model_problem=problem)
 
     app.include_router(guarded)
     return app
@@ -199,32 +158,11 @@ def _guard(token: str) -> Callable[..., Any]:
     return check
 
 
-class _EarlyRefusal(JSONResponse):
-    """For a client that sends its whole body before it reads, and has asked for the connection to be closed.
-
-    The reply leaves at once. Closing then would show that client a broken pipe in its place.
-    """
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def drain() -> None:
-            while (await receive()).get("more_body"):
-                pass
-
-        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
-        await send({"type": "http.response.body", "body": self.body, "more_body": True})
-        with contextlib.suppress(asyncio.TimeoutError):
-            await asyncio.wait_for(drain(), LINGER_S)
-        await send({"type": "http.response.body"})
-
-
 async def _failure(request: Request, error: Exception) -> JSONResponse:
     """One form for every failure: TensorFlow Serving's. An image that was sent has not passed, whatever went wrong."""
     verdict = {"is_anomaly": True} if request.method == "POST" else {}
     if isinstance(error, HTTPException):
-        closes_unread = request.headers.get("connection", "").lower() == "close" and error.status_code not in (400, 408)
-        return (_EarlyRefusal if closes_unread else JSONResponse)(
-            {"error": error.detail} | verdict, error.status_code, error.headers
-        )
+        return JSONResponse({"error": error.detail} | verdict, error.status_code, error.headers)
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
         return JSONResponse({"error": f"{first['loc'][-1]}: {first['msg']}."} | verdict, 400)
@@ -243,26 +181,21 @@ def is_loopback(host: str) -> bool:
 def listen(host: str, port: int) -> socket.socket:
     """Taken before the model loads, so that a port in use is reported at once."""
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         reason = str(error.strerror).partition(" (")[0]
         raise OffnormError(
             f"Cannot listen on {host}, port {port} ({reason}). Give another --host or --port."
         ) from error
+    # Connections inherit this. Without it a reply's body waits 40 ms for the client to acknowledge the headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def run(station: Station, listener: socket.socket, limits: Limits, token: str | None = None) -> None:
     """Until Ctrl-C or SIGTERM. Requests in hand are answered first."""
     host, port = listener.getsockname()[:2]
-    # Connections inherit this. Without it a reply's body waits 40 ms for the client to acknowledge the headers.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    config = uvicorn.Config(
-        create_app(station, limits, token),
-        log_config=None,
-        log_level="warning",
-        access_log=False,
-        timeout_keep_alive=KEEP_ALIVE_S,
-    )
+    server = connections.Server(create_app(station, limits, token))
     address = f"[{host}]" if ":" in host else host
     progress.say(f"Serving the model {station.models.model.card.id} at http://{address}:{port}/predict")
-    uvicorn.Server(config).run([listener])
+    server.run([listener])

@@ -4,13 +4,15 @@ import base64
 import dataclasses
 import json
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from starlette.exceptions import HTTPException
 
 from ...base.errors import OffnormError
-from ..model.onnx_model import OnnxModel
+from ..model.onnx_model import SUBFOLDER, OnnxModel
 from ..model.prediction import Prediction
 from .replies import MAP_DECIMALS
 
@@ -92,8 +94,58 @@ def _row(model: OnnxModel, found: Prediction, with_map: bool) -> dict[str, Any]:
     return row
 
 
+def version_of(model: OnnxModel) -> int:
+    """The number of its folder, or else 1."""
+    name = model.folder.removesuffix(f"/{SUBFOLDER}").rpartition("/")[2]
+    return int(name) if name.isdecimal() else 1
+
+
+def check_version(model: OnnxModel, name: str, version: str | None) -> None:
+    """A client that asks for one version is never answered by another. The first words are TensorFlow Serving's."""
+    if version is None:
+        return
+    if not re.fullmatch(r"[0-9]{1,18}", version):
+        raise HTTPException(400, f"Malformed request: the version {version} is not a number.")
+    if int(version) != version_of(model):
+        refusal = f"Servable not found for request: Specific({name}, {int(version)})"
+        raise HTTPException(404, f"{refusal}. Only version {version_of(model)} is served.")
+
+
 def status(model: OnnxModel) -> dict[str, Any]:
-    """What TensorFlow Serving says of a model that is ready. A numbered folder gives its version."""
-    version = next((part for part in model.folder.split("/")[-2:][::-1] if part.isdecimal()), "1")
-    ready = {"version": version, "state": "AVAILABLE", "status": {"error_code": "OK", "error_message": ""}}
-    return {"model_version_status": [ready]}
+    """What TensorFlow Serving says of a model that is ready."""
+    health = {"error_code": "OK", "error_message": ""}
+    return {"model_version_status": [{"version": str(version_of(model)), "state": "AVAILABLE", "status": health}]}
+
+
+def metadata(model: OnnxModel, name: str) -> dict[str, Any]:
+    """The signatures, as `ToJsonString` in TensorFlow Serving's `http_rest_api_util.cc` writes them."""
+    inputs = {"image_bytes": ("DT_STRING", ()), "pixels": ("DT_UINT8", (-1, -1, -1))}
+    scores = {"score": ("DT_FLOAT", ()), "p_value": ("DT_FLOAT", ()), "is_anomaly": ("DT_BOOL", ())}
+    if model.thresholds.products:
+        scores |= {"product": ("DT_STRING", ()), "product_index": ("DT_INT32", ())}
+    with_map = {**scores, "anomaly_map": ("DT_FLOAT", model.card.frame.map_size)}
+    signatures = {
+        signature: {
+            "inputs": _tensors({given: inputs[given]}),
+            "outputs": _tensors(scores if signature == "scores" else with_map),
+            "method_name": "tensorflow/serving/predict",
+            "defaults": {},
+        }
+        for signature, given in INPUTS.items()
+    }
+    return {
+        "model_spec": {"name": name, "signature_name": "", "version": str(version_of(model))},
+        "metadata": {"signature_def": {"signature_def": signatures}},
+    }
+
+
+def _tensors(forms: Mapping[str, tuple[str, Sequence[int]]]) -> dict[str, Any]:
+    """From each one's type, and its shape for one image."""
+    return {
+        name: {
+            "dtype": dtype,
+            "tensor_shape": {"dim": [{"size": str(size), "name": ""} for size in (-1, *shape)], "unknown_rank": False},
+            "name": f"{name}:0",
+        }
+        for name, (dtype, shape) in forms.items()
+    }
