@@ -9,6 +9,7 @@ import os
 import posixpath
 import re
 import shutil
+import sys
 import tempfile
 import time
 import uuid
@@ -17,8 +18,15 @@ from typing import IO, Any, NamedTuple
 
 from .errors import OffnormError
 
+if sys.platform == "win32":
+    from .windows import open_to_read, replace
+else:
+    open_to_read, replace = os.open, os.replace
+
 CALLS_AT_ONCE = 32
 REMEMBER_S = 120
+ON_WINDOWS = sys.platform == "win32"
+_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 
 
 class Info(NamedTuple):
@@ -39,7 +47,22 @@ def is_remote(path: str) -> bool:
 
 def absolute(path: str) -> str:
     """With forward slashes, on Windows too."""
-    return path if is_remote(path) else os.path.abspath(os.path.expanduser(path)).replace(os.sep, "/")
+    if is_remote(path):
+        return path
+    path = os.path.expanduser(path)
+    # Outside Windows, `link/..` is the folder above the link's target, and `abspath` would name another.
+    if not ON_WINDOWS and (climb := re.match(r"(.*/\.\.)(/.*|$)", path, re.DOTALL)):
+        path = os.path.realpath(climb[1]) + climb[2]
+    return os.path.abspath(path).replace(os.sep, "/")
+
+
+def with_slashes(path: str) -> str:
+    """A path from the user, in the form that `join` and `posixpath` need. It stays relative if it can."""
+    if not ON_WINDOWS or is_remote(path):
+        return path
+    # `D:lot7` counts from that drive's current folder, and `\lot7` from the current drive.
+    is_half_absolute = re.match(r"[a-zA-Z]:(?![\\/])|[\\/](?![\\/])", path)
+    return absolute(path) if is_half_absolute else path.replace("\\", "/")
 
 
 def join(*steps: str) -> str:
@@ -126,7 +149,7 @@ def make_folder(path: str) -> None:
 def opened(path: str, mode: str = "rb") -> Iterator[IO[bytes]]:
     """A binary file. A remote one is either read or written anew."""
     if not is_remote(path):
-        with open(path, mode) as file:
+        with open(path, mode, opener=open_to_read if mode == "rb" else None) as file:
             yield file
     elif mode == "rb":
         with _store(path).reading(path) as file:
@@ -182,7 +205,7 @@ def write_json(path: str, value: Any, mode: int = 0o666) -> None:
 def rename(source: str, target: str) -> None:
     """Move a file or a folder. A remote folder moves file by file, in the order of `copy`."""
     if not is_remote(source):
-        os.replace(source, target)
+        replace(source, target)
     else:
         _move_files(source, target)
         remove(source)  # the folders that are left, where the file system has any
@@ -263,7 +286,7 @@ def walk(folder: str, skip_marked: str = "", past_errors: bool = False) -> Itera
         if real in ancestors or any(inner.startswith(os.path.join(real, "")) for inner in ancestors):
             return
         try:
-            inside = {entry.name: _is_folder(entry) for entry in os.scandir(path)} if os.path.isdir(path) else {}
+            inside = {entry.name: _is_folder(entry) for entry in os.scandir(path)}
         except OSError:
             if ancestors and past_errors:
                 return
@@ -278,7 +301,7 @@ def walk(folder: str, skip_marked: str = "", past_errors: bool = False) -> Itera
             else:
                 yield child
 
-    return below(folder, frozenset())
+    return below(folder, frozenset()) if os.path.isdir(folder) else iter(())
 
 
 def _is_folder(entry: "os.DirEntry[str]") -> bool:
@@ -300,4 +323,4 @@ def _walk_remote(folder: str, skip_marked: str) -> Iterator[str]:
 
 
 def is_visible(name: str) -> bool:
-    return bool(name) and not name.startswith(".") and name not in ("__MACOSX", "@eaDir")
+    return bool(name) and not name.startswith(".") and name not in _SYSTEM_FOLDERS

@@ -2,13 +2,14 @@
 
 import concurrent.futures
 import dataclasses
+import glob
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 
 from ...base import digests, files, progress, text
 from ...base.errors import OffnormError
 from ...base.version import VERSION
-from ..datasets import manifest
+from ..datasets import locating, manifest
 from ..images import discovery, reading
 from ..images.picture import Picture
 from ..model import card
@@ -77,7 +78,7 @@ class Unit:
 def expand(paths: Sequence[str]) -> list[str]:
     """Folders and manifests become their images. A file that is missing stays, to get its row."""
     found: list[str] = []
-    for path in paths:
+    for path in (match for given in paths for match in _matches(files.with_slashes(given))):
         if files.is_folder(path):
             inside = [file for file in discovery.visible_files(path) if discovery.is_image(file)]
             if not inside:
@@ -86,10 +87,16 @@ def expand(paths: Sequence[str]) -> list[str]:
                 )
             found += inside
         elif discovery.suffix(path) in (".csv", ".tsv", ".jsonl", ".ndjson") and files.exists(path):
-            found += [entry.path for entry in manifest.read_manifest(path, labelled=False)]
+            found += [entry.path for entry in manifest.read_manifest(path, labelled=False, to_score=True)]
         else:
             found.append(path)
     return list(dict.fromkeys(found))
+
+
+def _matches(path: str) -> list[str]:
+    """Windows' shells leave `*.png` to the program. No name there has a `*`."""
+    found = glob.glob(path.replace("[", "[[]")) if files.ON_WINDOWS and "*" in path else []
+    return sorted(map(files.with_slashes, found)) or [path]
 
 
 def write_pictures(
@@ -149,7 +156,8 @@ def _units_to_score(request: Request, model_id: str, paths: Sequence[str]) -> li
     """Also deletes the saved rows that no longer hold, before their pictures are overwritten."""
 
     def holds(index: int, row: SavedRow) -> bool:
-        if index >= len(paths) or row.scored.error:  # a file that could not be read is tried again
+        # A file that could not be read is tried again.
+        if index >= len(paths) or row.scored.error or isinstance(paths[index], locating.Unfound):
             return False
         unchanged = row.key == _key(request, model_id, paths[index])
         return unchanged and all(map(files.exists, request.pictures(index, paths[index])))
@@ -181,6 +189,8 @@ def score_and_save(request: Request, model: BaseModel, units: Sequence[Unit], do
         rows = unit.part.load()
         try:
             for index, (key, found) in zip(unit.paths, results, strict=False):
+                if isinstance(path := unit.paths[index], locating.Unfound):
+                    found = model.judge.rejected(Prediction(path, error=path.reason))
                 rows[index] = SavedRow(key, write_pictures(request, model, index, found))
                 done += 1
                 progress.advance("scoring", done, total)

@@ -3,17 +3,12 @@
 import collections
 import csv
 import dataclasses
-import functools
-import itertools
-import posixpath
-import re
-import unicodedata
 from collections.abc import Callable
 
 from ...base import files, limits, progress, text
 from ...base.errors import OffnormError, UnreadableError
 from ..images import masks
-from . import alarms, columns, labels
+from . import alarms, columns, labels, locating
 from .answers import UNLABELLED, Answers, Option
 from .entries import ROLE_WORDS, Entry, word
 from .labels import BLANK, doubt_about, is_anomalous
@@ -31,17 +26,19 @@ def read_manifest(
     warn: Callable[[str], None] = progress.warn,
     must_label: bool = False,
     answers: Answers | None = None,
+    to_score: bool = False,
 ) -> list[Entry]:
     """An entry for each row, even if its file is missing. Unless `labelled`, only the paths are read.
 
     With `must_label`, no row is taken as normal for want of a label. Doubts go to `answers`, or else stop it.
+    With `to_score`, a path in doubt stops nothing and is `Unfound`, so that its part can be rejected.
     """
     asked = answers or Answers()
     try:
         source, is_a_guess = text.decode(limits.read_bounded(path, limits.MANIFEST_BYTES), encoding)
         rows = [row for row in (rows_in(source) if labelled else rows_in(source, ["path"])) if any(row.cells.values())]
-        locate = _locator(posixpath.dirname(path))
-        entries = [_entry(row, locate) for row in rows]
+        located = _located(rows, path, to_score)
+        entries = [_entry(row, located) for row in rows]
         if labelled and is_a_guess:
             _check_the_guess(rows, entries)
         if labelled:
@@ -57,6 +54,17 @@ def read_manifest(
     if missing := missing_files(entries):
         warn(describe_missing(path, missing, len(entries)))
     return entries
+
+
+def _located(rows: list[Row], manifest: str, to_score: bool) -> dict[str, str]:
+    """The path for each cell that names an image or a mask."""
+    lines = {cell: row.line for row in rows for cell in (row.cells["path"], _cell(row, "mask")) if cell}
+    # A verdict must be about the very file that a row names, and not about one like it.
+    located = locating.locate(lines, manifest, may_have_moved=not to_score)
+    for cell, path in located.items():
+        if isinstance(path, locating.Unfound) and path.is_ambiguous and not to_score:
+            raise UnreadableError(f"line {lines[cell]} has {cell}, but {path.reason}")
+    return located
 
 
 def _check_the_guess(rows: list[Row], entries: list[Entry]) -> None:
@@ -77,13 +85,19 @@ def _check_the_guess(rows: list[Row], entries: list[Entry]) -> None:
 
 def missing_files(entries: list[Entry]) -> list[Entry]:
     """The entries whose local file does not exist."""
-    return [entry for entry in entries if not files.is_remote(entry.path) and not files.exists(entry.path)]
+    return [entry for entry in entries if _is_missing(entry.path)]
+
+
+def _is_missing(path: str) -> bool:
+    return isinstance(path, locating.Unfound) or not (files.is_remote(path) or files.exists(path))
 
 
 def describe_missing(manifest: str, missing: list[Entry], listed: int) -> str:
     """Names the files that were not found, and the likely causes."""
     names = [entry.name for entry in missing]
     message = f"{len(names):,} of the {listed:,} files in {manifest} were not found: {text.some(names)}."
+    if isinstance(first := missing[0].path, locating.Unfound):
+        return f"{message} As for the first, {first.reason}."
     if all(name.isascii() for name in names):
         return f"{message} Give each path from the manifest's own folder."
     return f"{message} If the names look wrong, save the manifest as UTF-8. {text.ENCODING_HINT}"
@@ -94,7 +108,7 @@ def _cell(row: Row, column: str) -> str:
     return "" if word(cell) in BLANK else cell
 
 
-def _entry(row: Row, locate: Callable[[str], str]) -> Entry:
+def _entry(row: Row, located: dict[str, str]) -> Entry:
     """All but the label."""
     if not (path := row.cells["path"]):
         raise UnreadableError(f"line {row.line} has no path; add one or remove the row")
@@ -104,10 +118,10 @@ def _entry(row: Row, locate: Callable[[str], str]) -> Entry:
     if (confirmed := word(labels.plain(_cell(row, "confirmed")))) not in _YES + _NO:
         raise UnreadableError(f"line {row.line} has {row.cells['confirmed']!r} under `confirmed`; write true or false")
     return Entry(
-        path=locate(path),
+        path=located[path],
         name=path.replace("\\", "/"),
         role=ROLE_WORDS[split or "train"],
-        mask=mask and locate(mask),
+        mask=mask and located[mask],
         group=_cell(row, "group"),
         image_class=next(filter(None, (_cell(row, name) for name in PRODUCT_COLUMNS)), ""),
         confirmed=confirmed in _YES,
@@ -229,38 +243,3 @@ def _by_columns(entry: Entry, row: Row, chosen: columns.Chosen) -> Entry:
 def _other_cells(row: Row) -> columns.Cells:
     """Those that may be labels. People call that column `class` or `kind` too."""
     return {name: row.cells[name] for name in (*PRODUCT_COLUMNS, "kind") if name in row.cells} | row.unread
-
-
-def _loosely(name: str) -> str:
-    """macOS stores an accent apart from its letter, where other systems join the two."""
-    return unicodedata.normalize("NFC", name).lower()
-
-
-def _locator(base: str) -> Callable[[str], str]:
-    """Finds a file as Windows would: either slash, any letter case, and another machine's drive in front."""
-
-    @functools.cache
-    def by_case(folder: str) -> dict[str, str]:
-        return {_loosely(name): name for name in files.names(folder)}
-
-    def below(folder: str, steps: list[str]) -> str | None:
-        for step in steps:
-            name = step if step in (".", "..") else by_case(folder).get(_loosely(step))
-            if name is None:
-                return None
-            folder = files.join(folder, name)
-        return folder
-
-    def locate(cell: str) -> str:
-        if files.is_remote(cell):
-            return cell
-        for spelling in (cell, cell.replace("\\", "/")):
-            if files.exists(path := files.join(base, spelling)):
-                return path
-        steps = [step for step in re.split(r"[\\/]", cell) if step]
-        has_drive = re.match(r"[a-zA-Z]:[\\/]|\\\\", cell)
-        tries = [(base, steps[start:]) for start in range(len(steps) if has_drive else 1)]
-        tries.append((posixpath.dirname(base), steps))  # VisA keeps its manifests one folder down
-        return next(filter(None, itertools.starmap(below, tries)), path)
-
-    return locate
