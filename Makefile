@@ -2,7 +2,10 @@ BIN := .venv/bin
 # tests/scheduling.py decides the groups and their order.
 PYTEST := $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: setup demo test test-all lint lock
+# The light runtime's tests, which need neither TensorFlow nor tests/conftest.py.
+WINDOWS_TESTS := $(foreach name,windows paths server clients watch frames drift,tests/test_$(name).py)
+
+.PHONY: setup demo test test-all test-windows lint lock
 
 setup:
 	@sh scripts/setup.sh
@@ -15,6 +18,10 @@ test: setup
 
 test-all: setup
 	$(PYTEST)
+	$(MAKE) test-windows
+
+test-windows: setup
+	sh scripts/windows-python.sh -m pytest --noconftest -p no:cacheprovider $(WINDOWS_TESTS)
 
 # mypy and the import check cannot follow the package mapping in pyproject.toml, so they get a copy in its shape.
 lint: setup

@@ -27,8 +27,7 @@ import ctypes, sys
 system = ctypes.windll.kernel32
 system.FreeConsole()
 assert system.AttachConsole(int(sys.argv[1]))
-handler = ctypes.WINFUNCTYPE(ctypes.c_int, ctypes.c_uint)(lambda _: 1)
-system.SetConsoleCtrlHandler(handler, True)
+system.SetConsoleCtrlHandler(None, True)
 assert system.GenerateConsoleCtrlEvent(0, 0)
 """
 

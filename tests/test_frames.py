@@ -42,7 +42,8 @@ def test_frames_that_are_overwritten_during_a_backlog_are_scored_even_after_a_ki
     for number in range(6):
         (line.camera / "live.png").write_bytes(bad(number))
         line.take()
-    assert {mode_of(path) for path in spooled(line.out)} == {0o600} and mode_of(line.out / spool.FOLDER) == 0o700
+    if not lines.WINDOWS:
+        assert {mode_of(path) for path in spooled(line.out)} == {0o600} and mode_of(line.out / spool.FOLDER) == 0o700
     line.restart()
     assert line.after(1) == line.after(60) == [("live.png", 12 + number) for number in range(6)]
     assert not spooled(line.out)
@@ -112,7 +113,7 @@ def test_a_touch_a_rename_and_a_restart_are_no_new_frames(line):
     image = line.camera / "a.png"
     image.write_bytes(bad(0))
     line.after(1)
-    for second in range(3):
+    for second in range(1 if lines.WINDOWS else 3):  # there, more look like a frozen camera
         os.utime(image, (second, second))
         line.after(1)
     image = image.rename(line.camera / "b.png")
@@ -126,7 +127,7 @@ def test_a_frame_that_is_renamed_to_make_way_for_the_next_is_scored_once(line):
     image = line.camera / "live.png"
     for number in range(3):
         if number:
-            image.rename(line.camera / "previous.png")
+            image.replace(line.camera / "previous.png")
         image.write_bytes(bad(number))
         os.utime(image, (0, 10 - number))  # so that the new one is read first
         line.after(1)
@@ -186,6 +187,8 @@ def test_a_frame_that_is_overwritten_before_it_is_whole_is_rejected(line):
 
 @pytest.mark.parametrize("fault", ["locked", "deleted", "folder gone"])
 def test_a_ledger_out_of_reach_is_waited_out_and_no_frame_is_lost(fault, red, tmp_path, monkeypatch):
+    if lines.WINDOWS and fault != "locked":
+        pytest.skip("Windows lets nobody delete or move an open ledger")
     monkeypatch.setattr(ledger, "BUSY_S", 0.01)
     line = Line(red, tmp_path)
     (line.camera / "a.png").write_bytes(bad(0))
@@ -212,7 +215,7 @@ def test_the_first_releases_ledger_and_tables_go_on_with_nothing_scored_again(re
     image.write_bytes(bad(0))
     header, row = "path,score,p_value,is_anomaly,map,error,product,answer,time,model\n", ",12.0,0.01,true,,,,,t,first\n"
     table = f'{header}"/line\nbreak.png"{row}'
-    (out / "predictions.csv").write_text(table + str(image)[:9])  # killed while it wrote a row
+    (out / "predictions.csv").write_text(table + str(image)[:9], newline="")  # killed while it wrote a row
     with contextlib.closing(sqlite3.connect(out / ledger.FILE)) as old, old:
         old.executescript("""
             CREATE TABLE files (name BLOB PRIMARY KEY, size INTEGER, changed INTEGER, digest TEXT) WITHOUT ROWID;
@@ -240,6 +243,7 @@ def test_maps_and_overlays_stay_within_the_quota_across_restarts(red, tmp_path):
     assert not (line.out / "maps/000000-0.npy").exists()
 
 
+@lines.with_modes
 def test_copies_are_no_more_readable_than_their_sources_and_rejections_are_kept(red, tmp_path):
     with kept.opened(str(tmp_path / "kept"), 10**6) as store:
         line = Line(red, tmp_path, kept=store)

@@ -4,7 +4,7 @@
 
 import contextlib
 import os
-import signal
+import subprocess
 
 import pytest
 
@@ -13,7 +13,7 @@ from offnorm.base import files
 from offnorm.runtime.datasets import manifest
 from offnorm.runtime.line import kept
 from offnorm.runtime.model.onnx_model import load
-from tests import red_model, support
+from tests import lines, red_model, support
 from tests.lines import line, red  # noqa: F401
 from tests.red_model import file
 
@@ -100,7 +100,7 @@ def test_the_command_scores_each_image_once_through_kills(red, tmp_path):
     def scored():
         return table.read_text().count("\n") - 1 if table.exists() else 0
 
-    for stop, goal in ((signal.SIGKILL, 5), (signal.SIGKILL, 50), (signal.SIGTERM, 120)):
+    for stop, goal in ((subprocess.Popen.kill, 5), (subprocess.Popen.kill, 50), (lines.ask_to_stop, 120)):
         for number in range(len(names), len(names) + 40):
             names.append(f"{number:03d}.png")
             (camera / names[-1]).write_bytes(file(number, spot=number % 2))
@@ -109,9 +109,9 @@ def test_the_command_scores_each_image_once_through_kills(red, tmp_path):
             try:
                 support.wait_for(lambda goal=goal: scored() >= goal, process, 60)
             finally:
-                process.send_signal(stop)
+                stop(process)
     assert process.returncode == 0
-    assert sorted(row["path"] for row in support.rows(table)) == [str(camera / name) for name in names]
+    assert sorted(row["path"] for row in support.rows(table)) == [(camera / name).as_posix() for name in names]
     for flagged in ("out/regions.csv", "kept/predictions.csv", "kept/regions.csv"):
         assert sorted(row["path"][-7:] for row in support.rows(tmp_path / flagged)) == names[1::2]
 
@@ -131,7 +131,7 @@ def test_kept_images_stay_within_the_quota_across_restarts(red, tmp_path):
         pass
     moved = folder.rename(tmp_path / "elsewhere")
     paths = [entry.path for entry in manifest.read_manifest(str(moved / "predictions.csv"), labelled=False)]
-    assert sorted(paths) == sorted(map(str, (moved / "images").iterdir())) and 5 < len(paths) < 15
+    assert sorted(paths) == sorted(path.as_posix() for path in (moved / "images").iterdir()) and 5 < len(paths) < 15
     assert list(map(files.read, paths)) == [file(seed, spot=2) for seed in range(30)][-len(paths) :]
     assert len(support.rows(moved / "regions.csv")) == len(paths)
 

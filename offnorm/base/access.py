@@ -7,6 +7,8 @@ import stat
 from collections.abc import Iterable, Sequence
 
 PRIVATE, FOR_GROUP, USUAL = 0o600, 0o660, 0o666  # the umask applies too
+# On Windows, 0o700 would close the folder's files to others for good, even after they are moved out of it.
+PRIVATE_FOLDER = 0o700 if os.name == "posix" else 0o777
 _SHARED = stat.S_IRWXG | stat.S_IRWXO
 
 

@@ -22,6 +22,12 @@ WANTED = [
 TELL_WRITES = sys.platform == "linux"  # elsewhere a touch looks the same, and no event says that a file was closed
 _inboxes: "weakref.WeakSet[Inbox]" = weakref.WeakSet()
 
+
+def _tell_of_overflow() -> None:
+    for inbox in _inboxes:
+        inbox.overflowed()
+
+
 if sys.platform == "linux":
     from watchdog.observers import inotify, inotify_buffer, inotify_c
 
@@ -32,8 +38,7 @@ if sys.platform == "linux":
         """watchdog passes over the kernel's word that its queue was full, and has no hook for it."""
         for event in _parse(buffer):
             if event[1] & inotify.InotifyConstants.IN_Q_OVERFLOW:
-                for inbox in _inboxes:
-                    inbox.overflowed()
+                _tell_of_overflow()
             yield event
 
     _parse = inotify_c.Inotify._parse_event_buffer
@@ -47,6 +52,17 @@ if sys.platform == "linux":
         def get_event_mask_from_filter(self) -> int:
             """Without changes of times and permissions, which watchdog would report as writes."""
             return (super().get_event_mask_from_filter() or 0) & ~inotify.InotifyConstants.IN_ATTRIB
+
+elif sys.platform == "win32":
+    from watchdog.observers import read_directory_changes, winapi
+
+    class _Emitter(read_directory_changes.WindowsApiEmitter):
+        def _read_events(self) -> list[winapi.WinAPINativeEvent]:
+            """Windows says that its buffer was full by giving no events, which watchdog passes over."""
+            found = super()._read_events()
+            if not found and self.should_keep_running():
+                _tell_of_overflow()
+            return found
 
 
 class Events(events.FileSystemEventHandler):
@@ -66,7 +82,7 @@ class Events(events.FileSystemEventHandler):
             return
         self.close()
         self._watched, self._real = (found.st_dev, found.st_ino), os.path.realpath(self._folder.root)
-        observer = BaseObserver(_Emitter) if sys.platform == "linux" else observers.Observer()
+        observer = BaseObserver(_Emitter) if sys.platform in ("linux", "win32") else observers.Observer()
         observer.schedule(self, self._real, recursive=True, event_filter=WANTED)
         try:
             observer.start()

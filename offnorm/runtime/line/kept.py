@@ -104,7 +104,8 @@ class Kept:
         while self._entries and self._used > size:
             self._used -= self._entries.popitem(last=False)[1].size
         for path in filter(_OUR_IMAGE.fullmatch, present - self._entries.keys()):
-            os.remove(self._at(path))
+            with contextlib.suppress(PermissionError):  # on Windows, one that is open in a viewer goes the next time
+                os.remove(self._at(path))
         self._write_tables()
 
     def _write_tables(self) -> None:

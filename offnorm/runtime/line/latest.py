@@ -78,7 +78,7 @@ class Latest:
     def _stamp(self) -> Stamp:
         try:
             folder = onnx_model.folders(self._location)[0]
-            return (folder, *(files.stat(files.join(folder, name)) for name in (onnx_scorer.FILE, Card.FILE)))
+            return (folder, *(_stat_if_readable(files.join(folder, name)) for name in (onnx_scorer.FILE, Card.FILE)))
         except (OffnormError, OSError):
             return ()
 
@@ -92,3 +92,9 @@ class Latest:
         if found.error:
             raise OffnormError(f"{folder} cannot score a test image: {found.error}. Export it again.")
         return model
+
+
+def _stat_if_readable(path: str) -> tuple[int, int]:
+    """On Windows a file may have its last size and time while its copier or a virus scanner still keeps it locked."""
+    with files.opened(path):
+        return files.stat(path)

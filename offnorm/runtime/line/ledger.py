@@ -3,8 +3,8 @@
 import contextlib
 import errno
 import os
-import pathlib
 import sqlite3
+import urllib.parse
 from collections.abc import Sequence
 
 from ...base import files, progress
@@ -79,8 +79,8 @@ class Ledger:
 
     def scored(self, names: Sequence[str]) -> dict[str, tuple[Stamp, str]]:
         """The stamp and the digest of each that has been dealt with. Only this may be called from other threads."""
-        address, found = f"{pathlib.Path(self._path).absolute().as_uri()}?mode=rw", {}
-        with contextlib.closing(sqlite3.connect(address, BUSY_S, uri=True)) as db:
+        found = {}
+        with contextlib.closing(sqlite3.connect(f"{_uri(self._path)}?mode=rw", BUSY_S, uri=True)) as db:
             for start in range(0, len(names), NAMES_AT_ONCE):
                 some = [os.fsencode(name) for name in names[start : start + NAMES_AT_ONCE]]
                 for name, *stamp, digest in db.execute(f"{_FILES} WHERE name IN ({','.join('?' * len(some))})", some):
@@ -176,6 +176,11 @@ class Ledger:
         with contextlib.suppress(FileNotFoundError):
             return os.path.getsize(files.join(self._out, table))
         return 0
+
+
+def _uri(path: str) -> str:
+    """Always without a host. pathlib makes one of a share's server, and SQLite refuses that."""
+    return "file:///" + urllib.parse.quote(os.fsencode(files.absolute(path).removeprefix("/")), safe="/:")
 
 
 def _count(db: sqlite3.Connection) -> int:

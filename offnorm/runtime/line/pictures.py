@@ -65,13 +65,14 @@ class Pictures:
         for draft, target in targets.items():
             access.narrow(draft, mode)
             files.make_folder(os.path.dirname(target))
-            os.replace(draft, target)
+            files.rename(draft, target)
             self._used += sizes[draft] - self._sizes.pop(target, 0)
             self._sizes[target] = sizes[draft]
 
     def _shrink_to(self, size: int) -> None:
         while self._used > size:
             oldest = next(iter(self._sizes))
-            with contextlib.suppress(FileNotFoundError):
+            # One that is open in a viewer on Windows stays until the next start, and must not stop all later ones.
+            with contextlib.suppress(FileNotFoundError, PermissionError):
                 os.remove(oldest)
             self._used -= self._sizes.pop(oldest)

@@ -64,7 +64,7 @@ class Spool:
     def make_folder(self) -> None:
         """Never the folder above it, whose absence means that a share is gone."""
         with contextlib.suppress(FileExistsError):
-            os.mkdir(self.folder, 0o700)
+            os.mkdir(self.folder, access.PRIVATE_FOLDER)
 
     def add(self, frame: Frame, data: bytes = b"") -> None:
         """From one thread only."""
