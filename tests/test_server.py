@@ -24,6 +24,7 @@ from offnorm.runtime import cli, commands
 from offnorm.runtime.line import frozen, kept, server
 from offnorm.runtime.line.latest import Latest
 from offnorm.runtime.line.station import Station
+from offnorm.runtime.model.examples import Examples
 from offnorm.runtime.model.options import Options
 from tests import lines, red_model, support
 from tests.red_model import file, part
@@ -266,6 +267,16 @@ def test_a_broken_model_leaves_the_old_one_serving(fault, models, tmp_path):
     red_model.write(new, "mended", 5.0)
     models.look(), models.look()
     assert client.get("/health").json() == {"status": "ok", "model_id": "mended"}
+
+
+def test_a_model_is_tried_again_when_any_of_its_files_changes(models, tmp_path):
+    examples = red_model.write(tmp_path / "models/2", "second") / Examples.FILE
+    examples.write_text('{"format_')
+    models.look(), models.look()
+    assert models.model.card.id == "first" and examples.name in models.problem
+    examples.unlink()
+    models.look(), models.look()
+    assert models.model.card.id == "second"
 
 
 def test_the_command_takes_up_a_new_model_under_load(tmp_path):

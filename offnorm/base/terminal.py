@@ -11,14 +11,16 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Callable
-from typing import NoReturn, TypeVar
+from typing import NoReturn, TextIO, TypeVar
 
 from . import files, progress
 from .errors import OffnormError
 
 LOG = "offnorm.log"
 BAR = 24
-DISK_FULL = re.compile(r"No space left|disk is full|Disk quota exceeded|File too large|disk I/O error", re.IGNORECASE)
+DISK_FULL = re.compile(
+    r"No space left|disk is full|Disk quota exceeded|File too large|disk I/O error|WinError 112\b", re.IGNORECASE
+)
 Own = TypeVar("Own", bound="Terminal")
 
 
@@ -36,9 +38,10 @@ class Terminal(logging.Handler):
     SAVE_MEMORY = "Score smaller images, or close other programs"
 
     def __enter__(self: Own) -> Own:
-        self.title, self._bar_shown, self._log_path = "", False, ""
+        self.title, self._bar_width, self._log_path = "", 0, ""
+        self.pace = progress.Pace()
         self._flush_all()
-        self._out, self._err = (os.fdopen(os.dup(number), "w", buffering=1, errors="replace") for number in (1, 2))
+        self._out, self._err = _own_copy(1), _own_copy(2)
         self._early = tempfile.TemporaryFile()
         self._redirect(self._early.fileno())
         progress.logger.setLevel(logging.DEBUG)
@@ -82,7 +85,7 @@ class Terminal(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if hasattr(record, "progress"):
-            self._draw_bar(*record.progress)
+            self._show_progress(*record.progress)
         elif record.levelno >= logging.WARNING:
             self._write(f"warning: {record.getMessage()}", error=True)
         else:
@@ -101,7 +104,9 @@ class Terminal(logging.Handler):
         elif isinstance(error, OffnormError):
             self.fail(f"error: {error}")
         elif isinstance(error, OSError) and error.filename:
-            self.fail(f"error: Cannot use {error.filename}: {error.strerror}. Check the path and its permissions.")
+            may_be_locked = files.ON_WINDOWS and isinstance(error, PermissionError)
+            remedy = "Close any program that has it open, or check" if may_be_locked else "Check the path and"
+            self.fail(f"error: Cannot use {error.filename}: {error.strerror}. {remedy} its permissions.")
         elif isinstance(error, MemoryError) or "OOM when allocating" in details:
             self.fail(f"error: Out of memory. {self.SAVE_MEMORY}.")
         else:
@@ -114,21 +119,25 @@ class Terminal(logging.Handler):
 
     def _write(self, line: str, error: bool = False) -> None:
         self._clear_bar()
-        with contextlib.suppress(BrokenPipeError):
+        with contextlib.suppress(OSError):  # on Windows, a closed pipe is no BrokenPipeError
             print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f]", "?", line), file=self._err if error else self._out)
 
-    def _draw_bar(self, what: str, done: int, total: int) -> None:
-        if self._err.isatty():
+    def _show_progress(self, what: str, done: int, total: int) -> None:
+        words = self.pace.describe(what, done, total)
+        if columns := _columns(self._err):
             filled = BAR * done // max(total, 1)
-            self._err.write(f"\r\033[K{self.title}[{'#' * filled:<{BAR}}] {what} {done:,}/{total:,}")
-            self._err.flush()
-            self._bar_shown = True
+            # A line that wrapped could not be drawn over.
+            bar = f"{self.title}[{'#' * filled:<{BAR}}] {words}"[: columns - 1]
+            # Spaces wipe the last one, since Windows' own console shows an escape code as text.
+            print(f"\r{bar:<{self._bar_width}}", end="", file=self._err, flush=True)
+            self._bar_width = len(bar)
+        elif self.pace.is_line_due():
+            self._write(f"{self.title}{words}")
 
     def _clear_bar(self) -> None:
-        if self._bar_shown:
-            self._err.write("\r\033[K")
-            self._err.flush()
-            self._bar_shown = False
+        if self._bar_width:
+            print(f"\r{'':<{self._bar_width}}\r", end="", file=self._err, flush=True)
+            self._bar_width = 0
 
     @staticmethod
     def _redirect(descriptor: int) -> None:
@@ -137,9 +146,25 @@ class Terminal(logging.Handler):
 
     @staticmethod
     def _flush_all() -> None:
-        for stream in (sys.stdout, sys.stderr):
+        for stream in filter(None, (sys.stdout, sys.stderr)):
             with contextlib.suppress(OSError):
                 stream.flush()
+
+
+def _own_copy(descriptor: int) -> TextIO:
+    """Of standard output or error. In Windows' code page, a log would lose the names in other scripts."""
+    if (sys.stdout, sys.stderr)[descriptor - 1] is None:  # as under pythonw
+        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+    encoding = "utf-8" if files.ON_WINDOWS else None
+    return open(os.dup(descriptor), "w", buffering=1, encoding=encoding, errors="replace")
+
+
+def _columns(stream: TextIO) -> int:
+    """0 if it is no terminal. `isatty` is also true of Windows' NUL."""
+    try:
+        return os.get_terminal_size(stream.fileno()).columns or 80
+    except OSError:
+        return 0
 
 
 def _stop_on_signals() -> list[int]:
@@ -151,6 +176,8 @@ def _stop_on_signals() -> list[int]:
         raise KeyboardInterrupt(number)
 
     signal.signal(signal.SIGTERM, stop)
+    if sys.platform == "win32":
+        signal.signal(signal.SIGBREAK, stop)
     if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:  # as it is for a job in the background
         signal.signal(signal.SIGINT, stop)
     return received

@@ -10,10 +10,12 @@ from ...base import files, progress
 from ...base.errors import OffnormError
 from ..model import onnx_model, onnx_scorer
 from ..model.card import Card
+from ..model.examples import Examples
 from ..model.onnx_model import OnnxModel
 from ..model.options import AUTO, Options
 
 LOOK_EVERY_S = 1.0
+FILES = (onnx_scorer.FILE, onnx_scorer.FIXED_FILE, Card.FILE, Examples.FILE)
 Stamp = tuple[object, ...]  # a folder, and the sizes and times of its model's files
 
 
@@ -78,7 +80,8 @@ class Latest:
     def _stamp(self) -> Stamp:
         try:
             folder = onnx_model.folders(self._location)[0]
-            return (folder, *(_stat_if_readable(files.join(folder, name)) for name in (onnx_scorer.FILE, Card.FILE)))
+            paths = filter(files.exists, (files.join(folder, name) for name in FILES))
+            return (folder, *map(_stat_if_readable, paths))
         except (OffnormError, OSError):
             return ()
 

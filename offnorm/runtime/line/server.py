@@ -197,5 +197,6 @@ def run(station: Station, listener: socket.socket, limits: Limits, token: str | 
     host, port = listener.getsockname()[:2]
     server = connections.Server(create_app(station, limits, token))
     address = f"[{host}]" if ":" in host else host
-    progress.say(f"Serving the model {station.models.model.card.id} at http://{address}:{port}/predict")
+    model = station.models.model
+    progress.say(f"Serving the model {model.card.id} with {model.engine} at http://{address}:{port}/predict")
     server.run([listener])
