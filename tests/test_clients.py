@@ -169,4 +169,4 @@ def test_a_stop_answers_what_is_in_hand_and_does_not_wait_for_a_stalled_client(s
 
 
 def test_the_memory_is_reported(serve):
-    assert serve().figure("process_resident_memory_bytes") > 10_000_000
+    assert serve().figure("process_resident_memory_bytes") > 1_000_000

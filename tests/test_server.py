@@ -9,6 +9,7 @@ import json
 import logging
 import math
 import shutil
+import threading
 import time
 import tracemalloc
 
@@ -281,6 +282,7 @@ def test_a_model_is_tried_again_when_any_of_its_files_changes(models, tmp_path):
 
 def test_the_command_takes_up_a_new_model_under_load(tmp_path):
     folder, image = red_model.write(tmp_path / "model"), file(spot=1)
+    is_under_load = threading.Event()
 
     def ask_until_it_changes(url):
         answers, deadline = set(), time.monotonic() + 60
@@ -288,6 +290,7 @@ def test_the_command_takes_up_a_new_model_under_load(tmp_path):
             while ("second", 40) not in answers and time.monotonic() < deadline:
                 reply = client.post(url, content=image).raise_for_status().json()
                 answers.add((reply["model_id"], reply["score"]))
+                is_under_load.set()
                 time.sleep(0.05)
         return answers
 
@@ -307,6 +310,7 @@ def test_the_command_takes_up_a_new_model_under_load(tmp_path):
             assert oversized.getresponse().status == 413
             oversized.close()
             asking = pool.map(ask_until_it_changes, [url] * 4)
+            assert is_under_load.wait(60)
             red_model.write(folder, "second", 5.0)
             assert set().union(*asking) == {("first", 20), ("second", 40)}
             _, said = red_model.start("serve", folder, "--port", url.port).communicate(timeout=60)

@@ -76,13 +76,14 @@ def test_a_real_export_gives_the_results_that_it_gave_on_linux(name, tmp_path):
 
 
 def test_long_paths_and_names_in_any_script(tmp_path):
-    folder = tmp_path.joinpath("検査 ä", *["x" * 60] * 4)
+    folder = tmp_path / "検査 ä".ljust(240 - len(str(tmp_path)), "x")  # Wine cannot resolve a longer folder
+    good, bad = (f"{word * 20}.png" for word in ("良品", "不良"))
     red_model.write(tmp_path / "model").rename(tmp_path / "модель")
-    files.write(str(folder / "良品.png"), file(spot=1))
-    files.write(str(folder / "不良.png"), b"no image")
+    files.write(str(folder / good), file(spot=1))
+    files.write(str(folder / bad), b"no image")
     result = installed("predict", "модель", folder, "--out", folder / "結果", "--overlays", cwd=tmp_path)
-    support.one_message(result, "不良.png")
-    assert dict(lines.results(folder / "結果"))["良品.png"] == 20
+    support.one_message(result, bad)
+    assert dict(lines.results(folder / "結果"))[good] == 20
 
 
 def test_predict_names_a_table_that_is_open_elsewhere_and_loses_nothing(red, tmp_path):

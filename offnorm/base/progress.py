@@ -34,7 +34,7 @@ class Pace:
     def describe(self, what: str, done: int, total: int) -> str:
         """Such as `scoring 20/100, about 40 s left`. What was done before the step's first call does not count."""
         now = self._clock()
-        if (what, total) != self._step or done < self._last or self._last >= total:
+        if (what, total) != self._step or done < max(self._last, 1) or self._last >= total:
             self._step, self._first, self._began, self._next_line = (what, total), done, now, now + LINE_EVERY_S
         self._last, seconds, words = done, now - self._began, f"{what} {done:,}/{total:,}"
         if seconds < ESTIMATE_AFTER_S or not self._first < done < total:

@@ -42,6 +42,7 @@ class Terminal(logging.Handler):
         self.pace = progress.Pace()
         self._flush_all()
         self._out, self._err = _own_copy(1), _own_copy(2)
+        self._columns = _columns()
         self._early = tempfile.TemporaryFile()
         self._redirect(self._early.fileno())
         progress.logger.setLevel(logging.DEBUG)
@@ -124,10 +125,10 @@ class Terminal(logging.Handler):
 
     def _show_progress(self, what: str, done: int, total: int) -> None:
         words = self.pace.describe(what, done, total)
-        if columns := _columns(self._err):
+        if self._columns:
             filled = BAR * done // max(total, 1)
             # A line that wrapped could not be drawn over.
-            bar = f"{self.title}[{'#' * filled:<{BAR}}] {words}"[: columns - 1]
+            bar = f"{self.title}[{'#' * filled:<{BAR}}] {words}"[: self._columns - 1]
             # Spaces wipe the last one, since Windows' own console shows an escape code as text.
             print(f"\r{bar:<{self._bar_width}}", end="", file=self._err, flush=True)
             self._bar_width = len(bar)
@@ -159,10 +160,10 @@ def _own_copy(descriptor: int) -> TextIO:
     return open(os.dup(descriptor), "w", buffering=1, encoding=encoding, errors="replace")
 
 
-def _columns(stream: TextIO) -> int:
-    """0 if it is no terminal. `isatty` is also true of Windows' NUL."""
+def _columns() -> int:
+    """Of standard error, or 0 if it is no terminal. `isatty` is also true of Windows' NUL."""
     try:
-        return os.get_terminal_size(stream.fileno()).columns or 80
+        return os.get_terminal_size(2).columns or 80
     except OSError:
         return 0
 
