@@ -46,8 +46,12 @@ def main() -> None:
     parser.add_argument("--export", help="what `offnorm export` wrote, for the light runtime")
     parser.add_argument("--model", help="a run folder, for `offnorm predict`")
     parser.add_argument("--megapixels", type=float, default=50)
-    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
+    parser.add_argument(
+        "--kinds", nargs="+", choices=KINDS, help="(default: all that are grey or in colour like the image)"
+    )
     args = parser.parse_args()
+    is_grey = Image.open(args.image).mode == "L"  # a model rejects the other kind
+    kinds = args.kinds or [kind for kind, (channels, _) in KINDS.items() if (channels == 1) == is_grey]
     height = round((args.megapixels * 1e6 / 1.5) ** 0.5)
     size = round(1.5 * height), height
     commands = {"light": (*LIGHT, "predict", args.export), "full": (*common.OFFNORM, "predict", args.model)}
@@ -59,7 +63,7 @@ def main() -> None:
             return common.measure(*commands[runtime], image, "--out", tempfile.mkdtemp(dir=scratch))
 
         usual = {runtime: measured(runtime, args.image) for runtime in commands}
-        for kind in args.kinds:
+        for kind in kinds:
             path = pathlib.Path(scratch, kind)
             # In another process, since a child's peak starts at its parent's.
             with multiprocessing.Pool(1) as pool:
