@@ -8,6 +8,7 @@ from offnorm.pipeline.run_folder import LOG
 from offnorm.pipeline.terminal import Terminal
 from offnorm.runtime.batch import batch_job
 from offnorm.runtime.model import card
+from offnorm.runtime.model.onnx_scorer import FIXED_FILE
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:
@@ -24,8 +25,8 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
         if is_onnx:
             agreement = onnx_export.export(Model(folder), paths, args.out, int8=args.precision == "int8")
             height, width = card.Card.load(folder).frame.typical
-            has_fixed = files.exists(files.join(args.out, names[1]))
-            detail = f"its card, and {names[1]} for images of {width} x {height} px" if has_fixed else "and its card"
+            has_fixed = files.exists(files.join(args.out, FIXED_FILE))
+            detail = f"its card, and {FIXED_FILE} for images of {width} x {height} px" if has_fixed else "and its card"
         else:
             agreement = litert.export(Model(folder), args.quantise, paths, args.out)
             detail = f"with input {agreement.input_shape}"

@@ -21,9 +21,9 @@ class Symbol:
     """A tensor that is known only when the graph runs. One that is known already is a NumPy array."""
 
     name: str
-    shape: Sizes | None = None  # set where more is known than TensorFlow knew
+    shape: Any = None  # `Sizes`, where more is known than TensorFlow knew
     sizes: Sizes | None = None  # if it holds a shape: those of its numbers that are known
-    dtype: np.dtype | None = None  # set in a graph of a fixed size, as the whole shape is
+    dtype: Any = None  # set in a graph of a fixed size, as the whole shape is
 
 
 Value = Any  # a Symbol, an array, a variable's handle, or a tensor list

@@ -80,7 +80,8 @@ def _any_front(card: Card, eight: tf.Tensor, sixteen: tf.Tensor, floats: tf.Tens
         return tf.cond(is_float, from_floats, lambda: front(sixteen, shade))
 
     is_deep = is_sixteen | is_float
-    return _front(card, *tf.cond(is_deep, from_deep, lambda: front(eight, decoding.shades)), is_deep)
+    resized, sample = tf.cond(is_deep, from_deep, lambda: front(eight, decoding.shades))
+    return _front(card, resized, sample, is_deep)
 
 
 def _fixed_front(card: Card, batch: tf.Tensor) -> Front:

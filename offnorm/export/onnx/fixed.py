@@ -34,7 +34,7 @@ class FixedBuilder(Builder):
     def add_many(self, kind: str, outputs: int, *inputs: Value, **attributes: Any) -> list[Value]:
         given = [value if value is None or isinstance(value, Symbol) else _wide(value) for value in inputs]
         if kind in ("Shape", "Size"):
-            shape = given[0].shape[attributes.get("start") : attributes.get("end")]
+            shape = inputs[0].shape[attributes.get("start") : attributes.get("end")]
             return [np.array(shape if kind == "Shape" else math.prod(shape), np.int64)]
         if not any(isinstance(value, Symbol) for value in given):
             node, named = _alone(kind, outputs, given, attributes)

@@ -34,8 +34,8 @@ class LayoutBuilder(PortableBuilder):
         first, shape = inputs[0], results[0].shape
         if kind == "Transpose":
             order = [_long(first.shape).index(axis) for axis in attributes["perm"] if first.shape[axis] > 1]
-            source = self._source(first) or _Source(first, _long(first.shape))
-            return [self._transposed(_Source(source.symbol, [source.axes[at] for at in order]), shape)]
+            held, axes = self._source(first) or _Source(first, _long(first.shape))
+            return [self._transposed(_Source(held, [axes[at] for at in order]), shape)]
         if kind in _ELEMENTWISE and (moved := self._elementwise(kind, inputs, attributes, shape)):
             return [moved]
         if (source := self._source(first)) and (moved := self._along_axes(kind, source, inputs, attributes, shape)):
@@ -67,9 +67,9 @@ class LayoutBuilder(PortableBuilder):
 
     def _elementwise(self, kind: str, inputs: list[Value], attributes: dict[str, Any], shape: Shape) -> Symbol | None:
         whole = [self._source(one) for one in inputs if isinstance(one, Symbol) and _sides(one.shape) == _sides(shape)]
-        if not whole or None in whole:
+        source = whole[0] if whole else None
+        if source is None or None in whole:
             return None
-        source = whole[0]
         place = dict(zip(source.axes, _long(shape), strict=True))  # of each of the source's long axes in the result
 
         def as_the_source(value: Value) -> Value:
