@@ -1,8 +1,8 @@
-# The default method on fewer pixels, with smaller codebooks.
+# The default method on fewer pixels, with smaller codebooks and without the layout.
 image:
-  size: 196
+  size: 182
 reconstructor:
   codebook:
     size: 2048
     sample: 40000
-    layout_size: 64
+    layout: false
