@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from offnorm.base import files
-from offnorm.base.errors import OffnormError
+from offnorm.base.errors import OffnormError, is_out_of_memory
 from offnorm.base.machine import cores
 from offnorm.engine import devices
 from offnorm.storage import copies
@@ -73,4 +73,6 @@ def load(folder: str) -> Any:
     try:
         return tf.saved_model.load(readable)
     except Exception as error:  # a damaged file surfaces as anything from DecodeError to IndexError
+        if is_out_of_memory(error):
+            raise MemoryError from error
         raise OffnormError(f"The SavedModel {folder} is damaged. Restore it from a copy, or train again.") from error

@@ -76,7 +76,7 @@ class Detector:
 
     def functions(self) -> tuple[dict[str, object], dict[str, object]]:
         """The concrete functions by name: the signatures, which a server offers, and those for offnorm's own use."""
-        decode = functools.partial(geometry.decode, frame=self._trained.frame)
+        decode = functools.partial(geometry.decode, frame=self._trained.frame, most_pixels=geometry.LARGE_PIXELS)
         score_image = _traced(self._score_image, tf.TensorSpec([None, None, 3]))
 
         def inspect(image: tf.Tensor, is_deep: tf.Tensor) -> Named:

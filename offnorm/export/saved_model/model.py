@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import tensorflow as tf
 
-from offnorm.base.errors import OffnormError
+from offnorm.base.errors import OUT_OF_MEMORY, OffnormError, is_out_of_memory
 from offnorm.engine import graphs
 from offnorm.export.saved_model import verdicts
-from offnorm.images.geometry import HUGE_PIXELS
+from offnorm.images.geometry import LARGE_PIXELS
 from offnorm.migrations import graphs as older_graphs
 from offnorm.reconstructors.descriptors import DESCRIPTORS
 from offnorm.runtime.images.picture import Picture
@@ -79,7 +79,7 @@ class Model(BaseModel):
         if is_array:  # a camera may fill the same array again
             picture = Picture(picture.pixels.copy())
         # The `pixels` signature takes only bytes, and does not narrow a huge image strip by strip.
-        as_it_is = is_array and picture.pixels.dtype == np.uint8 and np.prod(picture.size) <= HUGE_PIXELS
+        as_it_is = is_array and picture.pixels.dtype == np.uint8 and np.prod(picture.size) <= LARGE_PIXELS
         return _Item(
             found, picture.pixels if as_it_is else picture.encoded(), picture if self.judge.options.min_area else None
         )
@@ -94,10 +94,12 @@ class Model(BaseModel):
                 outputs = self.run("pixels", np.stack(readable))
             else:  # the reader has checked each file, so the graph need not
                 outputs = _arrays(self.graph.described(tf.constant(readable))) if readable else {}
-        except tf.errors.InvalidArgumentError:  # a file that Pillow forgave and TensorFlow does not
+        except (tf.errors.InvalidArgumentError, tf.errors.ResourceExhaustedError) as error:
             if len(batch) > 1:
                 return [self._score([item])[0] for item in batch]
-            return [self.judge.rejected(dataclasses.replace(batch[0].found, error="the image is damaged"))]
+            # Pillow forgives some faults in a file that TensorFlow does not.
+            reason = OUT_OF_MEMORY if is_out_of_memory(error) else "the image is damaged"
+            return [self.judge.rejected(dataclasses.replace(batch[0].found, error=reason))]
         rows = itertools.count()
         return [
             self.judge.rejected(item.found) if item.data is None else self._complete(item, outputs, next(rows))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-GROUP = 16
+GROUP = 32
 PATCH_RIDGE, WHOLE_RIDGE = 0.01, 1e-4  # whole images lie closer together, and many are mixed
 
 
@@ -33,13 +33,12 @@ def best(scores: tf.Tensor, count: int) -> tf.Tensor:
     if rest or groups < 8 * count:
         return tf.math.top_k(scores, count).indices
     # The best entries lie in the groups with the best maxima, and a maximum is far cheaper than top_k.
-    leading = tf.math.top_k(tf.reduce_max(tf.reshape(scores, [-1, GROUP, groups]), 1), count).indices
-    candidates = tf.reshape(leading[:, :, None] + np.arange(GROUP, dtype=np.int32) * groups, [-1, count * GROUP])
-    return _take(candidates, tf.math.top_k(_take(scores, candidates), count).indices)
-
-
-def _take(table: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
-    return tf.gather(tf.reshape(table, [-1]), columns + tf.range(tf.shape(table)[0])[:, None] * table.shape[1])
+    by_group = tf.reshape(scores, [-1, GROUP])
+    leading = tf.math.top_k(tf.reshape(tf.reduce_max(by_group, 1), [-1, groups]), count).indices
+    rows = tf.range(tf.shape(scores)[0])[:, None]
+    within = tf.math.top_k(tf.reshape(tf.gather(by_group, leading + rows * groups), [-1, count * GROUP]), count).indices
+    columns = tf.gather(np.arange(groups * GROUP, dtype=np.int32).reshape(groups, GROUP), leading)
+    return tf.gather(tf.reshape(columns, [-1]), within + rows * (count * GROUP))
 
 
 def main_axes(entries: np.ndarray, count: int) -> np.ndarray:

@@ -132,7 +132,8 @@ class Codebook(Reconstructor):
         return self._looked_up(self._describe(tiles), tf.shape(tiles)[1:3] // self._context.frame.stride, fold)
 
     def _described(self, tiles: tf.Tensor) -> Described:
-        views, found = iter(self.features(tiles)), {}
+        views = iter(self.features(tiles))
+        found: dict[str, tf.Tensor] = {}
         for kind in self.kinds:
             found |= kind.describe(Look(tiles, [next(views) for _ in kind.views(self._context.settings)]))
         return found
