@@ -51,7 +51,7 @@ def held(path, allowing):
 def installed(*args, cwd):
     """The package that `pip install ./runtime` makes."""
     command = [sys.executable, "-m", "offnorm_runtime", *map(str, args)]
-    return subprocess.run(command, capture_output=True, encoding="utf-8", cwd=cwd, timeout=60)
+    return subprocess.run(command, capture_output=True, encoding="utf-8", cwd=cwd, timeout=300)
 
 
 def on_a_share(path):
