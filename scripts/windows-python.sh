@@ -11,8 +11,7 @@ wine=/usr/lib/wine/wine64
 version=3.11
 # Wine asks for Mono and Gecko unless they are off, and its own C runtime lacks functions that NumPy needs.
 export WINEPREFIX="$home/wine" WINEDEBUG=-all WINEDLLOVERRIDES="mscoree,mshtml,winemenubuilder.exe,winedbg.exe=;ucrtbase=n,b"
-# Opening a file is slow under Wine, so bytecode is always kept, and outside the checkout.
-export LC_ALL=C.UTF-8 PYTHONDONTWRITEBYTECODE='' PYTHONPYCACHEPREFIX='C:\bytecode'
+export LC_ALL=C.UTF-8
 
 fail() {
     echo "error: $*" >&2
@@ -57,5 +56,8 @@ mkdir -p "$home"
     [ "$(cat "$home/installed" 2>/dev/null)" = "$stamp" ] || { install_packages && echo "$stamp" >"$home/installed"; }
 ) 9>"$home/lock"
 
+# Opening a file is slow under Wine, so bytecode is always kept, and outside the checkout. Linux's Python, which
+# builds the package above, must not see this.
+export PYTHONDONTWRITEBYTECODE='' PYTHONPYCACHEPREFIX='C:\bytecode'
 # Under Wine, Python cannot start with its output in a file, so that goes through a pipe.
 exec bash -o pipefail -c '"$@" </dev/null 2>&1 | cat' bash "$wine" "$home/python/python.exe" "$@"
