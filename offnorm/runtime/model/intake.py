@@ -56,9 +56,8 @@ class Intake:
             return {}
         # Bytes have only one scale. The graph cannot know beforehand that it is given bytes.
         has_scale = is_deep is not np.False_ or self.frame.levels.is_deep
-        return (self._of_scale(sample, is_deep, mean) if has_scale else {}) | self._of_colour(
-            sample, mean, self.frame.tolerance.colour
-        )
+        of_scale = self._of_scale(sample, is_deep, mean) if has_scale else {}
+        return of_scale | self._of_colour(sample, mean, self.frame.tolerance.colour)
 
     def notes(self, picture: Picture) -> list[str]:
         """What differs from training, and was made up for."""
