@@ -13,6 +13,7 @@ PYRAMID = [
     "image.size=48",
     "reconstructor.backbone.kind=user_code:ColourPyramid",
     "reconstructor.codebook={views: [{blocks: [1]}], diffuse: [{blocks: [2]}], size: 512, layout: false, poses: []}",
+    "reconstructor.codebook.diffuse_spread=2.5",  # by the mean alone, a hole would make another product
     "distribution={diffuse_weight: 0.35}",
     "threshold.paint_defects=false",
     support.NO_TOLERANCE,

@@ -6,14 +6,17 @@ import numpy as np
 import pytest
 from PIL import Image
 from scipy import ndimage, stats
+from skimage import data as photographs
 from sklearn.metrics import roc_auc_score
 
 import offnorm
+from offnorm.calibration import passes
 from offnorm.config.scoring import ThresholdSettings
 from offnorm.data import synthetic
+from offnorm.export.saved_model.parts import Parts
 from offnorm.pipeline import lineage
 from offnorm.runtime.datasets.entries import Entry
-from offnorm.updating import adapting, recalibrating
+from offnorm.updating import adapting, novelty, recalibrating
 from tests import in_process, released, support
 from tests.cloths import PYRAMID
 
@@ -134,3 +137,11 @@ def test_each_product_is_recognised_and_has_its_own_threshold(tmp_path):
         assert found[0].p_value == pytest.approx(calibration.of(name).p_value(found[0].score))
     (stranger,) = model.predict(cloth(40, 12, random, axis=1))
     assert stranger.product == "" and stranger.is_anomaly
+
+
+def test_another_scene_is_foreign_to_the_default_model_and_a_blur_is_not(model, fresh):
+    parts = Parts.of(model)
+    reconstructing, good = passes.Reconstructing(parts.trained), np.float32(fresh[0][0]) / 255
+    scenes = ndimage.gaussian_filter(0.7 * good, (0.7, 0.7, 0)), np.float32(photographs.astronaut()[::5, ::5]) / 255
+    found = [reconstructing.errors_of(scene, None) for scene in scenes]
+    assert [novelty.is_foreign(one, parts.distribution, parts.trained) for one in found] == [False, True]

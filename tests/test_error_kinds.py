@@ -6,7 +6,11 @@ import tensorflow as tf
 from PIL import Image
 
 import offnorm
+from offnorm.calibration import passes
+from offnorm.calibration.cases import CrossFitted
 from offnorm.config.scoring import ThresholdSettings
+from offnorm.data.records import Examples
+from offnorm.reconstructors import known_errors
 from offnorm.reconstructors.codebook import kinds
 from offnorm.reconstructors.codebook.kind import ErrorKind, Errors
 from offnorm.reconstructors.stored import Trained
@@ -113,3 +117,12 @@ def test_a_new_kind_adapts(folder, tmp_path):
     adapting.adapt(str(folder), entries, ThresholdSettings(), f"{tmp_path}/adapted")
     as_before, tinted = offnorm.load(tmp_path / "adapted").predict([plate(99), plate(99, redder=2)])
     assert as_before.is_anomaly and not tinted.is_anomaly
+
+
+def test_the_errors_that_training_hands_on_are_those_of_a_second_look(folder):
+    trained, known = Trained(f"{folder}/reconstructor"), known_errors.load(f"{folder}/reconstructor")
+    cases = list(CrossFitted(trained, Examples(f"{folder}/examples")).cases(0, 5))
+    for case, found in passes.Reconstructing(trained).over(cases, 5):
+        assert known[case.key].keys() == found.keys()
+        for name, values in found.items():
+            np.testing.assert_allclose(known[case.key][name], values, rtol=1e-4, atol=1e-5)

@@ -15,7 +15,7 @@ from tests import codebooks, support
 
 def test_the_residual_is_that_of_the_best_affine_mix_of_the_nearest_entries():
     random = np.random.default_rng(0)
-    entries, queries = np.float32(random.normal(size=(2048, 12))), np.float32(random.normal(size=(20, 12)))
+    entries, queries = np.float32(random.normal(size=(4096, 12))), np.float32(random.normal(size=(20, 12)))
     found = mixing.nearest(queries, tf.constant(entries), -(entries**2).sum(1) / 2, 5).numpy()
     np.testing.assert_array_equal(found, spatial.KDTree(entries).query(queries, 5)[1])
     expected = [

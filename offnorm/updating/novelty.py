@@ -13,7 +13,9 @@ from scipy import ndimage
 
 from offnorm.calibration.passes import Arrays
 from offnorm.reconstructors.base import WHOLE
+from offnorm.reconstructors.codebook import relative
 from offnorm.reconstructors.descriptors import SUMMARY
+from offnorm.reconstructors.stored import Trained
 from offnorm.runtime.model.frame import Frame
 from offnorm.runtime.model.thresholds import Thresholds
 from offnorm.scoring.distribution import Distribution
@@ -24,6 +26,7 @@ WIDESPREAD = 0.9  # a defect covers less than a tenth of an image, so this quant
 USUAL_WIDESPREAD = 1.3  # of distances that are standard normal
 # Another scene has a whole-image error above both: so many usual ones, and this share of its summary's length.
 FOREIGN_TIMES, FOREIGN_SHARE = 6.0, 0.22
+RELATIVE_SHARE = 0.35  # for a relative book, whose summary is by default the mean alone, and so is shorter
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,12 +61,19 @@ def find(
     return found
 
 
-def is_foreign(found: Arrays, fitted: Distribution, diffuse_parts: Sequence[str]) -> bool:
+def is_foreign(found: Arrays, fitted: Distribution, trained: Trained) -> bool:
     """Whether an image lies further from all training images than a change of condition takes one."""
-    if not fitted.fit.diffuse or WHOLE not in diffuse_parts:
+    if not fitted.fit.diffuse or WHOLE not in trained.description.diffuse_parts:
         return False
-    error, (usual, _) = found["diffuse"][0], fitted.fit.diffuse[0]
-    return bool(error > max(FOREIGN_TIMES * usual, FOREIGN_SHARE * np.linalg.norm(found[SUMMARY])))
+    error, (usual, _), summary = found["diffuse"][0], fitted.fit.diffuse[0], found[SUMMARY]
+    if error <= FOREIGN_TIMES * usual:
+        return False
+    book = {name: trained.adaptable.get(f"{WHOLE}_0.{name}") for name in ("entries", "closeness", "usual")}
+    if book["usual"] is None:
+        return bool(error > FOREIGN_SHARE * np.linalg.norm(summary))
+    entries, closeness = np.asarray(book["entries"]), np.asarray(book["closeness"])
+    feature = summary[: entries.shape[1]]
+    return bool(relative.plain_error(entries, closeness, feature) > RELATIVE_SHARE * np.linalg.norm(feature))
 
 
 def _away_from_the_edge(distances: np.ndarray) -> np.ndarray:

@@ -25,8 +25,8 @@ def leave_out_novel(
 
 def _are_foreign(images: Sequence[NewImage], found: Sequence[passes.Arrays], old: Parts) -> list[bool]:
     """A model that undoes no change of light finds a new lamp foreign too, so it gets a second look under the old."""
-    frame, kinds = old.trained.frame, old.trained.description.diffuse_parts
-    at_first = [novelty.is_foreign(one, old.distribution, kinds) for one in found]
+    frame = old.trained.frame
+    at_first = [novelty.is_foreign(one, old.distribution, old.trained) for one in found]
     brightness = np.median([image.properties["brightness"] for image in images])
     if frame.light or frame.levels.measured or brightness <= 0 or not any(at_first):
         return at_first
@@ -34,7 +34,7 @@ def _are_foreign(images: Sequence[NewImage], found: Sequence[passes.Arrays], old
 
     def is_foreign_when_relit(image: NewImage) -> bool:
         relit = reconstructing.decode(image.encoded()) * float(gain)
-        return novelty.is_foreign(reconstructing.errors_of(relit, None), old.distribution, kinds)
+        return novelty.is_foreign(reconstructing.errors_of(relit, None), old.distribution, old.trained)
 
     return [is_foreign and is_foreign_when_relit(image) for image, is_foreign in zip(images, at_first, strict=True)]
 

@@ -11,11 +11,12 @@ import numpy as np
 import tensorflow as tf
 
 from offnorm.reconstructors.codebook import mixing
-from offnorm.reconstructors.codebook.books import Book
+from offnorm.reconstructors.codebook.books import PADDING_PENALTY, Book
 
 NEARBY = 4  # times the neighbours that rebuild an image. Fewer give a noisy divisor, which lifts the threshold
 POWER = 1.4  # a mean over so many blurs the kinds' differences, and this makes up for it
 AT_ONCE = 256
+MIXED = 32  # a stored book does not say how many entries it mixes, and this is the default
 LEAST_USUAL = 0.25  # of the median entry's, or among near twins such as blank tiles any noise would stand out
 
 
@@ -58,6 +59,13 @@ class RelativeBook(Book):
         nearby = self._nearest(features, fold, min(self.size, NEARBY * self._neighbours))
         usual = tf.reduce_mean(tf.gather(tf.gather(self.usual, 0 if fold is None else fold + 1), nearby), 1)
         return super().__call__(features, fold) / usual**POWER
+
+
+def plain_error(entries: np.ndarray, closeness: np.ndarray, feature: np.ndarray) -> float:
+    """By a stored book, and before it is divided, so in the feature's own units."""
+    real = entries[closeness > -PADDING_PENALTY / 2]
+    nearest = real[np.argsort(np.linalg.norm(real - feature, axis=1))[:MIXED]]
+    return float(mixing.residual_length(tf.constant(feature[None]), tf.constant(nearest[None]), mixing.WHOLE_RIDGE)[0])
 
 
 def _nearest_of_others(entries: np.ndarray, images: np.ndarray, count: int) -> np.ndarray:
