@@ -1,6 +1,7 @@
 """The whole of `offnorm train`, and of `offnorm demo`, beside AnomalyDINO's fit on the same images in one run."""
 
 import argparse
+import json
 import pathlib
 import re
 import shlex
@@ -8,6 +9,7 @@ import tempfile
 
 import common
 
+ACCURACY = ("image_auroc", "aupro", "recall", "false_alarm_rate")
 STEP = re.compile(r"^(\w+) +done in ([\d.]+) s", re.MULTILINE)
 
 
@@ -36,7 +38,9 @@ def main() -> None:
             scratch = pathlib.Path(name)
             fit = peer_fit(args.peers, data, scratch)
             done = common.measure(*common.OFFNORM, "train", data, "--out", scratch / "run", *common.sets(args.settings))
-            show("train", done, fit, set=data.name, size=re.findall(r"^Size: ([^,]+)", done.output, re.MULTILINE))
+            metrics = json.loads((scratch / "run/metrics.json").read_text())
+            size = re.findall(r"^Size: ([^,]+)", done.output, re.MULTILINE)
+            show("train", done, fit, set=data.name, size=size, **{name: metrics[name] for name in ACCURACY})
     if args.demo:
         with tempfile.TemporaryDirectory() as name:
             show("demo", common.measure(*common.OFFNORM, "demo", "--out", f"{name}/run"), fit)

@@ -121,7 +121,7 @@ def test_a_new_kind_adapts(folder, tmp_path):
 
 def test_the_errors_that_training_hands_on_are_those_of_a_second_look(folder):
     trained, known = Trained(f"{folder}/reconstructor"), known_errors.load(f"{folder}/reconstructor")
-    cases = list(CrossFitted(trained, Examples(f"{folder}/examples")).cases(0, 5))
+    cases = list(CrossFitted(trained, Examples(f"{folder}/train-e")).cases(0, 5))
     for case, found in passes.Reconstructing(trained).over(cases, 5):
         assert known[case.key].keys() == found.keys()
         for name, values in found.items():

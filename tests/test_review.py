@@ -183,15 +183,15 @@ def test_a_newer_or_damaged_store_is_refused_and_left_alone(tmp_path):
 
 def test_the_threshold_view_counts_what_changes_sides(review):
     images, blank = list(review.findings.images.values()), np.zeros((1, 1))
-    judge = Judge(review.findings.card.thresholds, Options(false_alarm_rate=0.2, check_rate=0.7))
+    judge = Judge(review.findings.card.thresholds, Options(false_alarm_rate=0.2, check_rate=0.9))
     answers = [judge.decide(Prediction(size=(1, 1)), image.score, blank).answer for image in images]
     review.judge(images[answers.index("check")].key, "bad")
-    view = rates.view(review, rates.Rates(false_alarm_rate=0.2, check_rate=0.7))
+    view = rates.view(review, rates.Rates(false_alarm_rate=0.2, check_rate=0.9))
     assert view["counts"] == {answer: answers.count(answer) for answer in set(answers)}
     assert view["judged"] == {"good": {}, "bad": {"check": 1}}
     changed = {one.key for one, answer in zip(images, answers, strict=True) if answer != "good" and not one.is_anomaly}
     assert {change["key"] for change in view["changes"]} == changed
-    assert view["command"].endswith("--false-alarm-rate 0.2 --check-rate 0.7")
+    assert view["command"].endswith("--false-alarm-rate 0.2 --check-rate 0.9")
     unchanged = rates.view(review, rates.Rates(check_rate=0.001))
     assert not unchanged["changed"] and not unchanged["has_check"] and "--check-rate" not in unchanged["command"]
 
