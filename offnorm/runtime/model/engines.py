@@ -93,7 +93,9 @@ def _compiled(model: str | bytes, outputs: Sequence[str], threads: int) -> Run:
         "ENABLE_CPU_PINNING": False,  # other processes would be pinned to the same cores
     }
     graph = core.read_model(model)
-    for result in graph.get_results():
+    # If a loop's output is left unread, OpenVINO 2026.4 may lose the others, on the first image of each size.
+    has_loop = any(op.get_type_name() in ("Loop", "If") for op in graph.get_ops())
+    for result in [] if has_loop else graph.get_results():
         if not result.output(0).names & set(outputs):
             graph.remove_result(result)
     compiled = core.compile_model(graph, "CPU", settings)
