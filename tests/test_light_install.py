@@ -63,10 +63,11 @@ def test_both_commands_write_the_same_files(light, run, onnx_folder, data, tmp_p
 
     names = sorted(path.relative_to(ours) for path in ours.rglob("*"))
     assert names == sorted(path.relative_to(theirs) for path in theirs.rglob("*"))
-    for table, inexact in (("predictions.csv", "score"), ("regions.csv", "peak")):
+    # A peak is one pixel of a map, and has the tolerance that maps have in test_onnx.py.
+    for table, inexact, within in (("predictions.csv", "score", 1e-3), ("regions.csv", "peak", 5e-3)):
         found, expected = support.rows(ours / table), support.rows(theirs / table)
         numbers = [[float(row.pop(inexact) or 0) for row in rows] for rows in (found, expected)]
-        assert found and found == expected and numbers[0] == pytest.approx(numbers[1], abs=1e-3, rel=1e-4)
+        assert found and found == expected and numbers[0] == pytest.approx(numbers[1], abs=within, rel=1e-4)
     for name in (name for name in names if name.suffix == ".npy"):
         assert np.allclose(np.load(ours / name), np.load(theirs / name), atol=0.05)
 
@@ -74,4 +75,4 @@ def test_both_commands_write_the_same_files(light, run, onnx_folder, data, tmp_p
 def test_a_saved_model_is_refused_with_the_way_to_export_it(light, tmp_path):
     (tmp_path / "model").mkdir()
     (tmp_path / "model/saved_model.pb").touch()
-    support.one_message(call(light / "offnorm-runtime", "serve", tmp_path), f"offnorm export {tmp_path} --format onnx")
+    support.one_message(call(light / "offnorm-runtime", "serve", tmp_path), f"offnorm export {tmp_path} --check IMAGES")

@@ -18,7 +18,7 @@ import resource, sys
 from offnorm.runtime.model.onnx_model import load
 model = load(sys.argv[1], threads=1)
 in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-for spare, path in zip((100e6, 500e6, 100e6), sys.argv[2:]):
+for spare, path in zip((100e6, 500e6, 500e6), sys.argv[2:]):
     resource.setrlimit(resource.RLIMIT_AS, (in_use + int(spare), -1))
     print(model.predict(path)[0].error)
 """

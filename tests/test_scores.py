@@ -80,7 +80,7 @@ def test_the_layouts_error_is_the_mahalanobis_distance_of_its_worst_positions():
             spatial.distance.mahalanobis(features[40, at], known[:, at].mean(0), np.linalg.inv(shrunk[at]))
             for at in range(196)
         ]
-        assert float(fitted(tf.constant(features[40:]), fold)) == pytest.approx(np.sort(distances)[-4:].mean(), 1e-3)
+        assert float(fitted(tf.constant(features[40:]), fold)[0]) == pytest.approx(np.sort(distances)[-4:].mean(), 1e-3)
 
 
 def test_an_image_is_outlined_just_when_it_is_flagged(model, data):

@@ -3,9 +3,10 @@
 import datetime
 import http.server
 import json
-import os
 import signal
 import threading
+import time
+import types
 import urllib.parse
 
 import containers
@@ -87,8 +88,10 @@ def states(service):
     return [job["state"].removeprefix("JOB_STATE_") for job in service.jobs.values()]
 
 
-def test_a_task_that_is_told_to_stop_cancels_its_job_first(service):
-    service.work = lambda _: os.kill(os.getpid(), signal.SIGTERM) or "JOB_STATE_RUNNING"
+def test_a_task_that_is_told_to_stop_cancels_its_job_first(service, monkeypatch):
+    # Raised in the waiting thread itself, so that it cannot arrive after the test has put the handler back.
+    clock = types.SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr(vertex_job, "time", clock)
     at_the_end = []
     before = signal.signal(signal.SIGTERM, lambda *_: at_the_end.extend(states(service)))
     try:
