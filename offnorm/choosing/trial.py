@@ -64,7 +64,8 @@ class TrialModel:
             return [view[:: 1 + len(view) // FEATURES_OF_AN_IMAGE] for view in views]
 
         by_view = zip(*side_by_side(sampled, references), strict=True)
-        self._books = [_SmallBook(np.concatenate(parts), backend.axes, random) for parts in by_view]
+        with coreset.on_one_core():
+            self._books = [_SmallBook(np.concatenate(parts), backend.axes, random) for parts in by_view]
 
     def errors(
         self, images: Iterable[Image], pose: str = poses.UPRIGHT, most_tiles: int | None = None

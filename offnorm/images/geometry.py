@@ -122,11 +122,12 @@ def load(data: tf.Tensor, frame: Frame) -> tf.Tensor:
 def light_levels(files: Iterable[bytes | tf.Tensor], frame: Frame) -> np.ndarray:
     """Files' bytes -> [images, 3, levels], as `light.undo` will see them."""
 
-    @tf.function(input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
-    def measure(data: tf.Tensor) -> tf.Tensor:
-        return light.levels_of(_at_working_size(decode(data, frame), frame), frame.roi)
+    @tf.function(input_signature=[tf.TensorSpec([None, None, 3])], autograph=False)
+    def measure(image: tf.Tensor) -> tf.Tensor:
+        return light.levels_of(_at_working_size(image, frame), frame.roi)
 
-    return np.stack(list(side_by_side(measure, files)))
+    # Decoded outside it, since a further graph with the decoder inside takes a second to start.
+    return np.stack(list(side_by_side(lambda data: measure(decode(data, frame)), files)))
 
 
 def tile_size(size: tf.Tensor, frame: Frame) -> tf.Tensor:

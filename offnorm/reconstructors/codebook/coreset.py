@@ -1,8 +1,10 @@
 """Choosing a codebook's entries: farthest-point selection on a random projection, many points at a time."""
 
+import contextlib
 from collections.abc import Iterator
 
 import numpy as np
+import threadpoolctl
 
 PROJECTED = 64
 AT_ONCE = 32
@@ -10,6 +12,11 @@ AMONG = 16 * AT_ONCE
 SPAN = 4096  # points whose distances to a few entries stay in the processor's cache
 COPIES_SHARE = 0.25  # of a book
 GAP_CANDIDATES = 24  # for each entry that a fold's book lacks
+
+
+def on_one_core() -> contextlib.AbstractContextManager[object]:
+    """Select in this block. BLAS's own threads would spin between the small products, and starve all other work."""
+    return threadpoolctl.threadpool_limits(1, "blas")
 
 
 def projected(features: np.ndarray, random: np.random.Generator) -> np.ndarray:

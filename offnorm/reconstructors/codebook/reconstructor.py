@@ -4,7 +4,6 @@ import dataclasses
 
 import numpy as np
 import tensorflow as tf
-import threadpoolctl
 
 from offnorm.backbones.features import Features, patch_of
 from offnorm.base import progress
@@ -14,7 +13,7 @@ from offnorm.data import grouping, splitting
 from offnorm.engine import Stage, Turn
 from offnorm.reconstructors import descriptors, known_errors
 from offnorm.reconstructors.base import Context, Reconstruction, Reconstructor
-from offnorm.reconstructors.codebook import screening
+from offnorm.reconstructors.codebook import coreset, screening
 from offnorm.reconstructors.codebook.feature_files import FeatureFiles
 from offnorm.reconstructors.codebook.kind import Described, Look, Material
 from offnorm.reconstructors.codebook.kinds import KINDS
@@ -90,8 +89,7 @@ class Codebook(Reconstructor):
             self.folds = 0
         blocks, fold_of = np.array(self.grouping.twins), np.array(self.grouping.divisions) % max(1, self.folds)
         tables = {kind: sample.tables_of(kind) for kind in self.kinds}
-        # The views get a core each. BLAS's own threads would spin on the small products, and starve the others.
-        with threadpoolctl.threadpool_limits(1, "blas"):
+        with coreset.on_one_core():
             progress.advance("screening", 0, 1)
             screened = screening.screen(
                 lambda: sum(kind.oddness(tables[kind], blocks, random) for kind in self.kinds),
