@@ -17,7 +17,7 @@ from .options import AUTO, CPU, OPENVINO
 FILE, FIXED_FILE = "model.onnx", "model-fixed.onnx"
 MODEL_ID = "offnorm.model_id"  # in each file's metadata
 PRODUCT = "product_index"
-SMALL_BYTES = 40_000_000  # a model below this is quick enough for overheads to count, and cheap to hold again
+SMALL_BYTES = 50_000_000  # a model below this, as the preset fast gives, is cheap to hold again, and quicker for it
 _RESTORE = "Restore it from a copy, or export it again."
 
 
