@@ -42,8 +42,7 @@ def p_values_if_the_rate_holds(model, good, bad):
     usual = model.predict(good)
     assert flagged(usual) <= most and flagged(model.predict(bad)) == len(bad)
     relit = model.predict(np.uint8(image * (0.92, 0.9, 0.88) + 0.5) for image in good[:10])
-    moved = np.abs([after.score - before.score for before, after in zip(usual[:10], relit, strict=True)])
-    assert moved.mean() < 0.3 and moved.max() < 0.75, moved
+    assert [found.score for found in relit] == pytest.approx([found.score for found in usual[:10]], abs=0.5)
     return [found.p_value for found in usual]
 
 

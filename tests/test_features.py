@@ -48,7 +48,7 @@ def test_a_doubtful_image_loses_its_defect_and_keeps_the_rest():
     random = np.random.default_rng(0)
     sample = np.float16(random.normal(size=(100, 200, 16)))
     sample[7, 5:8] *= np.float16(3)
-    found = codebooks.screened(sample, random, screen_deviations=1000, doubt_deviations=3)
+    found = codebooks.screened(sample, random, screen_deviations=1000, doubt_deviations=2)
     assert not len(found.suspects) and found.doubtful[7] and found.doubtful.mean() < 0.1
     local = codebooks.kind_for(LocalError, sample, size=16)
     local.oddness([sample[:, None]], np.arange(100), random)

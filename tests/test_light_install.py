@@ -63,11 +63,10 @@ def test_both_commands_write_the_same_files(light, run, onnx_folder, data, tmp_p
 
     names = sorted(path.relative_to(ours) for path in ours.rglob("*"))
     assert names == sorted(path.relative_to(theirs) for path in theirs.rglob("*"))
-    # A peak is one pixel of a map, and has the tolerance that maps have in test_onnx.py.
-    for table, inexact, within in (("predictions.csv", "score", 1e-3), ("regions.csv", "peak", 5e-3)):
+    for table, inexact in (("predictions.csv", "score"), ("regions.csv", "peak")):
         found, expected = support.rows(ours / table), support.rows(theirs / table)
         numbers = [[float(row.pop(inexact) or 0) for row in rows] for rows in (found, expected)]
-        assert found and found == expected and numbers[0] == pytest.approx(numbers[1], abs=within, rel=1e-4)
+        assert found and found == expected and numbers[0] == pytest.approx(numbers[1], abs=1e-3, rel=1e-4)
     for name in (name for name in names if name.suffix == ".npy"):
         assert np.allclose(np.load(ours / name), np.load(theirs / name), atol=0.05)
 
