@@ -19,10 +19,10 @@ IMAGES, SINGLE = 12, 3  # in one turn
 
 def serve(images: str, folder: str, *options: str) -> None:
     """Takes a turn for each line that it is sent."""
-    from offnorm import runtime
+    from offnorm.runtime.model import onnx_model
 
     given = dict(option.split("=") for option in options)
-    model = runtime.load(folder, **{name: int(value) if value.isdecimal() else value for name, value in given.items()})
+    model = onnx_model.load(folder, **{key: int(value) if value.isdecimal() else value for key, value in given.items()})
     paths = [str(path) for path in sorted(pathlib.Path(images).iterdir())[:IMAGES]]
     for _ in sys.stdin:
         print(json.dumps(timing.speeds(model.stream, model.predict, paths, SINGLE)[1]), flush=True)
