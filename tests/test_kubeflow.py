@@ -103,7 +103,8 @@ def test_a_spec_with_no_settings_finishes_and_each_task_fetches_only_its_splits(
 
     again = cluster.finish(submitted(file, api), containers.in_this_process)
     assert {name for name, outcome in again.items() if not outcome.cached} == {"Evaluator", "Pusher"}
-    assert files.names(SERVING) == ["1"]
+    # By its objects, since SeaweedFS lists an emptied folder for a while.
+    assert {key.split("/serving/")[1].split("/")[0] for key in s3.S3Store("minio").tree(SERVING)} == {"1"}
 
 
 @pytest.mark.thorough

@@ -8,6 +8,7 @@ import signal
 
 import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
 from offnorm.reviewing import store
@@ -217,7 +218,24 @@ def test_a_long_queue_draws_only_what_is_in_sight(page):
     expect(page.locator("#position")).to_contain_text("1 of 5,000")
 
 
-def test_moving_the_rate_shows_what_changes_sides(page, review):
+@pytest.fixture
+def review_with_faint_spots(given, tmp_path, graphs_kept):
+    """From too faint to count up to plain, so that some lie just below the threshold whatever the good images score."""
+    (tmp_path / "faint").mkdir()
+    for depth in range(4, 68, 4):
+        pixels = np.array(Image.open(given / "images/good/001.png"), np.int16)
+        pixels[40:52, 40:52] += depth
+        Image.fromarray(np.uint8(pixels.clip(0, 255))).save(tmp_path / f"faint/{depth}.png")
+    folder = reviews.with_scores(given, tmp_path / "out")
+    images = [given / "images", tmp_path / "faint"]
+    with reviews.opened(given / "model", images, folder) as opened, reviews.served(opened) as address:
+        yield opened, address
+
+
+def test_moving_the_rate_shows_what_changes_sides(review_with_faint_spots, new_tab):
+    review, address = review_with_faint_spots
+    page = new_tab(address)
+    expect(page.locator("#answer")).to_have_text("Flagged.")
     own, images = review.findings.card.thresholds, review.findings.images.values()
     between = [image for image in images if own.at_rate(0.5).image < image.score <= own.image]
     page.get_by_role("link", name="Threshold").click()

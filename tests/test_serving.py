@@ -78,7 +78,7 @@ def test_arrays_paths_and_the_pixel_signature_agree(model, data):
     for found in model.predict((data / "test/good").iterdir()):
         as_high = sum(np.mean(scores >= found.score) for scores in by_image)  # an image and its copy count as one
         assert found.p_value == pytest.approx((1 + as_high) / (len(by_image) + 1))
-        assert found.is_anomaly == (found.p_value <= 0.05)
+        assert found.is_anomaly == (found.p_value <= np.float32(0.05))  # as p-values are rounded
 
 
 def test_a_defect_in_the_corner_of_a_long_image(model, data):

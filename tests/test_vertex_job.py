@@ -89,7 +89,8 @@ def states(service):
 
 
 def test_a_task_that_is_told_to_stop_cancels_its_job_first(service, monkeypatch):
-    # Raised in the waiting thread itself, so that it cannot arrive after the test has put the handler back.
+    # Handed to Python's handler, since a real SIGTERM ends a worker of pytest-xdist that has run other tests.
+    monkeypatch.setattr(signal, "raise_signal", lambda number: signal.getsignal(number)(number, None))
     clock = types.SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: signal.raise_signal(signal.SIGTERM))
     monkeypatch.setattr(vertex_job, "time", clock)
     at_the_end = []
