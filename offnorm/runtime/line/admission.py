@@ -40,7 +40,7 @@ class Queue:
         self._limits, self._figures = limits, figures
         self._arriving: dict[asyncio.Task[None], bytearray] = {}  # the oldest first
         self._in_hand, self._last_progress = 0, 0.0
-        self._thread_count = min(machine.cores(), machine.MOST_THREADS, limits.queue)
+        self._thread_count = min(machine.images_at_once(), limits.queue)
         self._threads = concurrent.futures.ThreadPoolExecutor(self._thread_count)
         figures.arriving.set_function(lambda: len(self._arriving))
         figures.in_hand.set_function(lambda: self._in_hand)
