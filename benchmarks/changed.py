@@ -10,6 +10,7 @@ from PIL import Image
 from scipy import ndimage
 
 Change = Callable[[np.ndarray], np.ndarray]  # of RGB [height, width, 3], as floats up to 255
+RIM = 0.02  # of each side
 
 
 def gain(*factors: float) -> Change:
@@ -21,6 +22,29 @@ def moved(share: float) -> Change:
         return ndimage.shift(image, [round(share * side) for side in image.shape[:2]] + [0], order=0, mode="nearest")
 
     return move
+
+
+def cropped(move: float = 0.0, down: int = 1, across: int = 1) -> Change:
+    """Without a rim of `RIM`, into which the crop may move by that share of its sides. So real pixels come in."""
+
+    def crop(image: np.ndarray) -> np.ndarray:
+        rims = np.ceil(RIM * np.array(image.shape[:2])).astype(int)
+        height, width = sides = image.shape[:2] - 2 * rims
+        top, left = rims + np.round(move * sides).astype(int) * (down, across)
+        return image[top : top + height, left : left + width]
+
+    return crop
+
+
+def falling_off(share: float, degrees: float) -> Change:
+    """The light is as it was at one side, and that share less at the other. 0 degrees darkens the right."""
+
+    def shade(image: np.ndarray) -> np.ndarray:
+        rows, columns = np.indices(image.shape[:2])
+        along = columns * math.cos(math.radians(degrees)) + rows * math.sin(math.radians(degrees))
+        return image * (1 - share * (along - along.min()) / np.ptp(along))[..., None]
+
+    return shade
 
 
 def turned(degrees: float) -> Change:
@@ -49,6 +73,7 @@ EVERYDAY = {
     "darker": gain(0.9),
     "brighter": gain(1.1),
     "cast": gain(1.03, 1, 0.97),
+    "falling_off": falling_off(0.15, 0),
     "moved": moved(0.02),
     "turned": turned(2),
     "blurred": blurred(0.5),
@@ -57,7 +82,9 @@ EVERYDAY = {
 LARGE = {"darker": gain(0.75), "moved": moved(0.06), "blurred": blurred(1.5)}
 
 
-def read(path: pathlib.Path, change: Change) -> np.ndarray:
-    """The file's image under that change, as uint8."""
+def read(path: pathlib.Path, *changes: Change) -> np.ndarray:
+    """The file's image under those changes, as uint8."""
     image = np.asarray(Image.open(path).convert("RGB"), np.float32)
-    return np.round(change(image)).clip(0, 255).astype(np.uint8)
+    for change in changes:
+        image = change(image)
+    return np.round(image).clip(0, 255).astype(np.uint8)

@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import itertools
 import pathlib
 import random
 import re
@@ -19,6 +20,7 @@ from sklearn.metrics import roc_auc_score
 import offnorm
 
 ADAPTED_ON = 20
+OUT_OF_PLACE = 0.12  # of each side
 Paths = Sequence[pathlib.Path]
 
 
@@ -63,6 +65,46 @@ def everyday(args: argparse.Namespace) -> None:
         pooled.update(alarms)
         total += len(good)
     common.show("everyday", set="pooled, %", **{name: round(100 * count / total, 1) for name, count in pooled.items()})
+
+
+def camera(args: argparse.Namespace) -> None:
+    """The model learns the middle of each image, so that a move of the crop brings in real pixels.
+
+    The images take the directions in turn. `out_of_place` should be rejected where the good images keep their place.
+    """
+    still = changed.cropped()
+    conditions = {
+        "unchanged": [[still]],
+        "moved": [[changed.cropped(0.02, down, across)] for down in (1, -1) for across in (1, -1)],
+        "falling_off": [[still, changed.falling_off(0.15, degrees)] for degrees in range(0, 360, 45)],
+        "out_of_place": [[changed.moved(share), still] for share in (OUT_OF_PLACE, -OUT_OF_PLACE)],
+    }
+    pooled, total = collections.Counter[str](), 0
+    for data in args.sets:
+        model, (good, bad) = offnorm.load(_cropped_model(args, data)), split_of(args, data)
+        rejected = {name: _rejected(model, good, ways) for name, ways in conditions.items()}
+        recall = round(100 * _rejected(model, bad, [[still]]) / len(bad), 1)
+        common.show("camera", set=data.name, good=len(good), **rejected, recall=recall)
+        pooled.update({name: count for name, count in rejected.items() if name != "out_of_place"})
+        total += len(good)
+    common.show("camera", set="pooled, %", **{name: round(100 * count / total, 1) for name, count in pooled.items()})
+
+
+def _cropped_model(args: argparse.Namespace, data: pathlib.Path) -> pathlib.Path:
+    run = args.work / f"{data.name}-cropped"
+    if (run / "model").exists():
+        return run
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = pathlib.Path(scratch, "train/good")
+        folder.mkdir(parents=True)
+        for path in data.glob("train/good/*"):
+            Image.fromarray(changed.read(path, changed.cropped())).save(folder / f"{path.stem}.png", compress_level=1)
+        return trained(pathlib.Path(scratch), [], run)
+
+
+def _rejected(model: Any, paths: Paths, ways: Sequence[Sequence[changed.Change]]) -> int:
+    images = (changed.read(path, *way) for path, way in zip(paths, itertools.cycle(ways)))
+    return sum(found.is_anomaly for found in model.stream(images))
 
 
 def adapt(args: argparse.Namespace) -> None:
@@ -143,7 +185,7 @@ def stream(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (everyday, adapt, dirty, products, stream)}
+    cases = {case.__name__: case for case in (everyday, camera, adapt, dirty, products, stream)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=cases)
     parser.add_argument("sets", nargs="+", type=pathlib.Path, help="folders in the MVTec AD layout")
