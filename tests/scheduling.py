@@ -3,6 +3,7 @@
 import pytest
 
 DEFAULT_RUN = "default"
+BROWSER = "review_page"  # a folder whose tests share one
 # Files that share a slow fixture.
 TOGETHER = {"test_updates": "test_chains", "test_roi": "test_chains"}
 # The longest first. All other groups follow, and are short enough to even out the end.
@@ -20,7 +21,9 @@ FIRST = (
 
 def group_of(test):
     """One worker trains the default preset and takes every test of it. Otherwise a file's tests stay together."""
-    return DEFAULT_RUN if "run" in test.fixturenames else TOGETHER.get(test.path.stem, test.path.stem)
+    if "run" in test.fixturenames:
+        return DEFAULT_RUN
+    return BROWSER if test.path.parent.name == BROWSER else TOGETHER.get(test.path.stem, test.path.stem)
 
 
 @pytest.hookimpl(tryfirst=True)  # before xdist reads the groups

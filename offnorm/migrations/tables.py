@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from ..base import files, text
 
-FIRST_WIDTH = 6  # the columns from `path` to `error`, which every `predictions.csv` has had
+FIRST_WIDTH = 6  # every table has had at least so many columns
 
 
 def widen(path: str, columns: Sequence[str]) -> None:
-    """Adds those of today's `columns` that a `predictions.csv` lacks. A last line that is cut off stays so."""
+    """Adds those of today's `columns` that the table lacks. A last line that is cut off stays so."""
     if not files.exists(path):
         return
     header = text.csv_text([columns]).encode()

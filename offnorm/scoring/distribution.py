@@ -74,6 +74,11 @@ class Distribution:
         fit, arrays = Fit.load(folder), safetensors.numpy.load(files.read(files.join(folder, ARRAYS)))
         return cls(fit, **arrays, lesson=Lesson.load(folder))
 
+    @property
+    def reasons(self) -> list[str]:
+        """What each part of the map says of a place."""
+        return ["unusual surface"]
+
     def distances(self, errors: tf.Tensor) -> tf.Tensor:
         """[rows, columns, channels] -> [rows, columns], as the score takes them."""
         distances, background = self.plain_distances(errors), self.fit.rule.background

@@ -8,10 +8,12 @@ from offnorm.images import geometry
 from offnorm.reconstructors import descriptors
 from offnorm.reconstructors.stored import Trained
 from offnorm.runtime.model.frame import Frame
+from offnorm.runtime.model.regions import names_output
 from offnorm.scoring.distribution import Distribution
 from offnorm.scoring.lesson import PEAKS
 
 TILES_AT_ONCE = 8
+REASONS = names_output("reason")
 Named = dict[str, tf.Tensor]
 
 
@@ -20,6 +22,11 @@ def typical_size(frame: Frame) -> tuple[int, int]:
     with tf.init_scope():
         height, width = geometry.working_size(tf.constant(frame.typical), frame).numpy().tolist()
     return height, width
+
+
+def typical_cells(frame: Frame) -> list[int]:
+    """The rows and columns of its errors."""
+    return [side // frame.stride for side in typical_size(frame)]
 
 
 def reconstruct(trained: Trained, image: tf.Tensor, fold: tf.Tensor | None = None) -> Named:
@@ -79,4 +86,5 @@ def judge(distribution: Distribution, found: Named, frame: Frame) -> Named:
     plain_score = distribution.score(distribution.distances(errors), found.get("diffuse"), frame)
     peaks = {PEAKS: distribution.peaks(errors, frame)} if distribution.lesson.confirmed else {}
     image_score = distribution.lesson(plain_score, found | peaks)
-    return {"score": image_score, "anomaly_map": distribution.anomaly_map(errors, image_score, frame)}
+    anomaly_map = distribution.anomaly_map(errors, image_score, frame)
+    return {"score": image_score, "anomaly_map": anomaly_map, REASONS: tf.zeros(typical_cells(frame))}

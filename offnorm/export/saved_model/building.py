@@ -1,6 +1,7 @@
 """Exporter's work: one SavedModel with decoding, resizing, scoring and thresholds inside."""
 
 import dataclasses
+import datetime
 import functools
 import uuid
 from collections.abc import Callable, Mapping, Sequence
@@ -27,6 +28,7 @@ from offnorm.reconstructors.stored import Trained
 from offnorm.runtime.images import properties, reading
 from offnorm.runtime.model.card import DRIFT_IMAGES, EXTRA, PARTS, Card
 from offnorm.runtime.model.intake import Intake
+from offnorm.runtime.model.regions import names_output
 from offnorm.runtime.model.thresholds import Thresholds
 from offnorm.scoring import image_graph
 from offnorm.scoring.distribution import Distribution
@@ -69,6 +71,7 @@ class Detector:
                 raise OffnormError(f"export.outputs: this reconstructor gives no {name}. Remove it from the list.")
         self._trained, self._distribution, self._outputs = trained, distribution, outputs
         self._recogniser, self._products = recogniser, list(thresholds.products)
+        self.names = {"reason": distribution.reasons}  # as on the card
         self._intake = Intake(trained.frame, good_properties or {})
         # By the names that they have in the SavedModel.
         self.variables = {name: _variable(values) for name, values in verdicts.tables(thresholds).items()}
@@ -135,7 +138,8 @@ class Detector:
     def _judgement(self, found: Named) -> Named:
         """Of one image's results, those that its verdict needs."""
         product = {PRODUCT: self._recogniser(found[SUMMARY])} if self._recogniser else {}
-        return {"score": found["score"], "anomaly_map": found["anomaly_map"]} | product
+        named = {output: found[output] for output in map(names_output, self.names)}
+        return {"score": found["score"], "anomaly_map": found["anomaly_map"]} | named | product
 
     def _score_image(self, image: tf.Tensor) -> Named:
         """RGB [height, width, 3] -> its score, its map and the optional outputs, each of one size for all images."""
@@ -207,12 +211,14 @@ def export_parts(parts: Parts, out: str) -> Card:
     graphs.save(out, signatures | others, signatures, adaptable=trained.adaptable, **variables)
     card = Card(
         id=model_id,
+        made=_now(),
         offnorm_version=offnorm.__version__,
         kind=trained.description.kind,
         frame=trained.frame,
         thresholds=parts.thresholds,
         outputs=list(parts.outputs),
         properties=parts.properties,
+        names=detector.names,
     )
     parts.save(out)
     write_extras(card, out)
@@ -223,7 +229,8 @@ def export_recalibrated(
     model: Model, thresholds: Thresholds, properties: dict[str, list[float]], record: observed.Record | None, out: str
 ) -> Card:
     """Writes a copy with another calibration. It keeps the graph and builds none, so no score can change."""
-    card = model.card.model_copy(update={"id": uuid.uuid4().hex, "thresholds": thresholds, "properties": properties})
+    changed = {"id": uuid.uuid4().hex, "made": _now(), "thresholds": thresholds, "properties": properties}
+    card = model.card.model_copy(update=changed)
     copy = Model(model.folder)  # since its variables change
     for name, values in (verdicts.tables(thresholds) | {"model_id": card.id}).items():
         getattr(copy.graph, name).assign(values)
@@ -236,6 +243,10 @@ def export_recalibrated(
         if observed.load_record(old_parts):  # which an unlearnable model must stay without
             observed.save_record(record, new_parts)
     return card
+
+
+def _now() -> str:
+    return datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
 
 
 def write_extras(card: Card, folder: str) -> None:

@@ -110,12 +110,14 @@ class Model(BaseModel):
         own = {name: values[row] for name, values in outputs.items() if name not in _JUDGED}
         described = {name: own.pop(name) for name in DESCRIPTORS if name in own}
         product = int(own.pop(verdicts.PRODUCT)) if verdicts.PRODUCT in own else None
-        found = self.judge.decide(item.found, float(own.pop("score")), own.pop("anomaly_map"), product)
+        names = self.card.take_names(own)
+        found = self.judge.decide(item.found, float(own.pop("score")), own.pop("anomaly_map"), product, names)
         if found.anomaly_map is None:
             return found
         found = self._past_specks(found, item.picture)
         if "pixel_flags" in own and self.judge.options != Options():
-            flags = np.greater(*self.judge.outlined(found))
+            drawn, threshold = self.judge.outlined(found)
+            flags = np.minimum(drawn, found.anomaly_map) > threshold
             own |= {"pixel_flags": flags, "flagged_pixels": flags.sum(), "flagged_share": flags.mean(dtype=np.float32)}
         return dataclasses.replace(found, extras=own, descriptors=described)
 

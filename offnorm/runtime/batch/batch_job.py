@@ -148,7 +148,7 @@ def _key(request: Request, model_id: str, path: str) -> str:
         size_and_time = files.stat(path)
     except OSError:  # reported when it is read
         size_and_time = None
-    options = (VERSION, model_id, request.maps, request.overlays, request.options)
+    options = (VERSION, tables.REGION_COLUMNS, model_id, request.maps, request.overlays, request.options)
     return digests.key_of(ascii((options, path, files.absolute(path), size_and_time)))
 
 

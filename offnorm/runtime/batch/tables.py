@@ -14,7 +14,7 @@ from ..model.regions import Region
 
 PREDICTIONS, REGIONS = "predictions.csv", "regions.csv"
 PREDICTION_COLUMNS = ("path", "score", "p_value", "is_anomaly", "map", "error")
-REGION_COLUMNS = ("path", "x", "y", "width", "height", "area", "peak")
+REGION_COLUMNS = ("path", "x", "y", "width", "height", "area", "peak", "reason", "kind")
 NOT_A_NUMBER = "its score is not a number"
 
 

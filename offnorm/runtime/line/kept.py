@@ -61,7 +61,8 @@ class Kept:
         self._folder, self._lock = folder, threading.Lock()
         self._tables_are_whole = False  # a write that failed may have left part of a line
         self._room = quota - sum(map(len, rows.HEADERS.values()))
-        tables.widen(files.join(folder, PREDICTIONS), rows.COLUMNS[PREDICTIONS])
+        for table, columns in rows.COLUMNS.items():
+            tables.widen(files.join(folder, table), columns)
         self._entries = self._read()  # by path, the oldest first
         self._used = sum(entry.size for entry in self._entries.values())
         self._shrink_to(self._room)

@@ -159,7 +159,8 @@ class Ledger:
             with self._db:
                 self._db.execute("DELETE FROM unwritten")
         if self._size(PREDICTIONS) != self._wide_size:
-            tables.widen(files.join(self._out, PREDICTIONS), rows.COLUMNS[PREDICTIONS])
+            for table, columns in rows.COLUMNS.items():
+                tables.widen(files.join(self._out, table), columns)
             self._wide_size = self._size(PREDICTIONS)
 
     def _write_at(self, table: str, place: int, lines: bytes) -> None:

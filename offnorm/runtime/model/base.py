@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from ..images.picture import Picture
-from . import regions, specks
+from . import specks
 from .card import Card
 from .judge import Judge
 from .options import Options
@@ -48,16 +48,14 @@ class BaseModel(abc.ABC):
         """`Judge.decide` on the graph's outputs for one image."""
 
     def _past_specks(self, found: Prediction, picture: Picture | None) -> Prediction:
-        """Passes an image for `min_area` only if it also passes with its small regions covered.
+        """Applies `min_area`. It passes an image only if that also passes with its small regions covered.
 
-        An outline alone cannot tell. The map of a part that is wrong as a whole peaks at one small place too.
+        An outline alone cannot tell, since it need not hold all that is wrong.
         """
+        counted = self.judge.without_specks(found)
         if picture is None or found.anomaly_map is None or not self.judge.has_only_specks(found):
-            return found
-        threshold = self.thresholds.of(found.product).pixel
-        small = regions.find_regions(found.anomaly_map, threshold, picture.size)
-        for covered in specks.covered(picture, small, self.card.frame):
+            return counted
+        for covered in specks.covered(picture, found.regions, self.card.frame):
             if not self._judged(Prediction(size=picture.size), covered).is_anomaly:
-                return self.judge.pardoned(found)
-        note = "; ".join(filter(None, [found.note, MORE_THAN_SPECKS]))
-        return dataclasses.replace(found, regions=small, note=note)
+                return self.judge.pardoned(counted)
+        return dataclasses.replace(found, note="; ".join(filter(None, [found.note, MORE_THAN_SPECKS])))

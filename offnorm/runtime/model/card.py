@@ -4,10 +4,13 @@ import functools
 import posixpath
 from typing import ClassVar
 
+import numpy as np
+
 from ...base import files, progress
 from ...base.errors import OffnormError
 from ...migrations.stored import Stored
 from .frame import Frame
+from .regions import Names, names_output
 from .thresholds import Thresholds
 
 EXTRA = "assets.extra"
@@ -22,12 +25,18 @@ class Card(Stored):
     FILE: ClassVar[str] = f"{EXTRA}/offnorm.json"
 
     id: str
+    made: str = ""  # when, in ISO 8601; empty if that was not recorded
     offnorm_version: str
     kind: str
     frame: Frame
     thresholds: Thresholds
     outputs: list[str]
     properties: dict[str, list[float]] = {}  # of a sample of the training images, for the drift warning
+    names: dict[str, list[str]] = {}  # by the field of a `Region`: the words for the numbers in the graph's map of it
+
+    def take_names(self, outputs: dict[str, np.ndarray]) -> dict[str, Names]:
+        """Takes those maps out of one image's outputs."""
+        return {field: Names(outputs.pop(names_output(field)), words) for field, words in self.names.items()}
 
 
 class Seen(Stored):

@@ -1,6 +1,7 @@
 """From a score and a map to a verdict and regions, by a model's thresholds and the user's options."""
 
 import dataclasses
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -69,12 +70,14 @@ class Judge:
             progress.say(moved + self.thresholds.describe())
 
     def decide(
-        self, found: Prediction, score: float, anomaly_map: np.ndarray, product_index: int | None = None
+        self,
+        found: Prediction,
+        score: float,
+        anomaly_map: np.ndarray,
+        product_index: int | None = None,
+        names: Mapping[str, regions.Names] | None = None,
     ) -> Prediction:
-        """Completes what `prepare` found.
-
-        `min_area` only leaves regions out here. Whether they are all that is wrong takes another look at the image.
-        """
+        """Completes what `prepare` found, with regions of any size."""
         assert found.size is not None
         product = product_named(self.thresholds, product_index)
         if not are_numbers(score, anomaly_map):
@@ -83,16 +86,22 @@ class Judge:
             )
             return self.unscored(dataclasses.replace(failed, product=product))
         own = self.thresholds.of(product)
-        counted = regions.find_regions(anomaly_map, own.pixel, found.size, self.options.min_area)
-        found = dataclasses.replace(found, anomaly_map=anomaly_map, regions=counted)
+        places = regions.find_regions(anomaly_map, own.pixel, found.size, names=names)
+        if names and not places and np.float32(score) > np.float32(own.image):
+            places = [regions.whole_image(found.size, score)]
+        found = dataclasses.replace(found, anomaly_map=anomaly_map, regions=places)
         is_anomaly = is_rejected(self.thresholds, score, product) or bool(found.error)
         return self._verdict(found, score, product, is_anomaly)
 
+    def without_specks(self, found: Prediction) -> Prediction:
+        """With the regions of `min_area` alone. Whether the others are all that is wrong takes another look."""
+        counted = [region for region in found.regions if region.area >= self.options.min_area]
+        return dataclasses.replace(found, regions=counted)
+
     def has_only_specks(self, found: Prediction) -> bool:
         """Whether an image is flagged by its score alone, and has no region of `min_area`."""
-        return bool(
-            self.options.min_area and found.is_anomaly and not (found.regions or found.error or found.product == "")
-        )
+        has_reason = self.without_specks(found).regions or found.error or found.product == ""
+        return bool(self.options.min_area and found.is_anomaly and not has_reason)
 
     def pardoned(self, found: Prediction) -> Prediction:
         """The verdict on an image whose only faults are specks."""
@@ -111,6 +120,8 @@ class Judge:
         """The map to draw, in which only the regions that count lie above the threshold; and that threshold."""
         assert found.anomaly_map is not None and found.size is not None
         threshold = self.thresholds.of(found.product).pixel
+        if any(region.reason == regions.AS_A_WHOLE for region in found.regions):
+            return np.maximum(found.anomaly_map, threshold + regions.HAIR), threshold
         smallest = min([self.options.min_area, *(region.area for region in found.regions)])
         return regions.without_small(found.anomaly_map, threshold, found.size, smallest), threshold
 

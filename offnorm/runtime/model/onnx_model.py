@@ -60,7 +60,8 @@ class OnnxModel(BaseModel):
             )
             return self.judge.rejected(dataclasses.replace(found, error=reason))
         product = int(outputs[onnx_scorer.PRODUCT]) if onnx_scorer.PRODUCT in outputs else None
-        return self.judge.decide(found, float(outputs["score"]), outputs["anomaly_map"], product)
+        names = self.card.take_names(outputs)
+        return self.judge.decide(found, float(outputs["score"]), outputs["anomaly_map"], product, names)
 
 
 def load(

@@ -13,6 +13,7 @@ from . import engines, examples, inputs
 from .card import Card
 from .examples import Examples
 from .options import AUTO, CPU, OPENVINO
+from .regions import names_output
 
 FILE, FIXED_FILE = "model.onnx", "model-fixed.onnx"
 MODEL_ID = "offnorm.model_id"  # in each file's metadata
@@ -39,6 +40,7 @@ class OnnxScorer:
             raise OffnormError(f"{self._path(FILE)} is missing. Make it with `offnorm export MODEL`.")
         self._card = Card.load(folder)
         self._outputs = ["score", "anomaly_map", *([PRODUCT] if self._card.thresholds.products else [])]
+        self._outputs += map(names_output, self._card.names)
         self._runs: dict[_Graph, engines.Run] = {}  # the one to prefer first
         candidates = engines.candidates(device)
         stored = Examples.load(folder) if Examples.is_in(folder) else None
@@ -48,7 +50,7 @@ class OnnxScorer:
         )
 
     def score(self, picture: Picture, among_many: bool = False) -> dict[str, np.ndarray]:
-        """`score`, `anomaly_map` and, for a model of several products, `product_index`. Threads may share a scorer."""
+        """`score`, `anomaly_map`, and the other outputs that a verdict needs. Threads may share a scorer."""
         able = [graph for graph in self._runs if self._takes(graph, picture)]
         graph = next((one for one in able if one == able[0]._replace(among_many=among_many)), able[0])
         return self._results(self._runs[graph], graph, picture)
