@@ -21,7 +21,7 @@ from offnorm.runtime.model import card, drift
 from offnorm.runtime.model.prediction import Prediction
 from offnorm.runtime.model.thresholds import ThresholdRule, Thresholds
 from offnorm.slides.outlining.agreement import OutlineMetrics
-from tests import support
+from tests import red_model, support
 
 
 def test_image_metrics_agree_with_their_definitions_under_ties():
@@ -160,11 +160,15 @@ def test_the_gallery_puts_mistakes_first_and_goes_by_each_products_threshold():
         assert (np.asarray(sections[title][0].pictures()[1]) == overlays.FOUND).all(-1).any() == is_outlined
 
 
-def test_the_report_speaks_plainly(run, tmp_path):
+def test_the_report_speaks_plainly(tmp_path):
     thresholds = calibrated(range(1, 100), cross_fitted=98)
-    stored = card.Card.load(str(run / "model")).model_copy(update={"thresholds": thresholds})
+    folder = str(red_model.write(tmp_path / "model"))
+    stored = card.Card.load(folder).model_copy(update={"thresholds": thresholds, "made": "2031-03-15T12:00:00+00:00"})
     blank = exhibit("blank.png", False, 99, thresholds, peak=1)
-    shown, model = gallery.Gallery(), types.SimpleNamespace(card=stored, predict=lambda _: [blank.prediction])
+    shown, model = (
+        gallery.Gallery(),
+        types.SimpleNamespace(card=stored, folder=folder, predict=lambda _: [blank.prediction]),
+    )
     shown.offer(blank)
     Description(kind="codebook", frame=stored.frame, distance="sum", suspects=["odd.png"]).save(str(tmp_path))
     files.write(suspect_file(str(tmp_path), 0), blank.case.image)
@@ -177,8 +181,15 @@ def test_the_report_speaks_plainly(run, tmp_path):
 
     html = page(EvaluationSettings())
     said = " ".join(re.sub(r"<[^>]*>", " ", html.partition("<body>")[2]).split())
-    in_order = ["&lt;parts&gt;", "250 ms", "2 of 20 good parts rejected", "1 of 3 bad parts missed"]
-    in_order += ["chance can explain it", "No limit was set", words.AS_A_WHOLE, report.MEANINGS["image AUROC"]]
+    in_order = [
+        "2 of 20 good parts rejected",
+        "1 of 3 bad parts missed",
+        stored.id,
+        "2031-03-",
+        "250 ms",
+        "&lt;parts&gt;",
+    ]
+    in_order += ["No limit was set", "chance can explain it", words.AS_A_WHOLE, report.MEANINGS["image AUROC"]]
     in_order += ["to set the threshold 98 of these were also learned from", "lacked them. 99", "odd.png"]
     assert re.search(".*".join(map(re.escape, in_order)), said), said
     assert 'class="good"' not in html and html.partition("may not be normal")[2].count("<img") == 2

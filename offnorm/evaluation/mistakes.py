@@ -104,7 +104,7 @@ def excess_explained(images: Sequence[Tested], thresholds: Thresholds) -> tuple[
     chance = chance_of_as_many(images, thresholds)
     times = "fewer than 1" if chance < 0.01 else f"about {100 * chance:.0f}"
     how_often = f"a sound model rejects as many or more in {times} of 100 such tests."
-    excess = f"That is more than the {100 * rule.false_alarm_rate:g}% that was chosen"
+    excess = f"More good parts were rejected than the {100 * rule.false_alarm_rate:g}% that was chosen"
     if chance >= UNLIKELY:
         return True, f"{excess}, but chance can explain it: {how_often}"
     if thresholds.grouped:
@@ -112,6 +112,6 @@ def excess_explained(images: Sequence[Tested], thresholds: Thresholds) -> tuple[
     else:
         remedy = (
             "The good test images probably differ from the training images, or some are not good. Look at the false "
-            "alarms below; if they show a new normal, run `offnorm adapt`."
+            "alarms below; if they are good, say so in `offnorm review`, and let the model learn."
         )
     return False, f"{excess}, and chance hardly explains it: {how_often} {remedy}"

@@ -18,6 +18,7 @@ def render(template: str, **values: Any) -> str:
     )
     environment.filters["percent"] = lambda share: "–" if share is None else f"{share:.1%}"
     environment.filters["number"] = "{:,}".format
+    environment.filters["time"] = lambda moment: moment.astimezone().strftime("%Y-%m-%d at %H:%M %Z")
     environment.filters["uri"] = data_uri
     return environment.get_template(template).render(**values)
 

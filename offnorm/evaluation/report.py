@@ -15,7 +15,7 @@ from offnorm.data.records import Summary
 from offnorm.engine import logs
 from offnorm.evaluation import charts, mistakes, pages
 from offnorm.evaluation.gallery import SIDE, Gallery
-from offnorm.evaluation.metrics import Curve
+from offnorm.evaluation.metrics import Curve, rate_interval
 from offnorm.evaluation.mistakes import Tested
 from offnorm.evaluation.results import Metrics
 from offnorm.export.saved_model.model import Model
@@ -24,11 +24,11 @@ from offnorm.reconstructors.stored import Description, suspect_file
 from offnorm.runtime.batch import overlays
 from offnorm.runtime.images import reading
 from offnorm.runtime.model import drift
-from offnorm.runtime.model.card import Card
+from offnorm.runtime.model.card import Card, Seen
 from offnorm.runtime.model.thresholds import Thresholds
 
 FILE = "report.html"
-# By the names in `Metrics.figures`.
+# By the names in `Metrics.figures`. Misses and false alarms are given once, at the top.
 MEANINGS = {
     "image AUROC": "How often a bad part scores higher than a good one, whatever the threshold. 50% is guessing.",
     "image AP": "The share of flagged parts that are really bad, averaged over all thresholds.",
@@ -36,8 +36,6 @@ MEANINGS = {
     "pixel AP": "The share of flagged pixels that really lie in a defect, averaged over all thresholds.",
     "AUPRO": "How much of each defect the map covers, with small defects counting as much as large ones.",
     "F1": "Misses and false alarms at this threshold in one figure. It is 100% with none of either.",
-    "recall": "The share of bad parts that were found.",
-    "false alarms": "The share of good parts that were rejected.",
 }
 
 
@@ -127,7 +125,12 @@ def render(
         "report.html",
         card=model.card,
         metrics=metrics,
-        date=datetime.datetime.now().astimezone(),
+        made=model.card.made and datetime.datetime.fromisoformat(model.card.made),
+        made_from=len(Seen.by(model.folder)),
+        date=datetime.datetime.now(datetime.timezone.utc),
+        not_counted=metrics.unscored_images + (len(background.test.skipped) if background.test else 0),
+        rate_interval=rate_interval,
+        figures={name: value for name, value in metrics.figures().items() if name in MEANINGS},
         cores=machine.cores(),
         total=mistakes.Mistakes.of(images),
         excess=mistakes.excess_explained(images, thresholds),

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from offnorm.runtime.model.regions import Region
 from offnorm.runtime.model.thresholds import Thresholds
 
 NO_PRODUCT = "It looks like none of the products that the model knows, and such an image is always flagged."
@@ -31,3 +32,9 @@ def why_flagged(product: str | None, outlined_share: float) -> str:
     if product == "":
         return NO_PRODUCT
     return AS_A_WHOLE if not outlined_share else A_SPECK if outlined_share < SPECK_SHARE else ""
+
+
+def what_is(region: Region) -> str:
+    """Such as `hole (unusual surface)`, as far as the model tells."""
+    kind = "unknown kind" if region.kind == "unknown" else region.kind
+    return f"{kind} ({region.reason})" if kind and region.reason else kind or region.reason or ""
