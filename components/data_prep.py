@@ -14,10 +14,11 @@ from offnorm.components import base
 from offnorm.config import Config
 from offnorm.config.by_component import PrepSettings
 from offnorm.data import listing, preparation
+from offnorm.engine import graphs
 
 
 class Spec(types.ComponentSpec):
-    PARAMETERS = base.parameters("settings", "data", "fingerprint")
+    PARAMETERS = base.parameters("settings", "data", "fingerprint", "part_fingerprint")
     INPUTS = base.channels(
         ("imported", "training_examples", "training_properties"),
         imported=Examples,
@@ -34,7 +35,10 @@ class Executor(base.BeamExecutor):
         training = None
         if task.has("training_examples"):
             training = preparation.Outputs(task.examples("training_examples"), task.examples("training_properties"))
-        preparation.prepare(location, task.settings(PrepSettings), training, out, task.beam_args)
+        settings = task.settings(PrepSettings)
+        if settings.part.example and settings.cross_fitted:  # finding it starts TensorFlow, which fixes its threads
+            graphs.favour_many_images()
+        preparation.prepare(location, settings, training, out, task.beam_args)
         for key in ("examples", "properties"):
             task.artifact(key).split_names = artifact_utils.encode_split_names(sorted(out.examples.summary.counts))
             task.artifact(key).set_string_custom_property("payload_format", "FORMAT_TF_EXAMPLE")
@@ -69,6 +73,7 @@ class DataPrep(base_beam_component.BaseBeamComponent):
                 data=None if imported else data,
                 imported=data if imported else None,
                 fingerprint=fingerprint,
+                part_fingerprint=listing.fingerprint_local(settings.part.files) if settings.part.example else None,
                 training_examples=after and after.outputs["examples"],
                 training_properties=after and after.outputs["properties"],
             )

@@ -20,7 +20,8 @@ def train(config: Config, found: Listing, run: str, runner: str, terminal: Termi
         launching.run(pipeline, runner, terminal)
         (this,) = lineage.history(".", last=1)
         served = this.output("Pusher", "pushed_model", "pushed_destination")
-        run_folder.publish(".", config, this.steps["Evaluator"].uris["evaluation"], served)
+        examples, evaluation = this.steps["DataPrep"].uris["examples"], this.steps["Evaluator"].uris["evaluation"]
+        run_folder.publish(".", config, examples, evaluation, served)
         return Metrics.load(".")
 
 

@@ -14,7 +14,8 @@ from offnorm.migrations.stored import Stored
 
 METADATA = "tfx/metadata.sqlite"
 RESULTS = ("metrics.json", "report.html")
-NAMES = ("model", "serving", "tfx", "checkpoints", "config.yaml", "run.json", LOG, *RESULTS)
+PART = "part.png"
+NAMES = ("model", "serving", "tfx", "checkpoints", "config.yaml", "run.json", LOG, PART, *RESULTS)
 
 
 class RunState(Stored):
@@ -33,10 +34,13 @@ def require(run: str) -> None:
     RunState.load(run)
 
 
-def publish(run: str, config: Config, evaluation: str, served: str | None) -> None:
+def publish(run: str, config: Config, examples: str, evaluation: str, served: str | None) -> None:
     """Put a finished run's report, settings and, if it was blessed, its model at the top of the run folder."""
     for name in RESULTS:
         files.copy(os.path.join(evaluation, name), os.path.join(run, name))
+    files.remove(os.path.join(run, PART))
+    if config.part.example:
+        files.copy(os.path.join(examples, PART), os.path.join(run, PART))
     files.write(
         os.path.join(run, "config.yaml"),
         yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True),

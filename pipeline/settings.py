@@ -18,6 +18,8 @@ PRESETS = pathlib.Path(__file__).parent / "presets"
 # Settings that name files. They are made absolute, since components run in other folders and on other machines.
 PATHS = (
     "image.roi",
+    "part.example",
+    "part.mask",
     "checks.schema_file",
     "data.slides.include",
     "data.slides.exclude",
@@ -121,8 +123,12 @@ def _with_absolute_paths(config: Config) -> Config:
     tree, start = config.model_dump(mode="json"), config.training.start_from
     values = trees.leaves(tree)
     keys = (*PATHS, *(["training.start_from"] if start and os.path.isdir(start) else []))
-    absolute = [trees.nested(key, files.absolute(values[key])) for key in keys if values[key]]
+    absolute = [trees.nested(key, files.absolute(values[key])) for key in keys if _is_path(values[key])]
     return Config.model_validate(trees.merge([tree, *absolute]))
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, str) and bool(value)
 
 
 def require_sections(assignments: Iterable[str], command: str, sections: tuple[str, ...]) -> None:

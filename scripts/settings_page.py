@@ -27,6 +27,8 @@ MOST_NEEDED = (
     "data.group_pattern",
     "data.product_pattern",
     "image.roi",
+    "part.example",
+    "part.mask",
     "choose.smallest_defect",
     "choose.seconds",
     "image.size",

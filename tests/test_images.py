@@ -347,7 +347,7 @@ def test_a_huge_file_that_is_decoded_in_place_gives_the_same_pixels(kind, channe
 
 @pytest.mark.parametrize("size", [(300, 130), (97, 410), (20, 30)])
 def test_strips_are_resized_as_the_whole_is_with_a_region_and_with_holes(size, monkeypatch):
-    monkeypatch.setattr(geometry, "STRIP_PIXELS", 3000)
+    monkeypatch.setattr("offnorm.images.strips.STRIP_PIXELS", 3000)
     scale = Scale(values=[0, 1], shades=[0, 1], has_holes=True)
     roi = Roi.of(np.hypot(*np.indices((50, 40)) - 20.3) < 19, (0.1, 0.5, 0.9))
     frame = Frame(tile=56, stride=14, flexible=True, area=56**2, typical=size, roi=roi, levels=Levels(scale=scale))

@@ -136,7 +136,7 @@ def test_regions_and_rims_are_scipys(seed):
     assert regions.find_regions(values, threshold, values.shape) == sorted(expected, key=lambda region: -region.peak)
     large = np.kron(labels > 0, np.ones((15, 15), bool))
     inside = ndimage.binary_erosion(large, iterations=1 + max(large.shape) // 400)
-    assert np.array_equal(overlays._rim(large), large & ~inside)
+    assert np.array_equal(overlays.rim(large), large & ~inside)
 
 
 @pytest.mark.parametrize(("count", "rank"), [(1, 1), (19, 19), (99, 95), (5000, 4951)])

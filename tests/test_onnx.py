@@ -21,7 +21,6 @@ from offnorm.export.onnx.builder import Builder
 from offnorm.export.onnx.layouts import LayoutBuilder
 from offnorm.export.saved_model import building as saved
 from offnorm.export.saved_model.parts import Parts
-from offnorm.images import geometry
 from offnorm.pipeline import cli
 from offnorm.pipeline.commands import export as command
 from offnorm.runtime.images import reading
@@ -189,7 +188,7 @@ def test_trained_reconstructors_convert(preset, settings, data, tmp_path):
 
 
 def test_huge_images_and_the_models_levels(old_gan, monkeypatch):
-    monkeypatch.setattr(geometry, "STRIP_PIXELS", 700)
+    monkeypatch.setattr("offnorm.images.strips.STRIP_PIXELS", 700)
     frame = old_gan.card.frame.model_copy(update={"levels": Levels(white_16=1020, float_range=(-5, 505))})
     converted = conversion.convert(old_gan.graph, old_gan.card.model_copy(update={"frame": frame}), Builder())
     pixels = support.noise(1, 50, 50)

@@ -42,7 +42,7 @@ class _Bench:
         self.examples, self.settings = examples, settings
         self._kind = training.reconstructor_class(settings.reconstructor.kind)
         stride = self._kind.stride_for(settings.reconstructor)
-        self.scales = scales.candidates(settings, examples.summary.typical, stride)
+        self.scales = scales.candidates(settings, examples.summary.inspected, stride)
         self._models: dict[str, trial.TrialModel] = {}
         taken = examples.dataset(splitting.RECONSTRUCTION).take(REFERENCES + PROBES)
         files = [record[records.IMAGE] for record in taken]
@@ -51,6 +51,7 @@ class _Bench:
         def pixels(data: tf.Tensor) -> np.ndarray:
             return np.asarray(geometry.decode(data, frame))
 
+        self.zoom = frame.cut_scale
         images = [functools.partial(pixels, data) for data in files]
         probes = max(1, len(images) * PROBES // (REFERENCES + PROBES))
         self.probes, self._references = images[:probes], images[probes:] or images
@@ -72,11 +73,11 @@ class _Bench:
 
 
 def _choose_scale(bench: _Bench, choices: Choices) -> None:
-    wishes, typical = bench.settings.choose, bench.examples.summary.typical
+    wishes, typical = bench.settings.choose, bench.examples.summary.inspected
     width = wishes.smallest_defect or max(2.0, scales.DEFECT_SHARE * scales.side_of(typical))
 
     def run(scale: Scale) -> Trial:
-        return scales.try_scale(scale, bench.model(scale), bench.probes, width, bench.settings.seed)
+        return scales.try_scale(scale, bench.model(scale), bench.probes, width * bench.zoom, bench.settings.seed)
 
     if len(bench.scales) == 1 and not wishes.seconds:
         (choices.scale,) = bench.scales

@@ -10,6 +10,7 @@ from offnorm.config.choosing import ChooseSettings
 from offnorm.config.cloud import PipelineSettings
 from offnorm.config.data import CheckSettings, DataSettings, SplitSettings
 from offnorm.config.image import ImageSettings
+from offnorm.config.part import PartSettings
 from offnorm.config.reconstructors import ReconstructorSettings
 from offnorm.config.scoring import DistributionSettings, EvaluationSettings, ExportSettings, ThresholdSettings
 from offnorm.config.tolerance import ToleranceSettings
@@ -29,6 +30,7 @@ class Config(Section):
     split: SplitSettings = SplitSettings()
     checks: CheckSettings = CheckSettings()
     image: ImageSettings = ImageSettings()
+    part: PartSettings = PartSettings()
     tolerance: ToleranceSettings = ToleranceSettings()
     choose: ChooseSettings = ChooseSettings()
     reconstructor: ReconstructorSettings = ReconstructorSettings()
@@ -54,6 +56,12 @@ class Config(Section):
             raise ValueError("split.error_distribution, split.threshold and split.holdout must add up to 0.9 at most")
         if (choose.smallest_defect or choose.seconds) and not (size == "auto" and self.reconstructor.can_choose):
             raise ValueError("choose.smallest_defect and choose.seconds need a codebook with image.size: auto")
+        if self.part.example and not self.part.mask:
+            raise ValueError("part.example needs part.mask: an image that is white on the part, or x,y,width,height")
+        if self.part.mask and not self.part.example:
+            raise ValueError("part.mask needs part.example: the image in which it marks the part")
+        if self.part.example and self.image.roi:
+            raise ValueError("image.roi is fixed in the image, and part.mask follows the part; leave one of them out")
         if self.pipeline.adapt_to and not self.reconstructor.can_adapt:
             raise ValueError("pipeline.adapt_to needs a codebook; train this reconstructor on the new images instead")
         if self.pipeline.learn_from and not self.reconstructor.can_adapt:

@@ -8,6 +8,7 @@ from offnorm.config.base import Section
 from offnorm.config.choosing import ChooseSettings
 from offnorm.config.data import CheckSettings, DataSettings, SplitSettings
 from offnorm.config.image import ImageSettings
+from offnorm.config.part import PartSettings
 from offnorm.config.reconstructors import CodebookSettings, ReconstructorSettings
 from offnorm.config.scoring import DistributionSettings, ExportSettings, ThresholdSettings
 from offnorm.config.tolerance import ToleranceSettings
@@ -17,6 +18,7 @@ from offnorm.config.training import TrainingSettings
 class PrepSettings(Section):
     data: DataSettings = DataSettings()
     split: SplitSettings = SplitSettings()
+    part: PartSettings = PartSettings()
     seed: int = 0
     supervised: bool = False
     cross_fitted: bool = False
@@ -29,7 +31,7 @@ class PrepSettings(Section):
         if images is None or images * split.shares(cross_fitted).threshold > most:
             most = calibration_images(config)
         split = split.model_copy(update={"max_threshold": most, "labelled": SplitSettings().labelled})
-        return cls(data=config.data, split=split, seed=config.seed, cross_fitted=cross_fitted)
+        return cls(data=config.data, split=split, part=config.part, seed=config.seed, cross_fitted=cross_fitted)
 
     @classmethod
     def for_eval(cls, config: Config) -> "PrepSettings":

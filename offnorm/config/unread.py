@@ -69,6 +69,7 @@ NEEDS = (
         f"set {GAN}.second_encoder=true",
     ),
     Need((f"{GAN}.mask.grid",), lambda values: values[f"{GAN}.mask.copies"] > 1, f"raise {GAN}.mask.copies"),
+    Need(("part.on_unfound",), lambda values: bool(values["part.example"]), "set part.example and part.mask"),
     Need(("image.reduction",), lambda values: bool(values["image.tiling"]), "set image.tiling=true"),
 )
 

@@ -71,6 +71,10 @@ def prepare_training(found: Listing, settings: PrepSettings, out: Outputs, beam_
     _run([(unit, data) for unit in units], lambda entry: not entry.anomalous, most, plan, out, beam_args)
     if scale := out.examples.summary.levels.scale:
         progress.say(scale.describe())
+    if settings.part.example:
+        from offnorm.data import part_finding
+
+        part_finding.settle(settings.part, out.examples, out.properties)
 
 
 def prepare_eval(

@@ -10,6 +10,7 @@ import tensorflow as tf
 from offnorm.base import digests, files, progress, text
 from offnorm.migrations.stored import Stored
 from offnorm.runtime.images.levels import Levels
+from offnorm.runtime.model.frame import Part
 from offnorm.storage import copies
 
 IMAGE = "image/encoded"
@@ -38,6 +39,12 @@ class Summary(Stored):
     duplicates: list[tuple[str, str]] = []
     warnings: list[str] = []
     failure: str = ""
+    part: Part | None = None
+
+    @property
+    def inspected(self) -> tuple[int, int]:
+        """The usual height and width of what a model is to judge."""
+        return self.part.window if self.part else self.typical
 
 
 @dataclasses.dataclass(frozen=True)

@@ -58,7 +58,7 @@ class _Tally:
 
     def __init__(self, model_card: card.Card) -> None:
         self._thresholds = model_card.thresholds
-        self._grid = model_card.frame.map_size if model_card.frame.tiled else GRID
+        self._grid = model_card.frame.scene_map_size if model_card.frame.tiled else GRID
         self.images: list[Tested] = []
         self.normal_properties: list[dict[str, float]] = []
         self.pixels, self.pixel_confusion = PixelHistogram(), Confusion()

@@ -54,8 +54,9 @@ class Exhibit:
 
     @property
     def margin(self) -> float:
-        """How far its score lies above the threshold. An image of no known product lies above all."""
-        return math.inf if self.prediction.product == "" else (self.prediction.score or 0) - self.thresholds.image
+        """How far its score lies above the threshold. One that is rejected whatever its score lies above all."""
+        found = self.prediction
+        return math.inf if found.product == "" or found.error else (found.score or 0) - self.thresholds.image
 
     def pictures(self) -> tuple[Image.Image, Image.Image]:
         """The image alone, and with its heatmap, its outlines and its mask."""
@@ -78,6 +79,8 @@ class Exhibit:
     def explanation(self) -> str:
         """Why it was flagged if its map does not show that, and otherwise how unusual it is."""
         found = self.prediction
+        if found.error:
+            return f"rejected because {found.error}"
         why = words.why_flagged(found.product, self.outlined_share) if found.is_anomaly else ""
         return why or words.compared(found.score or 0, self.thresholds)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from offnorm.base import files
-from offnorm.data import records
+from offnorm.data import part_picture, records
 from offnorm.evaluation import charts, pages, report
 from offnorm.reconstructors.choices import Choices
 from offnorm.reconstructors.stored import Description
@@ -33,6 +33,7 @@ def examples(folder: str) -> str:
     firsts = (values for split in found.summary.counts for values in itertools.islice(found.values(split), 2))
     images = [values[records.IMAGE] for values in firsts if records.IMAGE in values]
     pictures = [reading.decode(image).preview(112) for image in images if isinstance(image, bytes)]
+    pictures += filter(None, [part_picture.load(folder)])
     return _page(
         "Examples", [*found.summary.counts.items(), *([warning] for warning in found.summary.warnings)], pictures
     )
@@ -80,7 +81,7 @@ def model(folder: str) -> str:
     if not card.Card.is_in(serving):
         return _page("Model", [[folder]])
     found = card.Card.load(serving)
-    rows = [("id", found.id), ("kind", found.kind), ("map", "{} x {}".format(*found.frame.map_size))]
+    rows = [("id", found.id), ("kind", found.kind), ("map", "{} x {}".format(*found.frame.scene_map_size))]
     return _page("Model", [*rows, ("image threshold", f"{found.thresholds.image:.3f}")])
 
 

@@ -20,6 +20,10 @@ def export(model: Model, quantise: bool, paths: Sequence[str], out: str) -> Agre
     """Writes `model.tflite` and `agreement.json` to `out`, after comparing both models on the images in `paths`."""
     if model.card.frame.tiled:
         raise OffnormError("This model scores in tiles, which the LiteRT export cannot. Train with image.tiling=false.")
+    if model.card.frame.part:
+        raise OffnormError(
+            "This model finds its part in each image, which the LiteRT export cannot. Export it to ONNX."
+        )
     function = _device_function(model)
     converter = tf.lite.TFLiteConverter.from_concrete_functions([function], model.graph)
     if quantise:  # eight bits move the features so far that every image is flagged

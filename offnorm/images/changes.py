@@ -11,6 +11,7 @@ from offnorm.runtime.model.frame import Frame, Tolerance
 
 WIDEST_BLUR = 2.0  # in pixels, so that a large image's copies keep its fine lines
 GAMMA_SHARE = 0.5  # of the tolerance for light, for changes of contrast that no gain undoes
+MISPLACED = 0.2  # of the tolerances for moves and turns: by how much finding a part may miss
 Change = Callable[[tf.Tensor], tf.Tensor]
 
 
@@ -40,12 +41,19 @@ def _one_of(changes: list[Change], number: tf.Tensor, image: tf.Tensor) -> tf.Te
     return tf.ensure_shape(tf.switch_case(tf.cast(number % len(changes), tf.int32), branches), [None, None, 3])
 
 
+def _as_cut_out(frame: Frame) -> Tolerance:
+    """What is left of each change in a part that has been found, and perhaps shrunk."""
+    tolerance, kept = frame.tolerance, min(1.0, frame.cut_scale)
+    left = {"move": MISPLACED * tolerance.move, "turn": MISPLACED * tolerance.turn, "noise": kept * tolerance.noise}
+    return tolerance.model_copy(update=left | {"jpeg": tolerance.jpeg and round(100 - kept * (100 - tolerance.jpeg))})
+
+
 class _Copy:
     """The changes that one copy may get, with their sizes drawn from its seed."""
 
     def __init__(self, frame: Frame, seed: tf.Tensor) -> None:
         self._frame, self._seed, self._draws = frame, seed, 0
-        self._tolerance: Tolerance = frame.tolerance
+        self._tolerance = _as_cut_out(frame) if frame.part else frame.tolerance
 
     def of_position(self) -> list[Change]:
         tolerance = self._tolerance
@@ -84,6 +92,7 @@ class _Copy:
 
     def blurred(self, image: tf.Tensor) -> tf.Tensor:
         width = min(WIDEST_BLUR, self._tolerance.blur * math.sqrt(math.prod(self._frame.typical)))
+        width *= self._frame.cut_scale
         return image + self._uniform() * (filters.blur(image[None], width)[0] - image)
 
     def compressed(self, image: tf.Tensor) -> tf.Tensor:

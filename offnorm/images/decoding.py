@@ -2,16 +2,19 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from offnorm.images import bmp, headers, measured
 from offnorm.runtime.images.levels import UNIT_RANGE_PEAK, Levels
 from offnorm.runtime.images.orientation import TURNS, Turn
+from offnorm.runtime.images.properties import SIDE
 
 # From any rows of an image's samples to float32 [rows, width, 1 or 3], with black at 0 and white at 1.
 Shader = Callable[[tf.Tensor], tf.Tensor]
-Converter = Callable[[tf.Tensor, Shader], tf.Tensor]  # applies one to all the samples
+Converter = Callable[[tf.Tensor, Shader], Any]  # makes tensors from all the samples, with their shader
+Shot = Callable[[Converter], Any]  # an image as it is stored, which can be converted more than once
 
 _JPEG, _PNG, _BMP, _NPY = b"\xff\xd8", b"\x89P", b"BM", b"\x93N"
 _PNG_SIZE_AT, _PNG_BITS_AT = 16, 24
@@ -24,6 +27,48 @@ def _all_at_once(pixels: tf.Tensor, shade: Shader) -> tf.Tensor:
 
 def decode(data: tf.Tensor, levels: Levels, convert: Converter = _all_at_once) -> tf.Tensor:
     """JPEG, PNG, BMP or float32 NPY -> upright RGB [height, width, 3], with black at 0 and white at 1."""
+    return in_colour(_converted(data, levels, convert))
+
+
+class Samples(NamedTuple):
+    """An image [height, width, channels] in whichever of three types it has."""
+
+    eight: tf.Tensor
+    sixteen: tf.Tensor
+    floats: tf.Tensor
+    is_sixteen: tf.Tensor
+    is_float: tf.Tensor
+
+
+def samples(data: tf.Tensor, levels: Levels) -> Samples:
+    """Those of such a file, upright."""
+
+    def by_type(pixels: tf.Tensor, _: Shader) -> list[tf.Tensor]:
+        types = (tf.uint8, tf.uint16, tf.float32)
+        return [pixels if dtype == pixels.dtype else tf.zeros([0, 0, 1], dtype) for dtype in types]
+
+    eight, sixteen, floats = _converted(data, levels, by_type)
+    return Samples(eight, sixteen, floats, tf.size(sixteen) > 0, tf.size(floats) > 0)
+
+
+def shot_of(stored: Samples, levels: Levels) -> Shot:
+    """Only what converts the samples needs a branch for each type."""
+    eight, sixteen, floats, is_sixteen, is_float = stored
+
+    def shot(convert: Converter) -> Any:
+        def deep() -> Any:
+            return tf.cond(
+                is_float,
+                lambda: convert(floats, float_shader(floats, levels)),
+                lambda: convert(sixteen, sixteen_bit_shader(levels)),
+            )
+
+        return tf.cond(is_sixteen | is_float, deep, lambda: convert(eight, shades))
+
+    return shot
+
+
+def _converted(data: tf.Tensor, levels: Levels, convert: Converter) -> Any:
     is_format = headers.part(data, 0, 2) == [_JPEG, _PNG, _BMP, _NPY]
     is_jpeg, is_png, _, is_npy = tf.unstack(is_format)
     data = headers.require(tf.reduce_any(is_format, 0), _UNKNOWN, data)
@@ -42,13 +87,21 @@ def decode(data: tf.Tensor, levels: Levels, convert: Converter = _all_at_once) -
         return convert(values, float_shader(values, levels))
 
     depth = tf.where(is_npy, 2, tf.cast(is_deep(data), tf.int32))
-    return in_colour(tf.switch_case(depth, [eight_bit, sixteen_bit, floats]))
+    return tf.switch_case(depth, [eight_bit, sixteen_bit, floats])
 
 
 def is_deep(data: tf.Tensor) -> tf.Tensor:
     """Whether a file that `decode` reads has more than eight bits."""
     start = headers.part(data, 0, 2)
     return (start == _NPY) | ((start == _PNG) & (headers.part(data, _PNG_BITS_AT, 1) == bytes([16])))
+
+
+def spaced(image: tf.Tensor, axes: tuple[int, int] = (0, 1)) -> tf.Tensor:
+    """The pixels of `properties.sample`."""
+    size = tf.gather(tf.shape(image), axes)
+    for at, axis in enumerate(axes):
+        image = tf.gather(image, tf.range(0, size[at], tf.maximum(1, tf.reduce_min(size) // SIDE)), axis=axis)
+    return image
 
 
 def to_rgb(pixels: tf.Tensor) -> tf.Tensor:

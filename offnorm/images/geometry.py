@@ -7,19 +7,19 @@ import numpy as np
 import tensorflow as tf
 
 from offnorm.base.machine import side_by_side
-from offnorm.images import confining, decoding, light, stain
+from offnorm.images import confining, decoding, light, locating, posing, stain, strips
+from offnorm.runtime.model import places
 from offnorm.runtime.model.frame import OVERLAP, Frame
 
 LONGEST_TILES = 16  # bounds the work that a sliver of an image can ask for
 HUGE_PIXELS = 64_000_000  # above this, an image is never held as floats at its full size
 LARGE_PIXELS = 8_000_000  # nor above this one when it is only scored. Training changes images at their own size
-STRIP_PIXELS, STRIPS = 1_000_000, 32  # a strip has that many pixels, or that part of a larger image
-STRIP_RIM = 8  # rows beyond the filter's reach, for the closing of a measured image's holes
 _NEEDED_TO_DECODE = {"tile", "stride", "flexible", "area", "typical", "levels", "roi"}
 
 
 def working_size(size: tf.Tensor, frame: Frame) -> tf.Tensor:
     """[height, width] -> the same shape at the frame's area, in whole strides. A working size stays as it is."""
+    size = tf.constant(frame.typical) if frame.part else size  # however finely it was cut out
     sides = tf.cast(size, tf.float32)
     least = 2 * frame.stride if frame.flexible else frame.tile
     height, width = sides[0], sides[1]  # not reductions: OpenVINO 2026.4 turns a division by one of those upside down
@@ -59,7 +59,12 @@ def recolour(image: tf.Tensor, frame: Frame) -> tf.Tensor:
 
 
 def decode(data: tf.Tensor, frame: Frame, most_pixels: int | None = None) -> tf.Tensor:
-    """A file's bytes -> RGB [height, width, 3] for `fit`. With over `most_pixels`, it has its working size already."""
+    """A file's bytes -> RGB [height, width, 3] for `fit`: the frame's part, or else the whole image.
+
+    With over `most_pixels`, a whole image has its working size already.
+    """
+    if frame.part:
+        return find_part(data, frame).image
     return _decoder(frame.model_dump_json(include=_NEEDED_TO_DECODE))(data, most_pixels or HUGE_PIXELS)
 
 
@@ -80,38 +85,45 @@ def _decoder(frame_as_json: str) -> Callable[[tf.Tensor, int], tf.Tensor]:
 
 
 def resize_in_strips(pixels: tf.Tensor, shade: decoding.Shader, frame: Frame) -> tf.Tensor:
-    """Samples as stored -> [working height, working width, 1 or 3], as `fit` resizes them.
+    """Samples as stored -> [working height, working width, 1 or 3], in little memory."""
+    return strips.resize(pixels, shade, working_size(tf.shape(pixels)[:2], frame), frame.roi)
 
-    Floats take four times the memory of bytes, so only the rows that a part of the result needs are made floats.
-    """
-    size = tf.shape(pixels)[:2]
-    target = working_size(size, frame)
-    scale = tf.cast(target, tf.float32) / tf.cast(size, tf.float32)
 
-    def source_of(row: tf.Tensor) -> tf.Tensor:
-        return tf.cast(tf.floor(tf.cast(row, tf.float32) / scale[0]), tf.int32)
+def cut_out(shot: decoding.Shot, frame: Frame) -> locating.Found:
+    """The frame's part, wherever it lies in the image."""
+    assert frame.part is not None
+    return locating.Locator(frame.part, frame.tolerance.move).find(shot, frame.cut_scale)
 
-    reach = 2 * source_of(1) + 3 + STRIP_RIM
-    strip_rows = tf.maximum(STRIP_PIXELS // size[1], size[0] // STRIPS)
-    rows = tf.maximum(1, tf.cast(tf.floor(tf.cast(strip_rows - 2 * reach, tf.float32) * scale[0]), tf.int32))
 
-    def add_part(index: tf.Tensor, parts: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
-        start, end = index * rows, tf.minimum((index + 1) * rows, target[0])
-        top = tf.maximum(0, source_of(start) - reach)
-        strip = confining.confine(shade(pixels[top : source_of(end) + reach]), frame.roi, top, size[0])
-        shift = tf.cast(top, tf.float32) * scale[0] - tf.cast(start, tf.float32)
-        part = tf.raw_ops.ScaleAndTranslate(
-            images=strip[None],
-            size=[end - start, target[1]],
-            scale=scale,
-            translation=[shift, 0.0],
-            kernel_type="keyscubic",
-        )
-        return index + 1, parts.write(index, part[0])
+def find_part(data: tf.Tensor | bytes, frame: Frame) -> locating.Found:
+    """Likewise, from a file's bytes."""
+    return _finder(frame.model_dump_json(include=_NEEDED_TO_DECODE | {"part", "tolerance"}))(data)
 
-    count = -(-target[0] // rows)
-    empty = tf.TensorArray(tf.float32, count, infer_shape=False, element_shape=[None, None, None])
-    return tf.while_loop(lambda index, _: index < count, add_part, (0, empty), parallel_iterations=1)[1].concat()
+
+@functools.lru_cache(maxsize=4)
+def _finder(frame_as_json: str) -> Callable[[tf.Tensor], locating.Found]:
+    frame = Frame.model_validate_json(frame_as_json)
+
+    @tf.function(input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
+    def find_in_file(data: tf.Tensor) -> locating.Found:
+        return cut_out(decoding.shot_of(decoding.samples(data, frame.levels), frame.levels), frame)
+
+    return find_in_file
+
+
+def why_unseen(data: tf.Tensor | bytes, frame: Frame) -> str:
+    """Why `decode` cannot give one whole part from this file. Empty if it can, or the frame has no part."""
+    return places.REASONS.get(int(find_part(data, frame).problem(frame.part)), "") if frame.part else ""
+
+
+def mask_as_seen(mask: np.ndarray, data: tf.Tensor | bytes, frame: Frame) -> np.ndarray:
+    """Booleans of any size that cover the file's image -> booleans of some size that cover what `decode` gives."""
+    if frame.part is None:
+        return mask
+    found = find_part(data, frame)
+    view = posing.View.of(tf.constant(mask[..., None], tf.float32), tf.zeros(2), found.extent)
+    shares, _ = view.at(found.pose, posing.grid(found.image.shape[:2], frame.part.window))
+    return np.reshape(shares, found.image.shape[:2]) > 0.5
 
 
 def load(data: tf.Tensor, frame: Frame) -> tf.Tensor:

@@ -8,12 +8,12 @@ import numpy as np
 import tensorflow as tf
 
 from offnorm.base import files, plugins, progress, text
-from offnorm.base.errors import OffnormError, UnreadableError
+from offnorm.base.errors import OffnormError
 from offnorm.config.by_component import TrainerSettings
-from offnorm.data import records, splitting
+from offnorm.data import part_picture, records, splitting
 from offnorm.engine import Callback, Position, graphs, logs, replicas
 from offnorm.engine.loop import Job, Trainer
-from offnorm.images import confining, geometry, light, stain
+from offnorm.images import confining, geometry, light, stain, studying
 from offnorm.reconstructors import checkpoint_key, known_errors, stored
 from offnorm.reconstructors.base import Context, Reconstructor
 from offnorm.reconstructors.training_data import TrainingData
@@ -39,7 +39,7 @@ def reconstructor_class(kind: str) -> type[Reconstructor]:
 def fit_frame(examples: records.Examples, settings: TrainerSettings, kind: type[Reconstructor]) -> Frame:
     """How this data's images are brought to that kind of reconstructor. A size still on `auto` is the smallest."""
     summary, image = examples.summary, settings.image
-    pixels = math.prod(summary.typical)
+    pixels = math.prod(summary.inspected)
     stride = kind.stride_for(settings.reconstructor)
     size = settings.choose.sizes_for(stride)[0] if image.size == "auto" else image.size
     if size % stride:
@@ -50,10 +50,12 @@ def fit_frame(examples: records.Examples, settings: TrainerSettings, kind: type[
         stride=stride,
         flexible=kind.flexible,
         area=max(size**2, round(pixels / image.reduction**2) if tiled else 0),
-        typical=summary.typical,
+        typical=summary.inspected,
         levels=summary.levels,
         mpp=summary.mpp or image.mpp,
         tolerance=Tolerance(**settings.tolerance.model_dump()),
+        part=summary.part,
+        roi=studying.region_of(summary.part) if summary.part else None,
     )
     if image.roi:
         frame.roi = _fit_roi(image.roi, examples, frame)
@@ -72,10 +74,7 @@ def fit_frame(examples: records.Examples, settings: TrainerSettings, kind: type[
 
 
 def _fit_roi(path: str, examples: records.Examples, frame: Frame) -> Roi:
-    try:
-        mask = masks.fit(masks.read_roi(path), frame.typical)
-    except UnreadableError as error:
-        raise OffnormError(f"image.roi: cannot use {path}: {error}.") from error
+    mask = masks.read_region(path, "image.roi", frame.typical)
     sample = examples.dataset(splitting.RECONSTRUCTION).take(ROI_IMAGES)
     return confining.fit(mask, (geometry.decode(record[records.IMAGE], frame).numpy() for record in sample), frame)
 
@@ -140,6 +139,8 @@ def train(examples: records.Examples, settings: TrainerSettings, checkpoints: st
             known_errors.save(errors, out)
     _tell_of_groups(reconstructor, examples)
     export(out, _name_suspects(examples, suspects, out))
+    if frame.part and not worker:  # for the report
+        files.copy(files.join(examples.folder, part_picture.FILE), files.join(out, part_picture.FILE))
     if not networks:
         files.remove(folder)
     elif not worker:

@@ -55,6 +55,8 @@ def train(config: Config, out: str, runner: str, terminal: Terminal) -> int:
     progress.say(metrics.describe())
     if metrics.blessed:
         progress.say(f"Model:  {os.path.join(out, 'model')}")
+    if config.part.example:
+        progress.say(f"Part:   {os.path.join(out, run_folder.PART)} shows it as the model sees it")
     progress.say(f"Report: {os.path.join(out, 'report.html')}")
     if not metrics.blessed:
         terminal.fail(f"This model was not released, so any earlier one stays in use. {' '.join(metrics.objections)}")
@@ -78,6 +80,8 @@ def _check_inputs(config: Config) -> Listing:
     listing.require_enough(found, config.pipeline.data)
     named = {
         "image.roi": config.image.roi,
+        "part.example": config.part.example,
+        "part.mask": config.part.mask if isinstance(config.part.mask, str) else None,
         "checks.schema_file": config.checks.schema_file,
         "data.slides.include": config.data.slides.include,
         "data.slides.exclude": config.data.slides.exclude,
@@ -91,7 +95,11 @@ def _check_inputs(config: Config) -> Listing:
     if config.image.roi:
         from offnorm.runtime.images import masks
 
-        masks.read_roi(config.image.roi)
+        masks.read_region(config.image.roi, "image.roi")
+    if config.part.example:
+        from offnorm.data import part_example
+
+        part_example.read(config.part)
     if (
         config.threshold.method == "supervised"
         and found.source == "images"

@@ -137,6 +137,12 @@ def _reverse(b: Builder, op: tf.Operation, x: Value, axes: Value) -> Value:
 
 @translates("Slice")
 def _slice(b: Builder, op: tf.Operation, x: Value, starts: Value, lengths: Value) -> Value:
+    if isinstance(starts, Symbol) and starts.dtype is not None and not isinstance(lengths, Symbol):
+        # In a graph of a fixed size, where the result's shape must not depend on the start.
+        for axis, length in enumerate(lengths.tolist()):
+            if length not in (-1, x.shape[axis]):
+                x = b.add("Gather", x, b.add("Add", _pick(b, starts, axis, 0), np.arange(length)), axis=axis)
+        return x
     ends = b.add("Where", b.add("Less", lengths, 0), SLICE_END, b.add("Add", starts, lengths))
     return b.add("Slice", x, starts, ends)
 

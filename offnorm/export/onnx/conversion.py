@@ -1,7 +1,7 @@
 """The two ONNX graphs of a model: the resizing of its input, the SavedModel's `pixels` signature, and the verdicts."""
 
-import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -12,26 +12,25 @@ from offnorm.base.errors import OffnormError
 from offnorm.export.onnx.builder import Builder, Symbol, UnsupportedError, Value, tensor_info
 from offnorm.export.onnx.fixed import FixedBuilder
 from offnorm.export.onnx.translation import Translator
-from offnorm.export.saved_model import verdicts
+from offnorm.export.saved_model import following, verdicts
 from offnorm.images import decoding, geometry
-from offnorm.runtime.images.properties import SIDE
 from offnorm.runtime.model import inputs, onnx_scorer
 from offnorm.runtime.model.card import Card
+from offnorm.runtime.model.frame import Frame
 from offnorm.runtime.model.intake import Intake
 
 MOST_BYTES = 2**31 - 1  # of a protocol buffer
 # The optional inputs' default is told by its batch of two. OpenVINO converts unused branches, and fails on no pixels.
 _NOT_GIVEN = (2, 1, 1, 3)
 _AXES = ("height", "width", "channels")
-Front = tuple[tf.Tensor, tf.Tensor]  # RGB [1, working height, working width, 3], and `verdicts.foreign` [1]
 
 
 def convert(graph: Any, card: Card, builder: Builder) -> bytes:
     """The file for images of any size, from a loaded SavedModel. It has the id and the thresholds of `card`."""
     names = inputs.INPUTS
-    front = _traced(functools.partial(_any_front, card), *(tf.TensorSpec([None] * 4, dtype) for dtype in names))
+    specs = {Symbol(name): tf.TensorSpec([None] * 4, dtype) for dtype, name in names.items()}
     try:
-        outputs = _translated(graph, card, builder, front, [Symbol(name) for name in names.values()])
+        outputs = _translated(graph, card, builder, _any_input, specs)
     except UnsupportedError as error:
         raise OffnormError(
             f"The model uses {error}, which cannot be converted to ONNX. "
@@ -50,8 +49,8 @@ def convert(graph: Any, card: Card, builder: Builder) -> bytes:
 def convert_fixed(graph: Any, card: Card, builder: FixedBuilder) -> bytes:
     """The file for the usual image. Raises UnsupportedError if the model cannot do without a loop or a branch."""
     shape, name = inputs.fixed_shape(card.frame), inputs.INPUTS["uint8"]
-    front = _traced(functools.partial(_fixed_front, card), tf.TensorSpec(shape))
-    outputs = _translated(graph, card, builder, front, [Symbol(name, shape, dtype=np.dtype(np.float32))])
+    specs = {Symbol(name, shape, dtype=np.dtype(np.float32)): tf.TensorSpec(shape)}
+    outputs = _translated(graph, card, builder, _fixed_input, specs)
     return _serialised(builder.model([tensor_info(name, np.float32, shape)], outputs), card)
 
 
@@ -63,29 +62,36 @@ def _serialised(model: onnx.ModelProto, card: Card) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _any_front(card: Card, eight: tf.Tensor, sixteen: tf.Tensor, floats: tf.Tensor) -> Front:
+class _Given(NamedTuple):
+    """A graph's input, while a function on it is traced."""
+
+    shot: decoding.Shot
+    is_deep: tf.Tensor
+    resized: Callable[[], tf.Tensor]  # [working height, working width, 1 or 3]
+    sample: Callable[[], tf.Tensor]  # the shades of `decoding.spaced`
+
+
+def _any_input(frame: Frame, eight: tf.Tensor, sixteen: tf.Tensor, floats: tf.Tensor) -> _Given:
     """From whichever of the three holds an image."""
-    levels = card.frame.levels
     is_sixteen, is_float = ((tf.size(one) > 0) & (tf.shape(one)[0] == 1) for one in (sixteen, floats))
+    of_batches = decoding.shot_of(decoding.Samples(eight, sixteen, floats, is_sixteen, is_float), frame.levels)
 
-    def front(batch: tf.Tensor, shade: decoding.Shader) -> tuple[tf.Tensor, tf.Tensor]:
-        pixels = tf.reshape(batch, [-1, *tf.unstack(tf.shape(batch)[2:], 2)])  # which, unlike indexing, copies nothing
-        return geometry.resize_in_strips(pixels, shade, card.frame), shade(_spaced(pixels, (0, 1)))
+    def shot(convert: decoding.Converter) -> Any:
+        def of_one(batch: tf.Tensor, shade: decoding.Shader) -> Any:  # unlike indexing, reshaping copies nothing
+            return convert(tf.reshape(batch, [-1, *tf.unstack(tf.shape(batch)[2:], 2)]), shade)
 
-    def from_floats() -> tuple[tf.Tensor, tf.Tensor]:
-        return front(floats, decoding.float_shader(floats, levels))
+        return of_batches(of_one)
 
-    def from_deep() -> tuple[tf.Tensor, tf.Tensor]:
-        shade = decoding.sixteen_bit_shader(levels)
-        return tf.cond(is_float, from_floats, lambda: front(sixteen, shade))
-
-    is_deep = is_sixteen | is_float
-    resized, sample = tf.cond(is_deep, from_deep, lambda: front(eight, decoding.shades))
-    return _front(card, resized, sample, is_deep)
+    return _Given(
+        shot,
+        is_sixteen | is_float,
+        lambda: shot(lambda pixels, shade: geometry.resize_in_strips(pixels, shade, frame)),
+        lambda: shot(lambda pixels, shade: shade(decoding.spaced(pixels))),
+    )
 
 
-def _fixed_front(card: Card, batch: tf.Tensor) -> Front:
-    frame, planes, dtype = card.frame, tf.squeeze(batch, 0), inputs.fixed_types(card.frame)[0]
+def _fixed_input(frame: Frame, batch: tf.Tensor) -> _Given:
+    planes, dtype = tf.squeeze(batch, 0), inputs.fixed_types(frame)[0]
     shade = {
         "uint8": decoding.shades,
         "uint16": decoding.sixteen_bit_shader(frame.levels),
@@ -95,39 +101,48 @@ def _fixed_front(card: Card, batch: tf.Tensor) -> Front:
     def interleaved(values: tf.Tensor) -> tf.Tensor:
         return tf.transpose(values, [1, 2, 0])
 
-    if frame.roi or frame.levels.scale:
-        resized = geometry.resize_in_strips(interleaved(planes), shade, frame)
-    else:  # shading is linear then, and costs less on fewer pixels
-        size = geometry.working_size(tf.constant(frame.typical), frame)
-        resized = shade(interleaved(tf.squeeze(geometry.resize(planes[..., None], size), 3)))
-    return _front(card, resized, shade(interleaved(_spaced(planes, (1, 2)))), tf.constant(dtype != "uint8"))
+    def resized() -> tf.Tensor:
+        if frame.roi or frame.levels.scale:
+            return geometry.resize_in_strips(interleaved(planes), shade, frame)
+        size = geometry.working_size(tf.constant(frame.typical), frame)  # shading is linear, and costs less afterwards
+        return shade(interleaved(tf.squeeze(geometry.resize(planes[..., None], size), 3)))
 
-
-def _spaced(image: tf.Tensor, axes: tuple[int, int]) -> tf.Tensor:
-    """The pixels that `verdicts.foreign` looks at."""
-    size = tf.gather(tf.shape(image), axes)
-    for at, axis in enumerate(axes):
-        image = tf.gather(image, tf.range(0, size[at], tf.maximum(1, tf.reduce_min(size) // SIDE)), axis=axis)
-    return image
-
-
-def _front(card: Card, resized: tf.Tensor, sample: tf.Tensor, is_deep: tf.Tensor) -> Front:
-    is_foreign = verdicts.foreign(Intake(card.frame, card.properties), decoding.in_colour(sample), is_deep)
-    return decoding.in_colour(resized)[None], is_foreign[None]
+    return _Given(
+        lambda convert: convert(interleaved(planes), shade),
+        tf.constant(dtype != "uint8"),
+        resized,
+        lambda: shade(interleaved(decoding.spaced(planes, (1, 2)))),
+    )
 
 
 def _translated(
-    graph: Any, card: Card, builder: Builder, front: Any, given: list[Symbol]
+    graph: Any, card: Card, builder: Builder, read: Callable[..., _Given], given: dict[Symbol, tf.TensorSpec]
 ) -> list[tuple[onnx.ValueInfoProto, Value]]:
     translator, signature = Translator(builder), graph.signatures["pixels"]
-    image, is_foreign = translator.call(front, *given)
-    found = translator.call_fitted(signature, image if image.shape else Symbol(image.name, (1, None, None, 3)))
+
+    def front(*batches: tf.Tensor) -> tuple[Any, tf.Tensor]:
+        """The image as the signature resizes it, or all of a part's results; and whether it is foreign."""
+        image, frame = read(card.frame, *batches), card.frame
+        sample = decoding.in_colour(image.sample())
+        is_foreign = verdicts.foreign(Intake(frame, card.properties), sample, image.is_deep)
+        made = (
+            following.inspect(graph.score_image, image.shot, frame)
+            if frame.part
+            else decoding.in_colour(image.resized())
+        )
+        return tf.nest.map_structure(lambda values: values[None], (made, is_foreign))
+
+    made, is_foreign = translator.call(_traced(front, *given.values()), *given)
+    if card.frame.part:
+        found = made
+    else:
+        found = translator.call_fitted(signature, made if made.shape else Symbol(made.name, (1, None, None, 3)))
     shapes = {name: [1, *tensor.shape[1:]] for name, tensor in signature.structured_outputs.items()}
-    shapes["anomaly_map"] = [1, *card.frame.map_size]
+    shapes["anomaly_map"] = [1, *card.frame.scene_map_size]
     specs = {
         name: tf.TensorSpec(shapes[name], tensor.dtype)
         for name, tensor in signature.structured_outputs.items()
-        if found[name] is not None
+        if found.get(name) is not None
     }
     found[verdicts.FOREIGN], specs[verdicts.FOREIGN] = is_foreign, tf.TensorSpec([1])
     # Decided anew by the card's thresholds, since a copy in lower precision has its own.

@@ -91,7 +91,7 @@ def _fixed(model: Model, compared: Sequence[Reference]) -> dict[str, bytes]:
     pairs = zip(compared, agreement.pictures(compared, model.card), strict=True)
     fitting = [(score(picture), reference) for reference, picture in pairs if inputs.fits_fixed(picture, frame)]
     if not fitting:
-        picture = Example.made_up(0).picture(frame, frame.typical)
+        picture = Example.made_up(0).picture(frame, frame.scene)
         (expected,) = model.predict(picture.pixels)
         assert expected.score is not None
         fitting = [(score(picture), Reference(b"", expected.score, 0, expected.is_anomaly, expected.product))]

@@ -96,7 +96,7 @@ class PortableBuilder(FixedBuilder):
         return self._plain("Concat", [one if isinstance(one, Symbol) else self._unshared(one) for one in rows], axis=1)
 
     def _unshared(self, values: np.ndarray) -> Symbol:
-        """OpenCV makes a layer of each constant that it joins, and fails if two have one name."""
+        """OpenCV makes a layer of a constant that it joins or multiplies, and fails if two have one name."""
         name = self.symbol("constant").name
         self._scopes[-1].weights[name] = name, values
         return Symbol(name, values.shape, dtype=values.dtype)
@@ -130,7 +130,9 @@ class PortableBuilder(FixedBuilder):
     def _matmul(self, left: Value, right: Value) -> list[Value]:
         rank = max(len(left.shape), len(right.shape))
         right_shape = right.shape if len(right.shape) == 2 else _raised(right.shape, rank)
-        return self._plain("MatMul", [self._held(left, _raised(left.shape, rank)), self._held(right, right_shape)])
+        left = self._held(left, _raised(left.shape, rank))
+        left = left if isinstance(left, Symbol) else self._unshared(left)
+        return self._plain("MatMul", [left, self._held(right, right_shape)])
 
     def _expand(self, x: Symbol, shape: np.ndarray) -> list[Value]:
         whole = _raised(np.broadcast_shapes(x.shape, tuple(shape)), 2)

@@ -32,12 +32,13 @@ def draw(image: Image.Image, anomaly_map: np.ndarray, threshold: float, truth: n
     colour, opacity = heat(values, threshold)
     pixels = (np.asarray(image, np.float32) * (1 - opacity) + colour * opacity).astype(np.uint8)
     if truth is not None:
-        pixels[_rim(masks.resize(truth, size))] = TRUTH
-    pixels[_rim(values > threshold)] = FOUND
+        pixels[rim(masks.resize(truth, size))] = TRUTH
+    pixels[rim(values > threshold)] = FOUND
     return Image.fromarray(pixels)
 
 
-def _rim(region: np.ndarray) -> np.ndarray:
+def rim(region: np.ndarray) -> np.ndarray:
+    """The line just inside a region's edge."""
     inside = region
     for _ in range(1 + max(region.shape) // 400):
         padded = np.pad(inside, 1)

@@ -104,15 +104,18 @@ def encode(mask: np.ndarray) -> bytes:
     return encode_png(mask * np.uint8(255))
 
 
-def read_roi(path: str) -> np.ndarray:
-    """The mask that `image.roi` names."""
+def read_region(path: str, setting: str, size: tuple[int, int] | None = None) -> np.ndarray:
+    """The mask that a setting such as `image.roi` names, at the `size` of its image if that is known."""
     try:
-        roi = read(path)
+        region = read(path)
     except UnreadableError as error:
-        raise OffnormError(f"image.roi: cannot use {path}: {error}. Name a mask image.") from error
-    if not roi.any():
-        raise OffnormError(f"image.roi: {path} is all black. Paint the region to score in white.")
-    return roi
+        raise OffnormError(f"{setting}: cannot use {path}: {error}. Name a mask image.") from error
+    if not region.any():
+        raise OffnormError(f"{setting}: {path} is all black. Paint the region to score in white.")
+    try:
+        return fit(region, size) if size else region
+    except UnreadableError as error:
+        raise OffnormError(f"{setting}: cannot use {path}: {error}.") from error
 
 
 def decode(data: bytes) -> np.ndarray:

@@ -22,7 +22,7 @@ def feed(picture: Picture) -> Feed:
 
 def fixed_shape(frame: Frame) -> tuple[int, int, int, int]:
     """That of the fixed graph's input, with the channels first, as OpenCV's blobs have them."""
-    return 1, 1 if frame.levels.scale else 3, *frame.typical
+    return 1, 1 if frame.levels.scale else 3, *frame.scene
 
 
 def fixed_types(frame: Frame) -> tuple[str, ...]:
@@ -37,7 +37,7 @@ def fixed_types(frame: Frame) -> tuple[str, ...]:
 def mostly_fit_fixed(card: Card) -> bool:
     """Whether the fixed graph is worth its memory, going by the sizes of the training images."""
     sizes = list(zip(card.properties.get("height", ()), card.properties.get("width", ()), strict=True))
-    return math.prod(card.frame.typical) <= MOST_FIXED_PIXELS and 2 * sizes.count(card.frame.typical) >= len(sizes)
+    return math.prod(card.frame.scene) <= MOST_FIXED_PIXELS and 2 * sizes.count(card.frame.scene) >= len(sizes)
 
 
 def fits_fixed(picture: Picture, frame: Frame) -> bool:

@@ -137,8 +137,8 @@ class Intake:
         return MAY_BE_SWAPPED if next(is_swapped) and not next(is_swapped) else ""
 
     def _size_note(self, height: int, width: int) -> str:
-        heights = self.properties.get("height") or self.frame.typical[:1]
-        widths = self.properties.get("width") or self.frame.typical[1:]
+        heights = self.properties.get("height") or self.frame.scene[:1]
+        widths = self.properties.get("width") or self.frame.scene[1:]
         shapes = np.divide(widths, heights)
         is_uniform = not (np.ptp(heights) or np.ptp(widths))
         spread = 1 if is_uniform else SIZE_SPREAD
