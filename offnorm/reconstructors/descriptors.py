@@ -6,6 +6,8 @@ from offnorm.reconstructors.base import Reconstruction
 
 SUMMARY, SPOT, PROFILE = DESCRIPTORS = "summary", "spot", "profile"
 SPOT_ERROR = "spot_error"
+# Maps that a lesson may add to a reconstructor's outputs, each [tiles, rows, columns, ...].
+ALLOWED, FITS, FEATURES = ADDED = "allowed", "fits", "cell_features"
 SPOT_CELLS = 3
 TIE_SHARE, LEAST_TIE = 0.005, 1e-3  # errors this close count as nearly tied: far more than rounding moves them
 Named = dict[str, tf.Tensor]
@@ -13,7 +15,18 @@ Named = dict[str, tf.Tensor]
 
 def is_feature(name: str) -> bool:
     """Whether this output of a reconstructor holds the features for one of its books."""
-    return name not in Reconstruction._fields
+    return name not in (*Reconstruction._fields, *ADDED)
+
+
+def grids(outputs: Named) -> list[str]:
+    """The books whose features lie on a grid. Each has an error channel, and those come first."""
+    return [name for name in sorted(outputs) if is_feature(name) and outputs[name].shape.rank == 4]
+
+
+def by_cell(outputs: Named) -> tf.Tensor:
+    """Those books' features side by side, on the errors' grid: [tiles, rows, columns, width]."""
+    cells = tf.shape(outputs["errors"])[1:3]
+    return tf.concat([tf.image.resize(outputs[name], cells, "nearest") for name in grids(outputs)], -1)
 
 
 def names_after(outputs: Named) -> list[str]:
@@ -25,15 +38,14 @@ def names_after(outputs: Named) -> list[str]:
 def of_tiles(outputs: Named) -> Named:
     """A reconstructor's outputs, with the descriptors [tiles, width] in place of the bulky features."""
     plain = {name: value for name, value in outputs.items() if not is_feature(name)}
-    features = [outputs[name] for name in sorted(outputs) if is_feature(name)]
-    local = [one for one in features if one.shape.rank == 4]  # on a grid
-    whole = [one for one in features if one.shape.rank == 2]
+    local = [outputs[name] for name in grids(outputs)]
+    whole = [outputs[name] for name in sorted(outputs) if is_feature(name) and outputs[name].shape.rank == 2]
     if not local:
         return plain
     errors = tf.reduce_sum(outputs["errors"], -1)
     tiles, cells = tf.shape(errors)[0], tf.shape(errors)[1:]
-    by_cell = tf.reshape(errors, [tiles, -1])
-    shares = _shares_of_highest(by_cell, SPOT_CELLS)
+    flat = tf.reshape(errors, [tiles, -1])
+    shares = _shares_of_highest(flat, SPOT_CELLS)
 
     def at_worst(view: tf.Tensor) -> tf.Tensor:
         on_grid = tf.reshape(tf.image.resize(view, cells), [tiles, -1, view.shape[-1]])
@@ -42,7 +54,7 @@ def of_tiles(outputs: Named) -> Named:
     return plain | {
         SUMMARY: tf.concat(whole or [tf.reduce_mean(view, [1, 2]) for view in local], 1),
         SPOT: tf.concat([at_worst(view) for view in local], 1),
-        SPOT_ERROR: tf.reduce_sum(shares * by_cell, 1, keepdims=True),
+        SPOT_ERROR: tf.reduce_sum(shares * flat, 1, keepdims=True),
         PROFILE: _profile(outputs),
     }
 

@@ -1,4 +1,4 @@
-"""What verdicts have taught a model: heads that raise the score of known defects, and good images that pass."""
+"""All that verdicts have taught a model: what is harmless, which defects to look for, and what they are called."""
 
 import dataclasses
 import math
@@ -13,10 +13,17 @@ from scipy.spatial import distance
 from offnorm.base import files
 from offnorm.base.robust import robust_scale
 from offnorm.migrations.stored import Stored
-from offnorm.reconstructors.descriptors import SUMMARY
+from offnorm.reconstructors import descriptors
+from offnorm.reconstructors.descriptors import ALLOWED, FITS, SUMMARY, Named
+from offnorm.runtime.model.regions import names_output
+from offnorm.scoring.harmless import Bank, Harmless
+from offnorm.scoring.naming import Evening, Namer
+from offnorm.scoring.usual import Usual
 
 ARRAYS = "lesson.safetensors"
 PEAKS = "peaks"  # the name of `peaks_of`'s result among an image's descriptors
+KINDS = names_output("kind")
+BANKS = ("marks", "conditions", "ordinary")
 GRID = 16
 REACH = 0.5  # of the way to the nearest other image
 SAME_IMAGE = 0.1  # in usual distances between neighbouring normal images
@@ -81,26 +88,61 @@ class Confirmed:
 
     def includes(self, score: Any, described: Described) -> tf.Tensor:
         """Whether an image with this plain score is one of them."""
+        return tf.reduce_max(tf.cast(self.matches(score, described), tf.float32), -1) > 0
+
+    def matches(self, score: Any, described: Described) -> tf.Tensor:
+        """The same for each of them."""
         summary, peaks = (tf.expand_dims(described[name], -2) for name in (SUMMARY, PEAKS))
         is_near = tf.reduce_sum(tf.square(summary - self.summaries), -1) <= self.reaches**2
         excess = tf.maximum(
             tf.reduce_max(peaks - self.highest_peaks, -1), tf.expand_dims(score, -1) - self.highest_scores
         )
-        return tf.reduce_max(tf.cast(is_near & (excess <= 0), tf.float32), -1) > 0
+        return is_near & (excess <= 0)
 
 
 class _Contents(Stored):
     FILE: ClassVar[str] = "lesson.json"
 
     parts: list[str]
+    kinds: list[str] = []
 
 
 @dataclasses.dataclass(frozen=True)
 class Lesson:
-    """From the plain score, which the errors give, to the model's. An empty one leaves every score as it is."""
+    """It forgives errors, and then turns the plain score that they give into the model's. An empty one does neither."""
 
     heads: dict[str, Head] = dataclasses.field(default_factory=dict)  # by the descriptor that each reads
     confirmed: Confirmed | None = None
+    harmless: Harmless = dataclasses.field(default_factory=Harmless)
+    namer: Namer | None = None
+    usual: Usual | None = None  # which those two need
+
+    @property
+    def maps(self) -> list[str]:
+        """The names of those that `on_tiles` adds."""
+        allows = self.harmless.marks and self.harmless.marks.allowances.size
+        return [name for name, is_added in ((ALLOWED, allows), (FITS, self.namer)) if is_added]
+
+    @property
+    def names(self) -> dict[str, list[str]]:
+        """As on a card."""
+        return {"kind": self.namer.words} if self.namer else {}
+
+    def on_tiles(self, outputs: Named) -> Named:
+        """A reconstructor's outputs, as the lesson changes them."""
+        if not self.usual:
+            return outputs
+        found = self.harmless.on_tiles(outputs, self.usual)
+        if self.namer:
+            return found | {FITS: self.namer.fits(descriptors.by_cell(outputs), self.usual.heat(found["errors"]))}
+        return found
+
+    def on_image(self, found: Named, cells: list[int]) -> Named:
+        """The same once the tiles are joined. It adds the map of kinds, with those rows and columns."""
+        if not self.usual:
+            return found
+        kinds = {KINDS: self.namer.named(tf.image.resize(found[FITS], cells))} if self.namer else {}
+        return self.harmless.on_image(found, self.usual) | kinds
 
     @property
     def reads(self) -> set[str]:
@@ -122,23 +164,35 @@ class Lesson:
     def recentred(self, new: Described, old: Described | None) -> "Lesson":
         """For a new condition, which moves all descriptors, and so would lift every image or deafen a head."""
         heads = {name: head.recentred(new[name], old[name] if old else None) for name, head in self.heads.items()}
-        return Lesson(heads, self.confirmed)
+        return dataclasses.replace(self, heads=heads)
+
+    def without_conditions(self) -> "Lesson":
+        """For a model that is given another condition in their place."""
+        return dataclasses.replace(self, harmless=Harmless(self.harmless.marks))
 
     def save(self, folder: str) -> None:
-        parts = self.heads | ({"confirmed": self.confirmed} if self.confirmed else {})
-        if parts:
-            arrays = {f"{part}/{name}": array for part, own in parts.items() for name, array in vars(own).items()}
+        named = {"confirmed": self.confirmed, "usual": self.usual, "namer": self.namer}
+        named |= {"evening": self.namer and self.namer.evening} | {name: getattr(self.harmless, name) for name in BANKS}
+        if parts := self.heads | {part: own for part, own in named.items() if own}:
+            fields = ((f"{part}/{name}", value) for part, own in parts.items() for name, value in vars(own).items())
+            arrays = {key: value for key, value in fields if isinstance(value, np.ndarray)}
             files.write(files.join(folder, ARRAYS), safetensors.numpy.save(arrays))
-            _Contents(parts=list(parts)).save(folder)
+            _Contents(parts=list(parts), kinds=list(self.namer.kinds) if self.namer else []).save(folder)
 
     @classmethod
     def load(cls, folder: str) -> "Lesson":
         """An empty one, if the folder has none."""
         if not _Contents.is_in(folder):
             return cls()
-        parts: dict[str, Arrays] = {part: {} for part in _Contents.load(folder).parts}
+        contents = _Contents.load(folder)
+        parts: dict[str, Arrays] = {part: {} for part in contents.parts}
         for key, array in safetensors.numpy.load(files.read(files.join(folder, ARRAYS))).items():
             part, name = key.split("/")
             parts[part][name] = array
-        confirmed = Confirmed(**parts.pop("confirmed")) if "confirmed" in parts else None
-        return cls({name: Head(**arrays) for name, arrays in parts.items()}, confirmed)
+        return cls(
+            {name: Head(**arrays) for name, arrays in parts.items() if name in descriptors.DESCRIPTORS},
+            Confirmed(**parts["confirmed"]) if "confirmed" in parts else None,
+            Harmless(**{name: Bank(**parts[name]) for name in BANKS if name in parts}),
+            Namer(contents.kinds, Evening(**parts["evening"]), **parts["namer"]) if contents.kinds else None,
+            Usual(**parts["usual"]) if "usual" in parts else None,
+        )

@@ -26,6 +26,7 @@ ROLE_WORDS: dict[str, Role] = {
     **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
     **dict.fromkeys(("val", "valid", "validation", "labelled", "labeled"), "validation"),
 }
+UNKNOWN_KIND = "unknown"  # of a defect that is like none of the kinds that a model has learned
 MOST_FOLDERS = 20
 
 

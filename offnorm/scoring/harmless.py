@@ -1,0 +1,108 @@
+"""What good verdicts have shown to be harmless: marks, cell by cell, and new conditions, image by image.
+
+Both follow one rule. What the judged images rebuild better than the training images do is like them, and is forgiven.
+So errors only ever fall, and the false-alarm rate holds with the old threshold.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from offnorm.images.filters import blur
+from offnorm.reconstructors import descriptors
+from offnorm.reconstructors.codebook import mixing
+from offnorm.reconstructors.descriptors import ALLOWED, SUMMARY, Named
+from offnorm.scoring.usual import Usual
+
+NEIGHBOURS, AXES = 8, 64
+# An error by the judged images, as a share of that by the training images: forgiven in full, and not at all.
+ALIKE, UNLIKE = 0.9, 1.0
+POOL_CELLS, POOL_FROM = 0.7, 0.3  # a cell is judged with its neighbours, as far as those have more than this heat
+FAINT_MARK, CLEAR_MARK = 0.5, 1.0  # heats between which a mark begins to excuse the whole-image errors
+ABSENT = 1e3  # taken off the closeness of an entry that a trial must do without
+
+
+class Rebuilt(NamedTuple):
+    errors: tf.Tensor  # [features]
+    allowances: tf.Tensor  # [features, parts]: the highest among the entries that were mixed
+
+
+@dataclasses.dataclass(frozen=True)
+class Bank:
+    """Features of good images. Unlike a codebook it lies outside the trained graph, so it can grow and shrink."""
+
+    entries: np.ndarray  # [entries, width]
+    allowances: np.ndarray  # [entries, parts]: how far the whole-image errors of its image lay above the usual ones
+    owners: np.ndarray  # [entries]: a number for its image
+
+    def only(self, rows: np.ndarray) -> "Bank":
+        return Bank(self.entries[rows], self.allowances[rows], self.owners[rows])
+
+    def __call__(self, features: tf.Tensor, without: tf.Tensor | None = None) -> Rebuilt:
+        """Of [features, width]. `without` has the owners whose entries must not be used."""
+        entries = self.entries.astype(np.float32)
+        axes = mixing.main_axes(entries, min(AXES, entries.shape[1]))
+        keys, closeness = mixing.Index.of(entries, axes, entries.mean(0) @ axes)
+        count = min(NEIGHBOURS, len(entries))
+        if without is None:
+            found, penalty = mixing.nearest(features @ axes, keys, closeness, count), 0.0
+        else:
+            absent = ABSENT * tf.cast(tf.reduce_any(tf.equal(self.owners[:, None], without), 1), tf.float32)
+            found = mixing.nearest(features @ axes, keys, closeness - absent, count)
+            found, penalty = tf.where(tf.gather(absent, found) > 0, found[:, :1], found), tf.reduce_min(absent)
+        errors = mixing.residual_length(features, tf.gather(entries, found), mixing.PATCH_RIDGE)
+        return Rebuilt(errors + penalty, tf.reduce_max(tf.gather(self.allowances, found), 1))
+
+
+@dataclasses.dataclass(frozen=True)
+class Harmless:
+    """An empty one changes no error."""
+
+    marks: Bank | None = None  # of cells
+    conditions: Bank | None = None  # of summaries
+    ordinary: Bank | None = None  # the calibration images' summaries, with which `conditions` competes
+    without: Any = None  # for a trial, as for a `Bank`
+
+    def on_tiles(self, outputs: Named, usual: Usual) -> Named:
+        """A reconstructor's outputs with the marks' errors forgiven, and with what they allow the whole image."""
+        if not self.marks:
+            return outputs
+        errors, features = outputs["errors"], descriptors.by_cell(outputs)
+        cells, heat = tf.shape(errors)[:3], usual.heat(errors)[..., None]
+        rebuilt = self.marks(tf.reshape(features, [-1, features.shape[-1]]), self.without)
+        by_books = tf.sqrt(tf.reduce_sum(tf.square(errors[..., : len(descriptors.grids(outputs))]), -1))
+        ratios = (tf.reshape(rebuilt.errors, cells) / (by_books + 1e-6))[..., None]
+        # A mark's rim holds much of the part below, and so is told by the mark's middle.
+        weights = tf.square(tf.maximum(heat - POOL_FROM, 0.01))
+        pooled = blur(tf.concat([weights * ratios, weights], -1), POOL_CELLS)
+        forgiven = _forgiven(pooled[..., :1] / pooled[..., 1:])
+        result = outputs | {"errors": errors - forgiven * tf.maximum(errors - usual.level, 0.0)}
+        if "diffuse" in outputs:
+            shown = _between(forgiven * heat, FAINT_MARK, CLEAR_MARK)
+            result[ALLOWED] = shown * tf.reshape(rebuilt.allowances, [cells[0], cells[1], cells[2], len(usual.numbers)])
+        return result
+
+    def on_image(self, found: Named, usual: Usual) -> Named:
+        """One image's results, with its whole-image errors lowered by what its marks and its condition allow."""
+        allowed = [tf.reduce_max(found[ALLOWED], [0, 1])] if ALLOWED in found else []
+        if self.conditions and self.ordinary:
+            by_judged, by_ordinary = (
+                self.conditions(found[SUMMARY][None], self.without),
+                self.ordinary(found[SUMMARY][None]),
+            )
+            allowed.append(_forgiven(by_judged.errors / (by_ordinary.errors + 1e-6)) * by_judged.allowances[0])
+        if not allowed:
+            return found
+        excess = tf.maximum(found["diffuse"] - usual.numbers, 0.0)
+        return found | {"diffuse": found["diffuse"] - tf.minimum(excess, tf.reduce_max(tf.stack(allowed), 0))}
+
+
+def _forgiven(ratios: tf.Tensor) -> tf.Tensor:
+    return 1 - _between(ratios, ALIKE, UNLIKE)
+
+
+def _between(values: tf.Tensor, low: float, high: float) -> tf.Tensor:
+    """From 0 to 1 without a jump, at which two runtimes would disagree."""
+    return tf.clip_by_value((values - low) / (high - low), 0.0, 1.0)
