@@ -75,7 +75,7 @@ def advice_on_kinds(kinds: Sequence[str]) -> list[str]:
     """`kinds` has one for each verdict."""
     counts = collections.Counter(map(spellings(kinds).get, filter(None, kinds)))
     return [
-        f"{kind} has {text.count(count, 'verdict')}. A kind is named from {LEAST_BAD}, and {USUAL_OF_A_KIND} are better."
+        f"{kind} has {text.count(count, 'verdict')}. Naming a kind takes {LEAST_BAD}, and {USUAL_OF_A_KIND} are better."
         for kind, count in counts.items()
         if count < USUAL_OF_A_KIND
     ]
