@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from offnorm.base import files, machine, progress
+from offnorm.data import part_picture
 from offnorm.data.records import Summary
 from offnorm.engine import logs
 from offnorm.evaluation import charts, mistakes, pages
@@ -142,5 +143,6 @@ def render(
         curves=charts.curves(curves) if curves else None,
         gallery=gallery,
         background=background,
+        part=part_picture.load(background.reconstructor) if background.reconstructor else None,
         **training_section(background.reconstructor, model),
     )
