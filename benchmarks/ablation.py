@@ -113,14 +113,15 @@ class Model:
             def errors(tiles: tf.Tensor, fold: tf.Tensor | None) -> Any:
                 found = kind.errors(book._described(tiles), fold)
                 cells = tf.shape(tiles)[1:3] // self.frame.stride
-                return [tf.image.resize(one[..., None], cells)[0] for one in found.maps], found.numbers
+                maps, places = ([tf.image.resize(one[..., None], cells)[0] for one in own] for own in found[::2])
+                return maps, found.numbers, places
 
             self._functions[kind.kind] = tf.function(errors, autograph=False, reduce_retracing=True)
         return self._functions[kind.kind]
 
     def errors_of(self, case: Case) -> passes.Arrays:
-        maps, numbers = [], []
-        for kind in self._codebook.kinds:
+        maps, numbers, places = [], [], []
+        for kind in self._codebook._useful():
             key = kind.kind, self._changes[kind.kind], case.key
             if key not in self._errors:
                 if case.key not in self._tiles:
@@ -129,7 +130,9 @@ class Model:
                 self._errors[key] = self._function(kind)(self._tiles[case.key], fold)
             maps += self._errors[key][0]
             numbers += self._errors[key][1]
-        return {"errors": np.concatenate(maps, -1), "diffuse": np.concatenate(numbers)}
+            places += self._errors[key][2]
+        found = {"errors": maps, "diffuse": numbers, "places": places}
+        return {name: np.concatenate(values, -1) for name, values in found.items() if values}
 
     def over(self, cases: Iterable[Case], *_: object) -> Iterator[tuple[Case, passes.Arrays]]:
         return ((case, self.errors_of(case)) for case in cases)

@@ -55,7 +55,7 @@ def test_the_map_peaks_at_the_score_and_keeps_its_order(whole):
     distances = fitted.distances(errors[0])
     score = fitted.score(distances, np.float32([whole, 0]), FRAME)
     values, plain = (
-        fitted.anomaly_map(errors[0], score, FRAME).numpy(),
+        fitted.anomaly_map(fitted.map_distances(errors[0]), score, FRAME).numpy(),
         fitted.map_at(fitted.map_distances(errors[0]), (256, 256)).numpy(),
     )
     assert values.max() == score and np.diff(values.ravel()[np.argsort(plain, None)]).min() > -1e-4
@@ -68,11 +68,11 @@ def test_the_background_is_that_of_the_region_of_interest():
     np.testing.assert_allclose(fitted.distances(lit_outside)[:, :3], fitted.distances(errors[0])[:, :3], atol=1e-5)
 
 
-def test_the_layouts_error_is_the_mahalanobis_distance_of_its_worst_positions():
+def test_the_layouts_map_is_the_mahalanobis_distance_at_each_position():
     random = np.random.default_rng(0)
     features = np.float32(random.normal(size=(41, 196, 5)) * random.uniform(1, 3, (196, 5)))
-    fitted, fold_of = layout.Layout(196, 5), np.arange(40) % 2
-    fitted.fit(features[:40], fold_of, 2)
+    fitted = layout.Layout(196, 5)
+    fitted.fit(features[:40], np.arange(40) % 2 == np.arange(2)[:, None])
     for fold, known in ((None, features[:40]), (tf.constant(1, tf.int64), features[:40:2])):
         covariances = np.array([np.cov(known[:, at].T, ddof=0) for at in range(196)])
         shrunk = 0.8 * covariances + 0.2 * covariances.mean(0)
@@ -80,7 +80,7 @@ def test_the_layouts_error_is_the_mahalanobis_distance_of_its_worst_positions():
             spatial.distance.mahalanobis(features[40, at], known[:, at].mean(0), np.linalg.inv(shrunk[at]))
             for at in range(196)
         ]
-        assert float(fitted(tf.constant(features[40:]), fold)[0]) == pytest.approx(np.sort(distances)[-4:].mean(), 1e-3)
+        np.testing.assert_allclose(fitted(tf.constant(features[40:]), fold)[0], distances, 1e-3)
 
 
 def test_an_image_is_outlined_just_when_it_is_flagged(model, data):

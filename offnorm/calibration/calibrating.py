@@ -12,6 +12,7 @@ from offnorm.base import progress
 from offnorm.base.errors import OffnormError
 from offnorm.calibration import confirming, fitting, observed, passes, sensitivity, threshold_methods
 from offnorm.calibration.cases import Case, CrossFitted, held_out
+from offnorm.calibration.moments import Moments
 from offnorm.calibration.observed import Observed
 from offnorm.calibration.products import Recogniser
 from offnorm.calibration.threshold_methods import LEAST_OF_A_PRODUCT
@@ -19,6 +20,7 @@ from offnorm.config.by_component import CalibrationSettings, ErrorSettings
 from offnorm.data import records, splitting
 from offnorm.migrations.stored import Stored
 from offnorm.reconstructors import known_errors
+from offnorm.reconstructors.base import PLACES
 from offnorm.reconstructors.choices import UPRIGHT_WEIGHT, Choices
 from offnorm.reconstructors.descriptors import DESCRIPTORS
 from offnorm.reconstructors.stored import Trained
@@ -60,6 +62,7 @@ def fit_distribution(examples: records.Examples, reconstructor: str, settings: E
     cases = itertools.chain(unseen, training.cases(0, borrowed))
     count = in_split + borrowed + training.copies(borrowed)
     kept: dict[str, passes.Arrays] = {}
+    of_places: list[Moments] = []
 
     def on_one_grid() -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
         kept_bytes = 0
@@ -67,17 +70,25 @@ def fit_distribution(examples: records.Examples, reconstructor: str, settings: E
             if case.fold is not None and kept_bytes < fitting.KEPT_BYTES:
                 kept[case.key] = found
                 kept_bytes += found["errors"].nbytes
+            if PLACES in found:
+                of_places.append(Moments.of(found[PLACES][None]).pooled())
             yield as_a_batch(found, trained.frame)
 
     description = trained.description
-    fitted = fitting.fit(on_one_grid(), chosen, description.distance, trained.frame, roi, description.diffuse_parts)
+    fitted = fitting.fit(
+        on_one_grid(), chosen, description.distance, trained.frame, roi, description.diffuse_parts, description.parts
+    )
+    if of_places:
+        moments = sum(of_places[1:], of_places[0])
+        spreads = np.sqrt(np.diag(moments.covariance) + 1e-12)
+        fitted.fit.places = list(zip(moments.mean.tolist(), spreads.tolist(), strict=True))
     known_errors.save(kept, out)
     fitted.save(out)
 
 
 def as_a_batch(found: passes.Arrays, frame: Frame) -> tuple[np.ndarray, np.ndarray | None]:
     """One image's errors on the typical image's grid, and its whole-image errors."""
-    grid = [side // frame.stride for side in image_graph.typical_size(frame)]
+    grid = image_graph.typical_cells(frame)
     errors = tf.image.resize(found["errors"], grid, "nearest").numpy()  # interpolation would shrink the variance
     return errors[None], found["diffuse"][None] if "diffuse" in found else None
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from offnorm.calibration.moments import Moments
 from offnorm.config.scoring import DistributionSettings
-from offnorm.reconstructors.base import WHOLE, ChannelRule
+from offnorm.reconstructors.base import WHOLE, ChannelRule, Part
 from offnorm.runtime.model.frame import Frame
 from offnorm.scoring import scaling
 from offnorm.scoring.distribution import Distribution, Fit, ScoreRule
@@ -39,10 +39,11 @@ def fit(
     frame: Frame,
     roi: np.ndarray | None = None,
     diffuse_parts: Sequence[str] = (),
+    parts: Sequence[Part] = (),
 ) -> Distribution:
     """One pass over batches of (errors [batch, rows, columns, channels], whole-image errors [batch, parts] or None).
 
-    `diffuse_parts` names those parts, unless all are of the whole image.
+    `diffuse_parts` names those parts, unless all are of the whole image, and `parts` describes them.
     """
     moments: Moments | None = None
     kept: list[np.ndarray] = []
@@ -71,6 +72,9 @@ def fit(
         whole_weight = auto_weight if settings.diffuse_weight == "auto" else settings.diffuse_weight
         by_kind = {WHOLE: whole_weight, "layout": settings.layout_weight}
         rule.diffuse_weights = [float(by_kind.get(kind, 1)) for kind in diffuse_parts or [WHOLE] * len(diffuse[0])]
+    if parts:
+        rule.diffuse_weights = [weight * part.weight for weight, part in zip(rule.diffuse_weights, parts, strict=True)]
+        rule.diffuse_reasons = [part.reason for part in parts]
     found = Fit(rule=rule, distance=distance, images=moments.count, alignment=aligned, per_position=per_position)
     result = Distribution(found, mean.astype(np.float32), weights.astype(np.float32), roi)
     _fit_scalings(result, kept, diffuse if any(rule.diffuse_weights) else [], frame)

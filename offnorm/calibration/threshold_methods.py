@@ -43,8 +43,8 @@ def choose(
 def _of_all(settings: ThresholdSettings, normal: Observed, labelled: Observed | None) -> Thresholds:
     images = sorted(normal.images, key=lambda image: image.score)
     scores, peaks, blocks = [image.score for image in images], [image.peak for image in images], block_numbers(images)
-    # Where the maps peak at the score, one threshold outlines an image just when it flags it.
-    has_one_threshold = peaks == scores
+    # Where no map rises above its score, one threshold outlines an image only when it flags it.
+    has_one_threshold = all(peak <= score for peak, score in zip(peaks, scores, strict=True))
     chosen = Thresholds(
         settings=ThresholdRule(),
         image=0.0,

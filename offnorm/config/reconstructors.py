@@ -26,11 +26,11 @@ class View(Section):
 
 class CodebookSettings(Section):
     views: Annotated[tuple[View, ...], Field(min_length=1)] = Field(
-        (View(blocks=(3,)), View(blocks=(4,))),
+        (View(blocks=(3,)), View(blocks=(5, 6))),
         description="Each has a codebook, and gives an error channel.",
     )
     diffuse: tuple[View, ...] = Field(
-        (View(blocks=(4,)),), description="Each gives a whole-image error, from its mean."
+        (View(blocks=(6,)),), description="Each gives a whole-image error, from its mean."
     )
     size: Annotated[Count, Field(ge=16)] = Field(4096, description="Entries in each codebook.")
     sample: Count = Field(60_000, description="Features from which the entries are chosen.")
@@ -47,6 +47,7 @@ class CodebookSettings(Section):
         "auto",
         description="The poses in which a good image is still good.",
     )
+    contents: bool = Field(True, description="Also look for missing things and wrong numbers, where that suits.")
     layout: bool = Field(True, description="Also learn what belongs where.")
     layout_size: Annotated[Count, Field(ge=32, le=512, multiple_of=16)] = Field(
         96, description="The side in pixels at which `layout` sees an image; a multiple of 16."

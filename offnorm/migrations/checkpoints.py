@@ -22,7 +22,7 @@ ADDED_IN_SECOND = (
     "choose",
     *(f"reconstructor.backbone.{key}" for key in ("kind", "pixel_mean", "pixel_deviation")),
     *(f"reconstructor.codebook.{key}" for key in ("diffuse_relative", "poses", "layout")),
-    *(f"reconstructor.codebook.{key}" for key in ("layout_weights", "layout_size", "copies")),
+    *(f"reconstructor.codebook.{key}" for key in ("layout_weights", "layout_size", "copies", "contents")),
 )
 UNREAD = {"codebook": ("decoder", "gan"), "decoder": ("codebook", "gan"), "gan": ("backbone", "codebook", "decoder")}
 SECOND_KEY = "key.txt"  # which 0.2 left in a folder of 0.1 that it went on with

@@ -46,7 +46,7 @@ DEFAULTS: Tree = {
             "diffuse_ridge": 0.0001, "diffuse_spread": 0.0, "diffuse_relative": False, "orientations": 1, "poses": [],
             "layout": False, "layout_weights": None, "folds": 10, "screen": 0.1, "screen_deviations": 3.0,
             "doubt_deviations": None,
-            "layout_size": 224, "copies": 128,  # these two were no settings
+            "layout_size": 224, "copies": 128, "contents": False,  # these were no settings
         },
         "decoder": {
             "groups": [[3, 4, 5, 6], [7, 8, 9, 10]], "depth": 8, "dropout": 0.2, "easy_share": 0.9, "steps": 5000,

@@ -12,14 +12,17 @@ import tensorflow as tf
 from offnorm.base import files
 from offnorm.images.filters import blur
 from offnorm.migrations.stored import Stored
-from offnorm.reconstructors.base import ChannelRule
+from offnorm.reconstructors.base import PLACES, ChannelRule
 from offnorm.runtime.model.frame import Frame
+from offnorm.scoring import places
 from offnorm.scoring.lesson import Lesson, peaks_of
 from offnorm.scoring.scaling import Scaling
 
 ARRAYS = "distribution.safetensors"
 KNEE = 1.0  # in deviations: how much of the map's top is bent toward the score
+NEVER = 1e3  # taken off the surprise of an error whose weight is 0
 SCORE_CELL = 4  # pixels between the map's samples that the score is taken from
+Named = dict[str, tf.Tensor]
 
 
 class ScoreRule(pydantic.BaseModel):
@@ -31,6 +34,7 @@ class ScoreRule(pydantic.BaseModel):
     background: float = 0.0
     combine: Literal["mean", "soft_maximum"] = "mean"
     diffuse_weights: list[float] = []  # one for each whole-image error
+    diffuse_reasons: list[str] = []  # likewise: what its map says of a place, or "" if it has none
 
 
 class Fit(Stored):
@@ -48,6 +52,7 @@ class Fit(Stored):
     overall: Scaling = (0.0, 1.0)  # of the soft maximum
     highest_median: float = 0.0  # of the normal images' maps
     lowest_median: float | None = None
+    places: list[Scaling] = []  # of the values in each of the whole-image errors' maps
     map_peak: Scaling = (0.0, 1.0)  # likewise used with the soft maximum alone
 
 
@@ -77,7 +82,7 @@ class Distribution:
     @property
     def reasons(self) -> list[str]:
         """What each part of the map says of a place."""
-        return ["unusual surface"]
+        return [places.SURFACE, *filter(None, self.fit.rule.diffuse_reasons)]
 
     def distances(self, errors: tf.Tensor) -> tf.Tensor:
         """[rows, columns, channels] -> [rows, columns], as the score takes them."""
@@ -124,33 +129,54 @@ class Distribution:
 
     def score(self, distances: tf.Tensor, diffuse: tf.Tensor | None, frame: Frame) -> tf.Tensor:
         """In deviations of normal images' scores, which lie about 0."""
-        return _scaled(self.combined(self.local_score(distances, frame), diffuse), self.fit.overall)
+        return self.overall(self.local_score(distances, frame), diffuse)
+
+    def overall(self, local: tf.Tensor, diffuse: tf.Tensor | None) -> tf.Tensor:
+        """The same, from the local score."""
+        return _scaled(self.combined(local, diffuse), self.fit.overall)
 
     def combined(self, local: tf.Tensor, diffuse: tf.Tensor | None) -> tf.Tensor:
         """One number from the local score and the whole-image errors [parts]."""
         local = _scaled(local, self.fit.local)
         if diffuse is None or not self.fit.diffuse:
             return local
-        centres, spreads = np.array(self.fit.diffuse, np.float32).T
-        weights = np.array(self.fit.rule.diffuse_weights, np.float32)
-        weighted = weights * (diffuse - centres) / spreads
+        weights, weighted = np.array(self.fit.rule.diffuse_weights, np.float32), self._weighted(diffuse)
         if self.fit.rule.combine == "mean":
             return (local + tf.reduce_mean(weighted)) / (1 + weights.mean())
-        parts = tf.concat([local[None], tf.gather(weighted, np.flatnonzero(weights))], 0)
-        highest = tf.reduce_max(parts)
-        return highest + tf.math.log(tf.reduce_sum(tf.exp(parts - highest)))
+        return places.soft_maximum(tf.concat([local[None], tf.gather(weighted, np.flatnonzero(weights))], 0))
 
-    def anomaly_map(self, errors: tf.Tensor, score: tf.Tensor, frame: Frame) -> tf.Tensor:
-        """[map height, map width]. Under the soft maximum its peak is the score, so one threshold serves both."""
-        values = self.map_at(self.map_distances(errors), frame.map_size)
+    def explained(self, found: Named, local: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """For one image with this local score: the distances to draw, each one's reason, and the peak's shortfall."""
+        distances, rule = self.map_distances(found["errors"]), self.fit.rule
+        if rule.combine == "mean" or not (rule.diffuse_reasons and self.fit.diffuse):
+            return distances, tf.zeros_like(distances), tf.constant(0.0)
+        has_map = np.array([bool(reason) for reason in rule.diffuse_reasons])
+        weighted = self._weighted(found["diffuse"]) - np.float32(NEVER) * np.equal(rule.diffuse_weights, 0)
+        maps, surprises = distances[..., None], _scaled(local, self.fit.local)[None]
+        if has_map.any():
+            centres, spreads = np.array(self.fit.places, np.float32).T
+            maps = tf.concat([maps, (found[PLACES] - centres) / spreads], -1)
+            surprises = tf.concat([surprises, tf.gather(weighted, np.flatnonzero(has_map))], 0)
+        evidence, shortfall = places.Evidence(maps, surprises), tf.constant(0.0)
+        if not has_map.all():
+            shortfall = evidence.shortfall(tf.gather(weighted, np.flatnonzero(~has_map))) / self.fit.overall[1]
+        return evidence.joined(), evidence.reasons(), shortfall
+
+    def anomaly_map(self, distances: tf.Tensor, peak: tf.Tensor, frame: Frame) -> tf.Tensor:
+        """[map height, map width]. Under the soft maximum it ends at `peak`, so the score's threshold serves it too."""
+        values = self.map_at(distances, frame.map_size)
         if self.fit.rule.combine == "mean":
             return values
         values = _scaled(values, self.fit.map_peak)
-        # Only the top of the map is stretched or squeezed to end at the score, so its order and its background stay.
-        peak = tf.reduce_max(values)
-        knee = tf.minimum(peak, score) - KNEE
-        slope = (score - knee) / tf.maximum(peak - knee, KNEE)
-        return tf.where(values > knee, score - slope * (peak - values), values)
+        # Only the top of the map is stretched or squeezed, so its order and its background stay.
+        highest = tf.reduce_max(values)
+        knee = tf.minimum(highest, peak) - KNEE
+        slope = (peak - knee) / tf.maximum(highest - knee, KNEE)
+        return tf.where(values > knee, peak - slope * (highest - values), values)
+
+    def _weighted(self, diffuse: tf.Tensor) -> tf.Tensor:
+        centres, spreads = np.array(self.fit.diffuse, np.float32).T
+        return np.array(self.fit.rule.diffuse_weights, np.float32) * (diffuse - centres) / spreads
 
     def peaks(self, errors: tf.Tensor, frame: Frame) -> tf.Tensor:
         """A coarse map, by which the lesson tells a confirmed image from the same with a further defect."""

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from offnorm.images import geometry
 from offnorm.reconstructors import descriptors
+from offnorm.reconstructors.base import PLACES
 from offnorm.reconstructors.stored import Trained
 from offnorm.runtime.model.frame import Frame
 from offnorm.runtime.model.regions import names_output
@@ -14,6 +15,7 @@ from offnorm.scoring.lesson import PEAKS
 
 TILES_AT_ONCE = 8
 REASONS = names_output("reason")
+_BY_CELL = ("errors", PLACES)
 Named = dict[str, tf.Tensor]
 
 
@@ -30,7 +32,7 @@ def typical_cells(frame: Frame) -> list[int]:
 
 
 def reconstruct(trained: Trained, image: tf.Tensor, fold: tf.Tensor | None = None) -> Named:
-    """Decoded RGB -> `errors` for the whole image, and any `diffuse`, `image`, `latent` and descriptors."""
+    """Decoded RGB -> `errors` for the whole image, and any `diffuse`, `places`, `image`, `latent` and descriptors."""
     frame = trained.frame
     working = geometry.fit(image, frame)
     size = tf.shape(working)[:2]
@@ -43,8 +45,12 @@ def reconstruct(trained: Trained, image: tf.Tensor, fold: tf.Tensor | None = Non
         return descriptors.of_tiles(trained(tf.ensure_shape(tiles, [None, side, side, frame.channels]), fold))
 
     found = _in_chunks(run, tf.shape(corners)[0], descriptors.names_after(trained.graph.reconstruct.structured_outputs))
-    errors = tf.image.resize(found["errors"], tile // frame.stride)
-    result = {"errors": geometry.stitch(errors, corners // frame.stride, size // frame.stride)}
+
+    def stitched(maps: tf.Tensor) -> tf.Tensor:
+        on_cells = tf.image.resize(maps, tile // frame.stride)
+        return geometry.stitch(on_cells, corners // frame.stride, size // frame.stride)
+
+    result = {name: stitched(found[name]) for name in _BY_CELL if name in found}
     result |= descriptors.of_image(found)
     if "image" in found:
         result["image"] = geometry.stitch(tf.image.resize(found["image"], tile), corners, size)
@@ -76,15 +82,21 @@ def score(trained: Trained, distribution: Distribution, image: tf.Tensor, fold: 
 def score_tile(trained: Trained, distribution: Distribution, tile: tf.Tensor) -> Named:
     """Like `score`, of one [height, width, channels] of a static size, without loops or branches."""
     frame, found = trained.frame, descriptors.of_one_tile(trained(tile[None]))
-    found["errors"] = tf.image.resize(found["errors"], [side // frame.stride for side in tile.shape[:2]])
+    cells = [side // frame.stride for side in tile.shape[:2]]
+    found |= {name: tf.image.resize(found[name], cells) for name in _BY_CELL if name in found}
     return found | judge(distribution, found, frame)
 
 
 def judge(distribution: Distribution, found: Named, frame: Frame) -> Named:
-    """`errors`, and perhaps `diffuse` and descriptors -> `score` and `anomaly_map`."""
+    """What `reconstruct` gives -> `score`, `anomaly_map` and the map of reasons."""
     errors = found["errors"]
-    plain_score = distribution.score(distribution.distances(errors), found.get("diffuse"), frame)
+    local = distribution.local_score(distribution.distances(errors), frame)
+    plain_score = distribution.overall(local, found.get("diffuse"))
     peaks = {PEAKS: distribution.peaks(errors, frame)} if distribution.lesson.confirmed else {}
     image_score = distribution.lesson(plain_score, found | peaks)
-    anomaly_map = distribution.anomaly_map(errors, image_score, frame)
-    return {"score": image_score, "anomaly_map": anomaly_map, REASONS: tf.zeros(typical_cells(frame))}
+    distances, reasons, shortfall = distribution.explained(found, local)
+    return {
+        "score": image_score,
+        "anomaly_map": distribution.anomaly_map(distances, image_score - shortfall, frame),
+        REASONS: tf.image.resize(reasons[..., None], typical_cells(frame), "nearest")[..., 0],
+    }

@@ -14,6 +14,7 @@ reconstructor:
     sample: 30000
     axes: 128
     layout: false
+    contents: false
     doubt_deviations: null
 distribution:
   background: 0

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from offnorm.config.reconstructors import ReconstructorSettings, View
-from offnorm.reconstructors.base import Context
+from offnorm.reconstructors.base import Context, Part
 from offnorm.reconstructors.codebook.plan import Plan
 
 Tables = Any  # one table, or a list of them
@@ -26,6 +26,7 @@ class Look(NamedTuple):
 class Errors(NamedTuple):
     maps: Sequence[tf.Tensor] = ()  # each [batch, rows, columns]
     numbers: Sequence[tf.Tensor] = ()  # each [batch], for the tile as a whole
+    places: Sequence[tf.Tensor] = ()  # each [batch, rows, columns]: where those numbers arise whose part has a reason
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +44,17 @@ class Material:
     def undoubted(self) -> np.ndarray:
         """The images that may be learned in other poses and as copies too."""
         return np.asarray(self.trusted & ~self.doubtful)
+
+    def with_copies(self, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For a kind of one table: the rows of the `wanted` images and then of their copies, and each row's image."""
+        tables = [table for table in (self.tables, self.copies) if table is not None]
+        images = np.concatenate([np.arange(len(table)) for table in tables])
+        return np.concatenate(tables)[wanted[images]], images[wanted[images]]
+
+    def left_out(self, images: np.ndarray) -> np.ndarray:
+        """[books, rows]: whether the book without each fold lacks these rows' images."""
+        lacking = [division[images] == fold for division in self.fold_of for fold in range(self.folds)]
+        return np.array(lacking, bool).reshape(-1, len(images))
 
 
 class Extension(Protocol):
@@ -71,7 +83,8 @@ class ErrorKind(tf.Module):
         """`widths` has the length of each view's features."""
         super().__init__()
         self.books: dict[str, Any] = {}  # by name. Each has `adaptable()`, the variables that `extend` gets
-        self.number_count = 0  # the length of `Errors.numbers`
+        self.parts: list[Part] = []  # one for each of `Errors.numbers`
+        self.is_useful = True  # `fit` may find that it is not, on these images. The model then lacks the kind
 
     def row_specs(self, plan: Plan) -> Tables:
         """A `tf.TensorSpec` for each row that `sample` gives."""

@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from offnorm.reconstructors.codebook.inventory import InventoryError
 from offnorm.reconstructors.codebook.kind import ErrorKind, Extension, Variables
 from offnorm.reconstructors.codebook.layout import LayoutError
 from offnorm.reconstructors.codebook.local import LocalError
+from offnorm.reconstructors.codebook.missing import MissingError
 from offnorm.reconstructors.codebook.whole import WholeError
 
-KINDS: list[type[ErrorKind]] = [LocalError, WholeError, LayoutError]
+KINDS: list[type[ErrorKind]] = [LocalError, WholeError, LayoutError, MissingError, InventoryError]
 Seen = Mapping[str, np.ndarray]  # one image's features [..., width], by the name of the book
 
 

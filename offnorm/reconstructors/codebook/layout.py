@@ -3,6 +3,7 @@
 It keeps a Gaussian of a small CNN's features for each position, after PaDiM (Defard et al. 2021).
 """
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -12,12 +13,13 @@ from offnorm.backbones.resnet import ResNet
 from offnorm.config.backbones import BackboneSettings
 from offnorm.config.reconstructors import ReconstructorSettings
 from offnorm.images import poses
-from offnorm.reconstructors.base import Context
+from offnorm.reconstructors.base import Context, Part
 from offnorm.reconstructors.codebook import mixing
 from offnorm.reconstructors.codebook.books import zeros
 from offnorm.reconstructors.codebook.kind import Described, ErrorKind, Errors, Look, Material, Variables
 from offnorm.reconstructors.codebook.plan import Plan
 
+OUT_OF_PLACE = "something is out of place"
 STRIDE = 16  # the third stage's
 STAGES = (2, 3)
 AXES = 64
@@ -27,7 +29,7 @@ OLD_COVARIANCE = 0.7  # its share after adapting, since a few images cannot fill
 
 
 class LayoutError(ErrorKind):
-    """One book and one number. Its table is [images, positions, width]."""
+    """One book, and one number with its map. Its table is [images, positions, width]."""
 
     kind = "layout"
     most_images = 256
@@ -40,7 +42,7 @@ class LayoutError(ErrorKind):
         super().__init__(context, widths)
         assert context.settings.layout_backbone
         self.features = LayoutFeatures(context.settings.layout_backbone, context.settings.codebook.layout_size)
-        self.books, self.number_count = {self.kind: Layout(self.features.positions, self.features.width)}, 1
+        self.books, self.parts = {self.kind: Layout(self.features.positions, self.features.width)}, [Part(OUT_OF_PLACE)]
 
     def row_specs(self, plan: Plan) -> tf.TensorSpec:
         return tf.TensorSpec([self.features.positions, self.features.width])
@@ -49,16 +51,16 @@ class LayoutError(ErrorKind):
         return by_pose[poses.UPRIGHT][self.kind][0]
 
     def fit(self, material: Material, random: np.random.Generator) -> None:
-        tables = [table for table in (material.tables, material.copies) if table is not None]
-        images = np.concatenate([np.arange(len(table)) for table in tables])
-        trusted = material.trusted[images]
-        self.books[self.kind].fit(np.concatenate(tables)[trusted], material.fold_of[:, images[trusted]], material.folds)
+        features, images = material.with_copies(material.trusted)
+        self.books[self.kind].fit(features, material.left_out(images))
 
     def describe(self, look: Look) -> dict[str, tf.Tensor]:
         return {self.kind: self.features(look.tiles)}
 
     def errors(self, features: Described, fold: tf.Tensor | None) -> Errors:
-        return Errors(numbers=[self.books[self.kind](features[self.kind], fold)])
+        distances, side = self.books[self.kind](features[self.kind], fold), math.isqrt(self.features.positions)
+        worst = tf.math.top_k(distances, max(1, round(TOP_SHARE * side**2))).values
+        return Errors(numbers=[tf.reduce_mean(worst, 1)], places=[tf.reshape(distances, [-1, side, side])])
 
     @classmethod
     def extend(cls, variables: Variables, images: Sequence[np.ndarray], folds: np.ndarray) -> "_Moved":
@@ -84,15 +86,15 @@ class Layout(tf.Module):
     """The Gaussians of all images, and one more set without each fold."""
 
     def __init__(self, positions: int, width: int) -> None:
-        axes, self._top = min(AXES, width), max(1, round(TOP_SHARE * positions))
+        axes = min(AXES, width)
         self.axes = zeros(width, axes)
         self.means, self.whiteners = zeros(positions, axes), zeros(positions, axes, axes)
 
     def adaptable(self) -> dict[str, tf.Variable]:
         return {"axes": self.axes, "means": self.means, "whiteners": self.whiteners}
 
-    def fit(self, features: np.ndarray, fold_of: np.ndarray, folds: int) -> None:
-        """`features` is [images, positions, width], and `fold_of` has each image's fold, as for `coreset.select`."""
+    def fit(self, features: np.ndarray, left_out: np.ndarray) -> None:
+        """`features` is [images, positions, width], and `left_out` is as `Material.left_out` gives it."""
         features = features.astype(np.float32)
         axes = mixing.main_axes(features.reshape(-1, features.shape[-1]), self.axes.shape[1])
         projected = features @ axes
@@ -100,7 +102,6 @@ class Layout(tf.Module):
         means, whiteners = gaussians(projected)
         self.means.assign(means)
         self.whiteners.assign(whiteners)
-        left_out = [division == fold for division in np.atleast_2d(fold_of) for fold in range(folds)]
         self.fold_means = zeros(len(left_out), *means.shape)
         self.fold_whiteners = zeros(len(left_out), *whiteners.shape)
         for fold, is_left_out in enumerate(left_out):
@@ -110,12 +111,11 @@ class Layout(tf.Module):
             self.fold_whiteners[fold].assign(whiteners)
 
     def __call__(self, features: tf.Tensor, fold: tf.Tensor | None = None) -> tf.Tensor:
-        """[batch, positions, width] -> [batch]: the mean Mahalanobis distance of the worst positions."""
+        """[batch, positions, width] -> [batch, positions]: the Mahalanobis distances."""
         means = self.means if fold is None else tf.gather(self.fold_means, fold)
         whiteners = self.whiteners if fold is None else tf.gather(self.fold_whiteners, fold)
         offsets = tf.transpose(features @ self.axes - means, [1, 0, 2])  # [positions, batch, axes]
-        distances = tf.sqrt(tf.reduce_sum(tf.square(offsets @ whiteners), -1))
-        return tf.reduce_mean(tf.math.top_k(tf.transpose(distances), self._top).values, 1)
+        return tf.transpose(tf.sqrt(tf.reduce_sum(tf.square(offsets @ whiteners), -1)))
 
 
 class _Moved:

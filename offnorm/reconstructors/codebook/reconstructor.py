@@ -15,7 +15,7 @@ from offnorm.reconstructors import descriptors, known_errors
 from offnorm.reconstructors.base import Context, Reconstruction, Reconstructor
 from offnorm.reconstructors.codebook import coreset, screening
 from offnorm.reconstructors.codebook.feature_files import FeatureFiles
-from offnorm.reconstructors.codebook.kind import Described, Look, Material
+from offnorm.reconstructors.codebook.kind import Described, ErrorKind, Look, Material
 from offnorm.reconstructors.codebook.kinds import KINDS
 from offnorm.reconstructors.codebook.overview import Overview
 from offnorm.reconstructors.codebook.plan import Plan
@@ -42,7 +42,6 @@ class Codebook(Reconstructor):
         self.features = Features(settings.backbone, [view for kind in wanted for view in kind.views(settings)])
         widths = iter(self.features.widths)
         self.kinds = [kind(context, [next(widths) for _ in kind.views(settings)]) for kind in wanted]
-        self.diffuse_parts = tuple(kind.kind for kind in self.kinds for _ in range(kind.number_count))
         # Traced once, since every pose of every stage needs it, and both stored functions.
         self._describe = tf.function(self._described, [tf.TensorSpec([None, None, None, 3])], autograph=False)
 
@@ -66,7 +65,7 @@ class Codebook(Reconstructor):
         return self.samples
 
     def adaptable(self) -> dict[str, tf.Variable]:
-        books = {name: book for kind in self.kinds for name, book in kind.books.items()}
+        books = {name: book for kind in self._useful() for name, book in kind.books.items()}
         return {f"{name}.{key}": value for name, book in books.items() for key, value in book.adaptable().items()}
 
     def stages(self, data: TrainingData) -> list[Stage]:
@@ -102,6 +101,8 @@ class Codebook(Reconstructor):
                 progress.advance("filling the books", done, len(self.kinds))
                 of_copies = copies.tables_of(kind) if copies else None
                 kind.fit(Material(tables[kind], of_copies, trusted, screened.doubtful, fold_of, self.folds), random)
+        self.diffuse_parts = tuple(kind.kind for kind in self._useful() for _ in kind.parts)
+        self.parts = tuple(part for kind in self._useful() for part in kind.parts)
         return screened.suspects.tolist()
 
     def cross_fitted_errors(self) -> dict[str, known_errors.Arrays]:
@@ -136,9 +137,18 @@ class Codebook(Reconstructor):
             found |= kind.describe(Look(tiles, [next(views) for _ in kind.views(self._context.settings)]))
         return found
 
+    def _useful(self) -> list[ErrorKind]:
+        return [kind for kind in self.kinds if kind.is_useful]
+
     def _looked_up(self, features: Described, cells: tf.Tensor, fold: tf.Tensor | None) -> Reconstruction:
-        errors = [kind.errors(features, fold) for kind in self.kinds]
-        channels = [tf.image.resize(one[..., None], cells) for own in errors for one in own.maps]
+        def on_cells(maps: list[tf.Tensor]) -> tf.Tensor | None:
+            return tf.concat([tf.image.resize(one[..., None], cells) for one in maps], -1) if maps else None
+
+        errors = [kind.errors(features, fold) for kind in self._useful()]
         numbers = [one for own in errors for one in own.numbers]
-        diffuse = tf.stack(numbers, 1) if numbers else None
-        return Reconstruction(tf.concat(channels, -1), diffuse, features=dict(features))
+        return Reconstruction(
+            on_cells([one for own in errors for one in own.maps]),
+            tf.stack(numbers, 1) if numbers else None,
+            features={name: features[name] for kind in self._useful() for name in kind.books},
+            places=on_cells([one for own in errors for one in own.places]),
+        )

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from offnorm.config.reconstructors import CodebookSettings, ReconstructorSettings, View
-from offnorm.reconstructors.base import WHOLE, Context
+from offnorm.reconstructors.base import WHOLE, Context, Part
 from offnorm.reconstructors.codebook import coreset, relative, screening
 from offnorm.reconstructors.codebook.books import Book
 from offnorm.reconstructors.codebook.candidates import Candidates
@@ -14,6 +14,8 @@ from offnorm.reconstructors.codebook.extending import BookExtension
 from offnorm.reconstructors.codebook.kind import Described, ErrorKind, Errors, Look, Material, Variables
 from offnorm.reconstructors.codebook.mixing import WHOLE_RIDGE
 from offnorm.reconstructors.codebook.plan import WHOLE_ENTRIES, Plan
+
+BORROWED = 2  # changes for each image
 
 
 def as_a_whole(view: tf.Tensor, settings: CodebookSettings) -> tf.Tensor:
@@ -37,12 +39,13 @@ class WholeError(ErrorKind):
         self._settings = settings = context.settings.codebook
         self._lengths = [2 * width if settings.diffuse_spread else width for width in widths]
         book = relative.RelativeBook if settings.diffuse_relative else Book
-        size = WHOLE_ENTRIES * settings.orientations
+        self._borrows = settings.diffuse_relative and context.frame.tolerance.needs_copies
+        size = WHOLE_ENTRIES * settings.orientations * (1 + BORROWED if self._borrows else 1)
         self.books = {
             f"{self.kind}_{view}": book(size, length, length, settings.diffuse_neighbours, WHOLE_RIDGE)
             for view, length in enumerate(self._lengths)
         }
-        self.number_count = len(self.books)
+        self.parts = [Part()] * len(self.books)
 
     def row_specs(self, plan: Plan) -> list[tf.TensorSpec]:
         return [tf.TensorSpec([len(plan.poses), length]) for length in self._lengths]
@@ -65,6 +68,9 @@ class WholeError(ErrorKind):
             candidates = Candidates.of(table, material.trusted)
             if material.copies:
                 candidates = candidates.joined(Candidates.of(material.copies[view], material.undoubted))
+                if self._borrows:
+                    changed = _borrowed(table[:, 0], material.copies[view][:, 0], material, random)
+                    candidates = candidates.joined(changed)
             features, fold_of = candidates.features, material.fold_of[:, candidates.images]
             if isinstance(book, relative.RelativeBook):
                 chosen = relative.select(fold_of, candidates.usable, book.size, material.folds, random)
@@ -82,3 +88,16 @@ class WholeError(ErrorKind):
     @classmethod
     def extend(cls, variables: Variables, images: Sequence[np.ndarray], folds: np.ndarray) -> BookExtension:
         return BookExtension(variables, images, folds)
+
+
+def _borrowed(means: np.ndarray, of_copies: np.ndarray, material: Material, random: np.random.Generator) -> Candidates:
+    """Each image with the changes that the copies of others show, since a change moves all images much alike.
+
+    Those others are in the same folds, so no book knows of an image that it should lack.
+    """
+    changes, lenders = of_copies - means[: len(of_copies)], material.undoubted[: len(of_copies)]
+    is_in_same_folds = (material.fold_of[:, :, None] == material.fold_of[:, None, : len(changes)]).all(0)
+    may_lend = is_in_same_folds & lenders & ~np.eye(len(means), len(changes), dtype=bool)
+    chosen = np.argsort(random.random(may_lend.shape) - may_lend, 1)[:, :BORROWED]
+    usable = np.take_along_axis(may_lend, chosen, 1) & material.undoubted[:, None]
+    return Candidates.of(means[:, None] + changes[chosen], usable)

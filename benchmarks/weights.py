@@ -1,0 +1,94 @@
+"""The weights of the errors in the score, chosen on all sets but one and tried on that one."""
+
+import argparse
+import itertools
+import math
+import pathlib
+import sys
+
+import common
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+FACTORS = (0.0, 0.5, 0.75, 1.0, 1.5, 2.0)  # on today's weights
+RATE = 0.05
+
+
+def record(data: str, run: str, *settings: str) -> None:
+    """Trains, and saves the errors of the test images. In a process of its own, so that runs share no state."""
+    import tensorflow as tf
+
+    from offnorm.calibration import passes
+    from offnorm.calibration.cases import Case
+    from offnorm.reconstructors import known_errors
+
+    common.fit(pathlib.Path(data), "default", ["threshold.paint_defects=false", *settings], pathlib.Path(run))
+    paths = sorted(pathlib.Path(data).glob("test/*/*"))
+    cases = (Case(tf.constant(path.read_bytes()), name=f"{path.parent.name} {path.name}") for path in paths)
+    found = passes.opened(f"{run}/reconstructor").over(cases, len(paths))
+    known_errors.save({case.name: errors for case, errors in found}, f"{run}/test")
+
+
+class Surprises:
+    """Of one run: each error's weighted surprise [images], by the error's name."""
+
+    def __init__(self, run: pathlib.Path) -> None:
+        from offnorm.reconstructors import known_errors
+        from offnorm.reconstructors.stored import Description
+        from offnorm.scoring.distribution import Distribution
+
+        fitted, trained = Distribution.load(f"{run}/distribution"), Description.load(f"{run}/reconstructor")
+        fit, frame = fitted.fit, trained.frame
+        parts = zip(trained.diffuse_parts, trained.parts, strict=True)
+        names = ["local", *(f"{kind}: {part.reason}" for kind, part in parts)]
+        centres, spreads = np.transpose([fit.local, *fit.diffuse])
+
+        def local_score(errors: np.ndarray) -> float:
+            return float(fitted.local_score(fitted.distances(errors), frame))
+
+        def of(images: dict[str, known_errors.Arrays]) -> dict[str, np.ndarray]:
+            raw = [[local_score(one["errors"]), *one["diffuse"]] for one in images.values()]
+            weighted = (np.array(raw) - centres) / spreads * [1, *fit.rule.diffuse_weights]
+            return dict(zip(names, weighted.T, strict=True))
+
+        tested = known_errors.load(f"{run}/test")
+        self.normal, self.test = of(known_errors.load(f"{run}/distribution")), of(tested)
+        self.is_bad = np.array([not name.startswith("good ") for name in tested])
+
+    def figures(self, factors: dict[str, float]) -> tuple[float, float]:
+        """Image AUROC, and the recall at the normal images' quantile."""
+
+        def scores(errors: dict[str, np.ndarray]) -> np.ndarray:
+            counted = [factors.get(name, 1) * values for name, values in errors.items() if factors.get(name, 1)]
+            return np.logaddexp.reduce(counted)
+
+        normal, test = scores(self.normal), scores(self.test)
+        threshold = np.sort(normal)[min(len(normal), math.ceil((len(normal) + 1) * (1 - RATE))) - 1]
+        return 100 * roc_auc_score(self.is_bad, test), 100 * np.mean(test[self.is_bad] > threshold)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sets", nargs="+", type=pathlib.Path, help="folders in the MVTec AD layout")
+    parser.add_argument("--work", type=pathlib.Path, required=True, help="the runs stay here, and are used again")
+    parser.add_argument("--set", action="append", default=[], dest="settings")
+    args = parser.parse_args()
+    for data in args.sets:
+        if not (args.work / data.name / "test").exists():
+            common.measure(sys.executable, __file__, "--record", data, args.work / data.name, *args.settings)
+    runs = {data.name: Surprises(args.work / data.name) for data in args.sets}
+    names = sorted({name for run in runs.values() for name in run.test} - {"local"})
+    # One weight at a time, since ten sets cannot settle all combinations.
+    tried = [{name: factor} for name, factor in itertools.product(names, FACTORS)]
+    figures = np.array([[run.figures(factors) for run in runs.values()] for factors in tried])
+    for at, (name, run) in enumerate(runs.items()):
+        merits = np.delete(figures[..., 0], at, 1).mean(1).reshape(len(names), len(FACTORS))
+        nearest_today = merits - 1e-6 * np.abs(np.subtract(FACTORS, 1))
+        chosen = {error: FACTORS[best] for error, best in zip(names, nearest_today.argmax(1), strict=True)}
+        today, left_out = (np.round(run.figures(factors), 1).tolist() for factors in ({}, chosen))
+        common.show("weights", set=name, today=today, left_out=left_out, factors=list(chosen.values()))
+    common.show("weights", errors=names)
+
+
+if __name__ == "__main__":
+    record(*sys.argv[2:]) if sys.argv[1:2] == ["--record"] else main()

@@ -1,0 +1,47 @@
+"""Which of an image's errors its map shows, and what the map says of each place."""
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+SURFACE = "unusual surface"
+HEAD_START = 2.0  # of the local error's surprise over the others', since its map is the sharpest
+SURFACE_FIRST = 1.5  # a flaw also hides what was there, so another reason must be so many times stronger
+
+
+class Evidence(NamedTuple):
+    """An image's errors that have a place, the local one first."""
+
+    maps: tf.Tensor  # [rows, columns, errors], in deviations of good images' maps
+    surprises: tf.Tensor  # [errors], as they count in the score
+
+    def joined(self) -> tf.Tensor:
+        """[rows, columns]: the maps by their errors' shares in the score. A flaw shows whatever else is wrong."""
+        return tf.maximum(tf.reduce_sum(self._by_share(), -1), self.maps[..., 0])
+
+    def reasons(self) -> tf.Tensor:
+        """[rows, columns]: the number of the error that explains each place."""
+        by_share = self._by_share()
+        is_flaw = SURFACE_FIRST * self.maps[..., 0] >= tf.reduce_sum(by_share, -1)
+        return tf.where(is_flaw, 0.0, tf.cast(tf.argmax(by_share, -1, tf.int32), tf.float32))
+
+    def shortfall(self, of_whole: tf.Tensor) -> tf.Tensor:
+        """How far the map's peak stays below the score, given the surprises [errors] that have no place.
+
+        It is 0 unless the whole image is more unusual than any place. Then the peak is the score of the places alone.
+        """
+        placed, unplaced = soft_maximum(self.surprises), soft_maximum(of_whole)
+        gap = soft_maximum(tf.stack([placed, unplaced])) - placed
+        # Gradually, or two runtimes would draw different maps at a tie.
+        return gap * tf.clip_by_value(unplaced - placed, 0.0, 1.0)
+
+    def _by_share(self) -> tf.Tensor:
+        favoured = self.surprises + HEAD_START * (np.arange(self.maps.shape[-1]) == 0).astype(np.float32)
+        return self.maps * tf.exp(favoured - soft_maximum(favoured))
+
+
+def soft_maximum(values: tf.Tensor) -> tf.Tensor:
+    """[values] -> []"""
+    highest = tf.reduce_max(values)
+    return highest + tf.math.log(tf.reduce_sum(tf.exp(values - highest)))
