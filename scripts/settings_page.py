@@ -61,7 +61,7 @@ The other settings follow. Defaults are the preset `default`'s; those of the GAN
 """
 SUBJECTS = {  # a key belongs to the first that fits
     "Data": ("data.", "split.", "checks."),
-    "Images": ("image.", "tolerance.", "choose."),
+    "Images": ("image.", "part.", "tolerance.", "choose."),
     "The decoder and the GAN": ("reconstructor.decoder.", "reconstructor.gan."),
     "The method": ("reconstructor.",),
     "Training": ("seed", "training."),

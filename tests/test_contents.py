@@ -6,7 +6,7 @@ import tensorflow as tf
 from PIL import Image, ImageDraw
 from scipy import special
 
-import offnorm.runtime
+import offnorm
 from offnorm.calibration import fitting
 from offnorm.config.reconstructors import ReconstructorSettings
 from offnorm.config.scoring import DistributionSettings
@@ -16,6 +16,7 @@ from offnorm.reconstructors.codebook.inventory import InventoryError
 from offnorm.reconstructors.codebook.kind import Material
 from offnorm.reconstructors.codebook.missing import MissingError
 from offnorm.reconstructors.codebook.sketch import WIDTH
+from offnorm.runtime.model import onnx_model
 from offnorm.runtime.model.frame import Frame
 from offnorm.runtime.model.judge import Judge
 from offnorm.runtime.model.options import Options
@@ -193,7 +194,7 @@ def test_a_missing_chip_is_outlined_where_it_should_be_by_both_runtimes(tmp_path
     images = [np.asarray(board(100 + number, number)) for number in range(4)]
     done = support.offnorm("export", tmp_path / "model", "--check", tmp_path / "data", "--out", tmp_path / "onnx")
     assert done.returncode == 0, done.stderr
-    for model in (offnorm.load(tmp_path), offnorm.runtime.load(tmp_path / "onnx")):
+    for model in (offnorm.load(tmp_path), onnx_model.load(tmp_path / "onnx")):
         for number, found in enumerate(model.predict(images)):
             first = found.regions[0]
             assert found.is_anomaly and first.reason == "something is missing"

@@ -19,14 +19,15 @@ from offnorm.reconstructors.stored import Trained
 from offnorm.runtime.model.frame import Frame
 from offnorm.scoring import image_graph
 from offnorm.scoring.distribution import Distribution
+from offnorm.scoring.lesson import Lesson
 
 
 class Reconstructing:
-    """From a file's bytes to its errors."""
+    """From a file's bytes to its errors, less those that `lesson` forgives."""
 
-    def __init__(self, trained: Trained) -> None:
+    def __init__(self, trained: Trained, lesson: Lesson = image_graph.NO_LESSON) -> None:
         def errors(image: tf.Tensor, fold: tf.Tensor | None = None) -> image_graph.Named:
-            found = image_graph.reconstruct(trained, image, fold)
+            found = image_graph.reconstruct(trained, image, fold, lesson)
             return {name: found[name] for name in ("errors", "diffuse", PLACES, *DESCRIPTORS) if name in found}
 
         frame, image, number = trained.frame, tf.TensorSpec([None, None, 3]), tf.TensorSpec([], tf.int64)

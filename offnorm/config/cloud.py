@@ -47,6 +47,7 @@ class PipelineSettings(Section):
     data: str | None = Field(None, description="The data, which commands take as an argument.")
     adapt_to: str | None = Field(None, description="Good images of a new condition to adapt to.")
     learn_from: str | None = Field(None, description="Verdicts to learn from.")
+    checked: tuple[str, ...] = Field((), description="Verdicts in doubt that you have checked, by their images' names.")
     root: str | None = Field(None, description="Where artifacts go; `train` uses the run folder.")
     serving_dir: str | None = Field(None, description="Where released models go, if not `serving` in the root.")
     onnx: bool = Field(False, description="Also write each released model as ONNX, to run without TensorFlow.")

@@ -22,9 +22,15 @@ def _add_method(slide: Document) -> Document:
     return slide | {"settings": {"method": "flags"} | slide["settings"]}
 
 
+def _add_kinds(lesson: Document) -> Document:
+    """Version 1 had only heads and confirmed images."""
+    return lesson | {"kinds": []}
+
+
 # By the document's file name. Appending a step raises that document's version.
 STEPS: dict[str, tuple[Migration, ...]] = {
     "distribution.json": (_rule_from_settings,),
+    "lesson.json": (_add_kinds,),
     "metrics.json": (_add_kind,),
     "slide.json": (_add_method,),
 }

@@ -11,10 +11,11 @@ from offnorm.reconstructors.stored import Trained
 from offnorm.runtime.model.frame import Frame
 from offnorm.runtime.model.regions import names_output
 from offnorm.scoring.distribution import Distribution
-from offnorm.scoring.lesson import PEAKS
+from offnorm.scoring.lesson import PEAKS, Lesson
 
 TILES_AT_ONCE = 8
 REASONS = names_output("reason")
+NO_LESSON = Lesson()
 _BY_CELL = ("errors", PLACES)
 Named = dict[str, tf.Tensor]
 
@@ -31,7 +32,7 @@ def typical_cells(frame: Frame) -> list[int]:
     return [side // frame.stride for side in typical_size(frame)]
 
 
-def reconstruct(trained: Trained, image: tf.Tensor, fold: tf.Tensor | None = None) -> Named:
+def reconstruct(trained: Trained, image: tf.Tensor, fold: tf.Tensor | None = None, lesson: Lesson = NO_LESSON) -> Named:
     """Decoded RGB -> `errors` for the whole image, and any `diffuse`, `places`, `image`, `latent` and descriptors."""
     frame = trained.frame
     working = geometry.fit(image, frame)
@@ -42,19 +43,22 @@ def reconstruct(trained: Trained, image: tf.Tensor, fold: tf.Tensor | None = Non
 
     def run(start: tf.Tensor) -> Named:
         tiles = geometry.cut(working, corners[start : start + TILES_AT_ONCE], tile)
-        return descriptors.of_tiles(trained(tf.ensure_shape(tiles, [None, side, side, frame.channels]), fold))
+        outputs = trained(tf.ensure_shape(tiles, [None, side, side, frame.channels]), fold)
+        return descriptors.of_tiles(lesson.on_tiles(outputs))
 
-    found = _in_chunks(run, tf.shape(corners)[0], descriptors.names_after(trained.graph.reconstruct.structured_outputs))
+    names = descriptors.names_after(trained.graph.reconstruct.structured_outputs)
+    found = _in_chunks(run, tf.shape(corners)[0], names + lesson.maps)
 
     def stitched(maps: tf.Tensor) -> tf.Tensor:
         on_cells = tf.image.resize(maps, tile // frame.stride)
         return geometry.stitch(on_cells, corners // frame.stride, size // frame.stride)
 
-    result = {name: stitched(found[name]) for name in _BY_CELL if name in found}
+    result = {name: stitched(found[name]) for name in (*_BY_CELL, *lesson.maps) if name in found}
     result |= descriptors.of_image(found)
     if "image" in found:
         result["image"] = geometry.stitch(tf.image.resize(found["image"], tile), corners, size)
-    return result | {name: tf.reduce_mean(found[name], 0) for name in ("diffuse", "latent") if name in found}
+    result |= {name: tf.reduce_mean(found[name], 0) for name in ("diffuse", "latent") if name in found}
+    return lesson.on_image(result, typical_cells(frame))
 
 
 def _in_chunks(run: Callable[[tf.Tensor], Named], count: tf.Tensor, names: list[str]) -> Named:
@@ -75,13 +79,14 @@ def _in_chunks(run: Callable[[tf.Tensor], Named], count: tf.Tensor, names: list[
 
 def score(trained: Trained, distribution: Distribution, image: tf.Tensor, fold: tf.Tensor | None = None) -> Named:
     """Adds `score` and `anomaly_map` to what `reconstruct` gives."""
-    found = reconstruct(trained, image, fold)
+    found = reconstruct(trained, image, fold, distribution.lesson)
     return found | judge(distribution, found, trained.frame)
 
 
 def score_tile(trained: Trained, distribution: Distribution, tile: tf.Tensor) -> Named:
     """Like `score`, of one [height, width, channels] of a static size, without loops or branches."""
-    frame, found = trained.frame, descriptors.of_one_tile(trained(tile[None]))
+    frame, lesson = trained.frame, distribution.lesson
+    found = lesson.on_image(descriptors.of_one_tile(lesson.on_tiles(trained(tile[None]))), typical_cells(frame))
     cells = [side // frame.stride for side in tile.shape[:2]]
     found |= {name: tf.image.resize(found[name], cells) for name in _BY_CELL if name in found}
     return found | judge(distribution, found, frame)

@@ -71,7 +71,7 @@ class Detector:
                 raise OffnormError(f"export.outputs: this reconstructor gives no {name}. Remove it from the list.")
         self._trained, self._distribution, self._outputs = trained, distribution, outputs
         self._recogniser, self._products = recogniser, list(thresholds.products)
-        self.names = {"reason": distribution.reasons}  # as on the card
+        self.names = {"reason": distribution.reasons} | distribution.lesson.names  # as on the card
         self._intake = Intake(trained.frame, good_properties or {})
         # By the names that they have in the SavedModel.
         self.variables = {name: _variable(values) for name, values in verdicts.tables(thresholds).items()}

@@ -88,7 +88,7 @@ class Judge:
         own = self.thresholds.of(product)
         places = regions.find_regions(anomaly_map, own.pixel, found.size, names=names)
         if names and not places and np.float32(score) > np.float32(own.image):
-            places = [regions.whole_image(found.size, score)]
+            places = [regions.whole_image(found.size, score, names)]
         found = dataclasses.replace(found, anomaly_map=anomaly_map, regions=places)
         is_anomaly = is_rejected(self.thresholds, score, product) or bool(found.error)
         return self._verdict(found, score, product, is_anomaly)

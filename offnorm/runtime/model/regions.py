@@ -43,10 +43,11 @@ def names_output(field: str) -> str:
     return f"{field}_map"
 
 
-def whole_image(size: tuple[int, int], score: float) -> Region:
+def whole_image(size: tuple[int, int], score: float, names: Mapping[str, Names]) -> Region:
     """The region of an image that is rejected although no place in it stands out."""
     height, width = size
-    return Region(0, 0, width, height, height * width, score, AS_A_WHOLE)
+    unknown = names["kind"].words[0] if "kind" in names else None
+    return Region(0, 0, width, height, height * width, score, AS_A_WHOLE, unknown)
 
 
 def find_regions(
