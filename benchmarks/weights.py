@@ -4,7 +4,6 @@ import argparse
 import itertools
 import math
 import pathlib
-import sys
 
 import common
 import numpy as np
@@ -14,19 +13,18 @@ FACTORS = (0.0, 0.5, 0.75, 1.0, 1.5, 2.0)  # on today's weights
 RATE = 0.05
 
 
-def record(data: str, run: str, *settings: str) -> None:
-    """Trains, and saves the errors of the test images. In a process of its own, so that runs share no state."""
+def record(data: pathlib.Path, run: pathlib.Path) -> None:
+    """Saves the errors of the test images."""
     import tensorflow as tf
 
     from offnorm.calibration import passes
     from offnorm.calibration.cases import Case
     from offnorm.reconstructors import known_errors
 
-    common.fit(pathlib.Path(data), "default", ["threshold.paint_defects=false", *settings], pathlib.Path(run))
-    paths = sorted(pathlib.Path(data).glob("test/*/*"))
+    paths = sorted(data.glob("test/*/*"))
     cases = (Case(tf.constant(path.read_bytes()), name=f"{path.parent.name} {path.name}") for path in paths)
     found = passes.opened(f"{run}/reconstructor").over(cases, len(paths))
-    known_errors.save({case.name: errors for case, errors in found}, f"{run}/test")
+    known_errors.save({case.name: errors for case, errors in found}, f"{run}/errors")
 
 
 class Surprises:
@@ -51,7 +49,7 @@ class Surprises:
             weighted = (np.array(raw) - centres) / spreads * [1, *fit.rule.diffuse_weights]
             return dict(zip(names, weighted.T, strict=True))
 
-        tested = known_errors.load(f"{run}/test")
+        tested = known_errors.load(f"{run}/errors")
         self.normal, self.test = of(known_errors.load(f"{run}/distribution")), of(tested)
         self.is_bad = np.array([not name.startswith("good ") for name in tested])
 
@@ -70,13 +68,14 @@ class Surprises:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="+", type=pathlib.Path, help="folders in the MVTec AD layout")
-    parser.add_argument("--work", type=pathlib.Path, required=True, help="the runs stay here, and are used again")
-    parser.add_argument("--set", action="append", default=[], dest="settings")
+    parser.add_argument("--work", type=pathlib.Path, required=True, help="where accuracy.py has kept its runs")
     args = parser.parse_args()
+    runs = {}
     for data in args.sets:
-        if not (args.work / data.name / "test").exists():
-            common.measure(sys.executable, __file__, "--record", data, args.work / data.name, *args.settings)
-    runs = {data.name: Surprises(args.work / data.name) for data in args.sets}
+        run = args.work / f"{data.name}-default-0"
+        if not (run / "errors").exists():
+            record(data, run)
+        runs[data.name] = Surprises(run)
     names = sorted({name for run in runs.values() for name in run.test} - {"local"})
     # One weight at a time, since ten sets cannot settle all combinations.
     tried = [{name: factor} for name, factor in itertools.product(names, FACTORS)]
@@ -91,4 +90,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    record(*sys.argv[2:]) if sys.argv[1:2] == ["--record"] else main()
+    main()

@@ -74,7 +74,7 @@ def fit(
         rule.diffuse_weights = [float(by_kind.get(kind, 1)) for kind in diffuse_parts or [WHOLE] * len(diffuse[0])]
     if parts:
         rule.diffuse_weights = [weight * part.weight for weight, part in zip(rule.diffuse_weights, parts, strict=True)]
-        rule.diffuse_reasons = [part.reason for part in parts]
+        rule.parts = list(parts)
     found = Fit(rule=rule, distance=distance, images=moments.count, alignment=aligned, per_position=per_position)
     result = Distribution(found, mean.astype(np.float32), weights.astype(np.float32), roi)
     _fit_scalings(result, kept, diffuse if any(rule.diffuse_weights) else [], frame)

@@ -35,6 +35,7 @@ class Part(NamedTuple):
 
     reason: str = ""  # what it says of a place, in plain words. Without one, it is of the whole image and has no map
     weight: float = 1.0
+    is_coarse: bool = False  # whether its map shows only roughly where
 
 
 class Reconstruction(NamedTuple):

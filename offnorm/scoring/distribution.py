@@ -12,7 +12,7 @@ import tensorflow as tf
 from offnorm.base import files
 from offnorm.images.filters import blur
 from offnorm.migrations.stored import Stored
-from offnorm.reconstructors.base import PLACES, ChannelRule
+from offnorm.reconstructors.base import PLACES, ChannelRule, Part
 from offnorm.runtime.model.frame import Frame
 from offnorm.scoring import places
 from offnorm.scoring.lesson import Lesson, peaks_of
@@ -34,7 +34,7 @@ class ScoreRule(pydantic.BaseModel):
     background: float = 0.0
     combine: Literal["mean", "soft_maximum"] = "mean"
     diffuse_weights: list[float] = []  # one for each whole-image error
-    diffuse_reasons: list[str] = []  # likewise: what its map says of a place, or "" if it has none
+    parts: list[Part] = []  # what each of them is, where the reconstructor has said so
 
 
 class Fit(Stored):
@@ -82,7 +82,7 @@ class Distribution:
     @property
     def reasons(self) -> list[str]:
         """What each part of the map says of a place."""
-        return [places.SURFACE, *filter(None, self.fit.rule.diffuse_reasons)]
+        return [places.SURFACE, *(part.reason for part in self.fit.rule.parts if part.reason)]
 
     def distances(self, errors: tf.Tensor) -> tf.Tensor:
         """[rows, columns, channels] -> [rows, columns], as the score takes them."""
@@ -148,16 +148,17 @@ class Distribution:
     def explained(self, found: Named, local: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """For one image with this local score: the distances to draw, each one's reason, and the peak's shortfall."""
         distances, rule = self.map_distances(found["errors"]), self.fit.rule
-        if rule.combine == "mean" or not (rule.diffuse_reasons and self.fit.diffuse):
+        if rule.combine == "mean" or not (rule.parts and self.fit.diffuse):
             return distances, tf.zeros_like(distances), tf.constant(0.0)
-        has_map = np.array([bool(reason) for reason in rule.diffuse_reasons])
+        has_map = np.array([bool(part.reason) for part in rule.parts])
         weighted = self._weighted(found["diffuse"]) - np.float32(NEVER) * np.equal(rule.diffuse_weights, 0)
         maps, surprises = distances[..., None], _scaled(local, self.fit.local)[None]
         if has_map.any():
             centres, spreads = np.array(self.fit.places, np.float32).T
             maps = tf.concat([maps, (found[PLACES] - centres) / spreads], -1)
             surprises = tf.concat([surprises, tf.gather(weighted, np.flatnonzero(has_map))], 0)
-        evidence, shortfall = places.Evidence(maps, surprises), tf.constant(0.0)
+        is_coarse = [False, *(part.is_coarse for part in rule.parts if part.reason)]
+        evidence, shortfall = places.Evidence(maps, surprises, is_coarse), tf.constant(0.0)
         if not has_map.all():
             shortfall = evidence.shortfall(tf.gather(weighted, np.flatnonzero(~has_map))) / self.fit.overall[1]
         return evidence.joined(), evidence.reasons(), shortfall

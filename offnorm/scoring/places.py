@@ -1,5 +1,6 @@
 """Which of an image's errors its map shows, and what the map says of each place."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,8 @@ import tensorflow as tf
 
 SURFACE = "unusual surface"
 HEAD_START = 2.0  # of the local error's surprise over the others', since its map is the sharpest
+COARSE_SURPRISE = 6.0  # the most that a coarse map's error counts here, so that it yields to a sharp one that is clear
+CEILING = 10.0  # about twice where outlines begin. A blatant error spreads far, so its map is scaled down to this
 SURFACE_FIRST = 1.5  # a flaw also hides what was there, so another reason must be so many times stronger
 
 
@@ -15,10 +18,12 @@ class Evidence(NamedTuple):
 
     maps: tf.Tensor  # [rows, columns, errors], in deviations of good images' maps
     surprises: tf.Tensor  # [errors], as they count in the score
+    is_coarse: Sequence[bool]  # [errors]
 
     def joined(self) -> tf.Tensor:
         """[rows, columns]: the maps by their errors' shares in the score. A flaw shows whatever else is wrong."""
-        return tf.maximum(tf.reduce_sum(self._by_share(), -1), self.maps[..., 0])
+        scales = CEILING / tf.maximum(tf.reduce_max(self.maps, [0, 1]), CEILING)
+        return tf.maximum(tf.reduce_sum(self._by_share() * scales, -1), self.maps[..., 0])
 
     def reasons(self) -> tf.Tensor:
         """[rows, columns]: the number of the error that explains each place."""
@@ -37,7 +42,8 @@ class Evidence(NamedTuple):
         return gap * tf.clip_by_value(unplaced - placed, 0.0, 1.0)
 
     def _by_share(self) -> tf.Tensor:
-        favoured = self.surprises + HEAD_START * (np.arange(self.maps.shape[-1]) == 0).astype(np.float32)
+        head_starts = np.float32([HEAD_START] + [0] * (len(self.is_coarse) - 1))
+        favoured = tf.minimum(self.surprises, np.float32(np.where(self.is_coarse, COARSE_SURPRISE, 1e9))) + head_starts
         return self.maps * tf.exp(favoured - soft_maximum(favoured))
 
 

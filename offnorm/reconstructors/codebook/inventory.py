@@ -68,7 +68,7 @@ class InventoryError(ErrorKind):
         trust = float(np.interp(looseness(shares[:originals]), [STEADY, UNSTEADY], [1, 0]))
         self.is_useful = trust > 0
         if self.is_useful:
-            self.parts = [Part(WRONG_NUMBER, trust * WEIGHT)]
+            self.parts = [Part(WRONG_NUMBER, trust * WEIGHT, is_coarse=True)]
             book.fit(shares, material.left_out(images))
 
     def describe(self, look: Look) -> dict[str, tf.Tensor]:

@@ -42,7 +42,8 @@ class LayoutError(ErrorKind):
         super().__init__(context, widths)
         assert context.settings.layout_backbone
         self.features = LayoutFeatures(context.settings.layout_backbone, context.settings.codebook.layout_size)
-        self.books, self.parts = {self.kind: Layout(self.features.positions, self.features.width)}, [Part(OUT_OF_PLACE)]
+        self.books = {self.kind: Layout(self.features.positions, self.features.width)}
+        self.parts = [Part(OUT_OF_PLACE, is_coarse=True)]
 
     def row_specs(self, plan: Plan) -> tf.TensorSpec:
         return tf.TensorSpec([self.features.positions, self.features.width])
