@@ -85,7 +85,7 @@ def test_a_runs_config_gives_every_value_and_so_does_the_one_that_is_stored_from
 # What the changelog says has changed in two presets.
 QUICKER = ["image.size"] + [
     f"reconstructor.codebook.{key}"
-    for key in ("views", "diffuse", "size", "sample", "axes", "diffuse_spread", "diffuse_relative")
+    for key in ("views", "diffuse", "size", "sample", "axes", "diffuse_spread", "diffuse_relative", "contents")
 ]
 
 
