@@ -74,7 +74,9 @@ class _Bench:
 
 def _choose_scale(bench: _Bench, choices: Choices) -> None:
     wishes, typical = bench.settings.choose, bench.examples.summary.inspected
-    width = wishes.smallest_defect or max(2.0, scales.DEFECT_SHARE * scales.side_of(typical))
+    part = bench.examples.summary.part
+    side = part.span if part else scales.side_of(typical)  # a part's span is the image that a fixture would give
+    width = wishes.smallest_defect or max(2.0, scales.DEFECT_SHARE * side)
 
     def run(scale: Scale) -> Trial:
         return scales.try_scale(scale, bench.model(scale), bench.probes, width * bench.zoom, bench.settings.seed)
