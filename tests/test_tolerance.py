@@ -6,7 +6,7 @@ import skimage.data
 import tensorflow as tf
 from scipy import ndimage
 
-from offnorm.images import changes, light
+from offnorm.images import changes, falloff, geometry, light
 from offnorm.reconstructors.codebook import coreset
 from offnorm.runtime.images import properties, reading
 from offnorm.runtime.model import drift
@@ -119,3 +119,37 @@ def test_copies_get_a_quarter_of_a_book_and_whatever_the_images_leave(images, co
     features = np.float32(random.normal(size=(len(is_copy), 8)) * (1 + 9 * is_copy[:, None]))
     (chosen,) = coreset.select(features, np.zeros(len(is_copy), int), np.ones_like(is_copy), 100, 0, random, is_copy)
     assert len(set(chosen)) == 100 and is_copy[chosen].sum() == expected
+
+
+def evening(images):
+    frame = FRAME.model_copy()
+    frame.falloff = falloff.fit(np.stack([falloff.levels_of(image) for image in images]), 0.15)
+    frame.light = lamp_of(images)
+    return lambda image: geometry.recolour(tf.constant(image, tf.float32), frame).numpy()
+
+
+DOWN, ACROSS = np.indices((64, 64, 1))[:2] / 63
+CORNERS = 2 * (DOWN - 0.5) ** 2 + 2 * (ACROSS - 0.5) ** 2
+
+
+@pytest.mark.parametrize(
+    "shade", [ACROSS, 1 - DOWN, (ACROSS + DOWN) / 2, CORNERS], ids=["right", "top", "slant", "rim"]
+)
+def test_light_that_falls_off_is_evened_out(shade):
+    np.testing.assert_allclose(evening([SCENE] * 3)(SCENE * (1 - 0.15 * shade)), SCENE, rtol=0.02)
+
+
+def test_a_steeper_falloff_stays_in_sight_and_a_stain_is_not_taken_for_one():
+    evened, stained = evening([SCENE] * 3), SCENE.copy()
+    gains = np.median(evened(SCENE * np.exp(-0.5 * ACROSS)) / SCENE, (0, 2))
+    assert np.log(gains[0] / gains[-1]) == pytest.approx(0.5 + falloff.ROOM * np.log(0.85), abs=0.02)
+    stained[:24, :24] *= 0.6
+    gains = (evened(stained) / stained)[..., 0]
+    assert np.ptp(gains) < 0.02
+
+
+def test_a_white_background_is_white_again_wherever_the_part_lies():
+    boards = [np.float32(np.random.default_rng(seed).random((16, 16, 1)) > 0.4) for seed in range(12)]
+    *known, new = (np.kron(0.2 + 0.8 * board, np.ones((4, 4, 3), np.float32)) for board in boards)
+    evened = evening(known)(np.round(255 * new * (1 - 0.15 * ACROSS)) / 255)
+    assert (evened[new == 1] == 1).all() and evened[new < 1] == pytest.approx(0.2, abs=0.01)

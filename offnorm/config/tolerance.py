@@ -10,7 +10,9 @@ from offnorm.config.base import Section, Share, Weight, Whole
 class ToleranceSettings(Section):
     """Set one to 0 where that very change is the defect."""
 
-    light: Annotated[Share, Field(le=0.5)] = Field(0.15, description="How much darker or brighter a good image may be.")
+    light: Annotated[Share, Field(le=0.5)] = Field(
+        0.15, description="How much darker or brighter a good image, or one side of it, may be."
+    )
     colour: Annotated[Share, Field(le=0.5)] = Field(
         0.05, description="How far its colour may stray; 0 if a wrong tint is a defect."
     )

@@ -77,7 +77,17 @@ class _Copy:
         gains = (
             1 + self._tolerance.light * self._signed() + self._tolerance.colour * self._uniform(3, low=-0.5, high=0.5)
         )
-        return tf.minimum(image * gains, 1.0)
+        return tf.minimum(image * gains * (self._slope(image) if self._frame.falloff else 1.0), 1.0)
+
+    def _slope(self, image: tf.Tensor) -> tf.Tensor:
+        """[height, width, 1]: gains that fall off in any direction, for half of the copies.
+
+        Rounding them leaves faint bands on a plain surface, which stay when the model has evened out the light.
+        """
+        down, across = (tf.linspace(-0.5, 0.5, tf.shape(image)[axis]) for axis in (0, 1))
+        angle, amount = self._uniform(low=0.0, high=2 * math.pi), self._tolerance.light * tf.nn.relu(self._signed())
+        along = (tf.sin(angle) * down[:, None] + tf.cos(angle) * across) / (abs(tf.sin(angle)) + abs(tf.cos(angle)))
+        return 1 + amount * along[..., None]
 
     def moved(self, image: tf.Tensor) -> tf.Tensor:
         sides = tf.cast(tf.shape(image)[:2], tf.float32)

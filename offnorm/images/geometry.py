@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from offnorm.base.machine import side_by_side
-from offnorm.images import confining, decoding, light, locating, posing, stain, strips
+from offnorm.images import confining, decoding, falloff, light, locating, posing, stain, strips
 from offnorm.runtime.model import places
 from offnorm.runtime.model.frame import OVERLAP, Frame
 
@@ -50,12 +50,17 @@ def resize(image: tf.Tensor, size: tf.Tensor | list[int]) -> tf.Tensor:
 
 def recolour(image: tf.Tensor, frame: Frame) -> tf.Tensor:
     """[height, width, 3] -> [height, width, the frame's channels], in the frame's light, stain and region."""
+    image = _evened(image, frame)
     if frame.light:
         image = light.undo(image, frame.light, frame.roi)
     if frame.stain:
         image = stain.normalise(image, frame.stain)
     image = confining.confine(image, frame.roi)
     return tf.reduce_mean(image, -1, keepdims=True) if frame.channels == 1 else image
+
+
+def _evened(image: tf.Tensor, frame: Frame) -> tf.Tensor:
+    return falloff.undo(image, frame.falloff) if frame.falloff else image
 
 
 def decode(data: tf.Tensor, frame: Frame, most_pixels: int | None = None) -> tf.Tensor:
@@ -133,11 +138,18 @@ def load(data: tf.Tensor, frame: Frame) -> tf.Tensor:
 
 def light_levels(files: Iterable[bytes | tf.Tensor], frame: Frame) -> np.ndarray:
     """Files' bytes -> [images, 3, levels], as `light.undo` will see them."""
+    return _measured(files, frame, lambda image: light.levels_of(_evened(image, frame), frame.roi))
 
-    @tf.function(input_signature=[tf.TensorSpec([None, None, 3])], autograph=False)
-    def measure(image: tf.Tensor) -> tf.Tensor:
-        return light.levels_of(_at_working_size(image, frame), frame.roi)
 
+def falloff_levels(files: Iterable[bytes | tf.Tensor], frame: Frame) -> np.ndarray:
+    """Likewise for `falloff.undo`."""
+    return _measured(files, frame, falloff.levels_of)
+
+
+def _measured(files: Iterable[bytes | tf.Tensor], frame: Frame, of: Callable[[tf.Tensor], tf.Tensor]) -> np.ndarray:
+    measure = tf.function(
+        lambda image: of(_at_working_size(image, frame)), [tf.TensorSpec([None, None, 3])], autograph=False
+    )
     # Decoded outside it, since a further graph with the decoder inside takes a second to start.
     return np.stack(list(side_by_side(lambda data: measure(decode(data, frame)), files)))
 

@@ -13,7 +13,7 @@ from offnorm.config.by_component import TrainerSettings
 from offnorm.data import part_picture, records, splitting
 from offnorm.engine import Callback, Position, graphs, logs, replicas
 from offnorm.engine.loop import Job, Trainer
-from offnorm.images import confining, geometry, light, stain, studying
+from offnorm.images import confining, falloff, geometry, light, stain, studying
 from offnorm.reconstructors import checkpoint_key, known_errors, stored
 from offnorm.reconstructors.base import Context, Reconstructor
 from offnorm.reconstructors.training_data import TrainingData
@@ -68,6 +68,9 @@ def fit_frame(examples: records.Examples, settings: TrainerSettings, kind: type[
         frame = frame.model_copy(update={"stain": Stain(mean=mean, deviation=deviation)})
     elif (frame.tolerance.light or frame.tolerance.colour) and not summary.levels.measured:
         sample = examples.dataset(splitting.RECONSTRUCTION).take(LIGHT_IMAGES)
+        if frame.tolerance.light:
+            levels = geometry.falloff_levels((record[records.IMAGE] for record in sample), frame)
+            frame.falloff = falloff.fit(levels, frame.tolerance.light, frame.roi)
         levels = geometry.light_levels((record[records.IMAGE] for record in sample), frame)
         frame = frame.model_copy(update={"light": light.fit(levels, frame.tolerance.light, frame.tolerance.colour)})
     return frame.model_copy(update={"channels": 1 if summary.grey and not kind.needs_colour else 3})

@@ -30,9 +30,18 @@ class Light(pydantic.BaseModel):
     reference: list[list[float]]  # [3, levels]
     weights: list[float]  # of each level
     headroom: float  # how much brighter than white a white pixel is taken to be
+    restores_white: bool = False  # whether that holds too for a pixel that the gain makes nearly white
     centre: tuple[float, ...] = (0.0, 0.0, 0.0)  # the gains that a usual image needs; `adapt` moves them
     brightness_limits: tuple[float, float] = (0.0, 0.0)  # about that centre
     colour_limits: tuple[float, float] = (0.0, 0.0)
+
+
+class Falloff(pydantic.BaseModel):
+    """How the training images' light was spread over them, and how far a new image is brought to that."""
+
+    reference: list[float]  # the logarithms of some levels of each cell of a grid
+    weights: list[float]  # of each level
+    most: float  # the logarithm of the largest gain from one side to the other
 
 
 class Roi(pydantic.BaseModel):
@@ -109,6 +118,7 @@ class Frame(pydantic.BaseModel):
     mpp: float | None = None
     tolerance: Tolerance = Tolerance()
     light: Light | None = None
+    falloff: Falloff | None = None
     roi: Roi | None = None
     part: Part | None = None  # with one, all else here describes the part as it is cut out
 
