@@ -221,6 +221,8 @@ def test_watch_goes_on_with_every_row_and_scores_nothing_again(old, tmp_path):
     line.restart()
     line.after(60)
     *rows, new = support.rows(out / "predictions.csv")
-    assert len(rows) == 6 and rows == [row | {"note": ""} for row in rows_before]
+    assert len(rows) == 6 and rows == [
+        row | dict.fromkeys(["note", "part_x", "part_y", "part_angle"], "") for row in rows_before
+    ]
     assert new["path"].endswith("new.png") and new["map"].startswith("maps/000006-")
     assert len(files_before) == 6 and files_before < ledger_rows()

@@ -18,6 +18,7 @@ from offnorm.calibration.products import Recogniser
 from offnorm.calibration.threshold_methods import LEAST_OF_A_PRODUCT
 from offnorm.config.by_component import CalibrationSettings, ErrorSettings
 from offnorm.data import records, splitting
+from offnorm.images import geometry
 from offnorm.migrations.stored import Stored
 from offnorm.reconstructors import known_errors
 from offnorm.reconstructors.base import PLACES
@@ -153,7 +154,7 @@ def observe(scored: Iterable[tuple[Case, passes.Arrays]], judge: passes.Judge) -
             score,
             anomaly_map,
             case.anomalous,
-            masks.resize(masks.decode(case.mask), judge.frame.map_size) if case.mask else None,
+            _on_the_map(case, judge.frame) if case.mask else None,
             name=case.name,
             block=case.block,
             product=case.product or UNNAMED,
@@ -162,6 +163,10 @@ def observe(scored: Iterable[tuple[Case, passes.Arrays]], judge: passes.Judge) -
             descriptors={name: found[name] for name in DESCRIPTORS if name in found},
         )
     return seen
+
+
+def _on_the_map(case: Case, frame: Frame) -> np.ndarray:
+    return masks.resize(geometry.mask_as_seen(masks.decode(case.mask), case.data, frame), frame.map_size)
 
 
 def _found_groups(trained: Trained) -> bool:

@@ -33,12 +33,13 @@ def tried(
     is_flagged: Callable[[np.ndarray, Case], bool],
     width: int,
     within: np.ndarray | None = None,
+    zoom: float = 1.0,
 ) -> Iterator[bool]:
-    """Whether each of `PAINTED` defects of that width is flagged. `within` confines the defects."""
+    """Whether each of `PAINTED` defects of that width is flagged. `within` confines them, and `zoom` is `cut_scale`."""
 
     def is_found(number: int) -> bool:
         case, kind = cases[number % len(cases)], painting.KINDS[number % len(painting.KINDS)]
-        return is_flagged(painting.paint(decode(case), kind, width, np.random.default_rng(number), within), case)
+        return is_flagged(painting.paint(decode(case), kind, zoom * width, np.random.default_rng(number), within), case)
 
     for done, found in enumerate(side_by_side(is_found, range(PAINTED)), 1):
         progress.advance(f"painting {width} px", done, PAINTED)
@@ -55,7 +56,9 @@ def measure(
     """Halves the range of widths, taking it that a wider defect is no harder to find."""
 
     def suffices(width: int) -> bool:
-        misses = itertools.accumulate(not found for found in tried(cases, decode, is_flagged, width, within))
+        misses = itertools.accumulate(
+            not found for found in tried(cases, decode, is_flagged, width, within, frame.cut_scale)
+        )
         return all(so_far <= MOST_MISSES for so_far in misses)
 
     ladder = widths(frame.typical)

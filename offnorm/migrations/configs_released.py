@@ -31,6 +31,7 @@ DEFAULTS: Tree = {
     },
     "checks": {"on_anomaly": "warn", "tolerance": 3.0},
     "image": {"size": 280, "tiling": "auto", "reduction": 2.5, "roi": None, "stain_normalisation": False, "mpp": None},
+    "part": {"example": None, "mask": None, "on_unfound": "stop"},
     "tolerance": {"light": 0.0, "colour": 0.0, "move": 0.0, "turn": 0.0, "blur": 0.0, "noise": 0.0, "jpeg": 0},
     "choose": {"sizes": [224, 280, 336], "smallest_defect": None, "seconds": None},
     "reconstructor": {

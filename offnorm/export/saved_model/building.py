@@ -18,7 +18,7 @@ from offnorm.calibration.calibrating import Positions
 from offnorm.calibration.products import Recogniser
 from offnorm.data import records, splitting
 from offnorm.engine import graphs
-from offnorm.export.saved_model import verdicts
+from offnorm.export.saved_model import following, verdicts
 from offnorm.export.saved_model.model import Model
 from offnorm.export.saved_model.parts import Parts
 from offnorm.export.saved_model.verdicts import PRODUCT, Named
@@ -79,16 +79,25 @@ class Detector:
 
     def functions(self) -> tuple[dict[str, object], dict[str, object]]:
         """The concrete functions by name: the signatures, which a server offers, and those for offnorm's own use."""
-        decode = functools.partial(geometry.decode, frame=self._trained.frame, most_pixels=geometry.LARGE_PIXELS)
+        frame, intake = self._trained.frame, self._intake
+        whole = frame.model_copy(update={"part": None, "roi": None}) if frame.part else frame
+        decode = functools.partial(geometry.decode, frame=whole, most_pixels=geometry.LARGE_PIXELS)
         score_image = _traced(self._score_image, tf.TensorSpec([None, None, 3]))
 
         def inspect(image: tf.Tensor, is_deep: tf.Tensor) -> Named:
-            return score_image(image) | {verdicts.FOREIGN: verdicts.foreign(self._intake, image, is_deep)}
+            return score_image(image) | {verdicts.FOREIGN: verdicts.foreign(intake, image, is_deep)}
 
-        score_files = _traced(
-            lambda batch: graphs.for_each(lambda data: inspect(decode(data), decoding.is_deep(data)), batch),
-            _IMAGE_BYTES,
-        )
+        def of_file(data: tf.Tensor) -> Named:
+            if frame.part:
+                return following.of_file(score_image, intake, data)
+            return inspect(decode(data), decoding.is_deep(data))
+
+        def of_pixels(pixels: tf.Tensor) -> Named:
+            if frame.part:
+                return following.of_pixels(score_image, intake, pixels)
+            return inspect(decoding.to_rgb(pixels), tf.constant(False))
+
+        score_files = _traced(lambda batch: graphs.for_each(of_file, batch), _IMAGE_BYTES)
         score_any_files = _traced(lambda batch: _past_bad_files(score_files, decode, batch), _IMAGE_BYTES)
 
         def served(found: Named) -> Named:
@@ -100,14 +109,11 @@ class Detector:
         def without_map(batch: tf.Tensor) -> Named:
             return {name: value for name, value in served(score_any_files(batch)).items() if value.shape.rank == 1}
 
-        def from_pixels(batch: tf.Tensor) -> Named:
-            return served(graphs.for_each(lambda pixels: inspect(decoding.to_rgb(pixels), tf.constant(False)), batch))
-
         signatures = {
             "serving_default": _traced(lambda batch: served(score_any_files(batch)), _IMAGE_BYTES),
             "scores": _traced(without_map, _IMAGE_BYTES),
             "strict": _traced(lambda batch: served(score_files(batch)), _IMAGE_BYTES),
-            "pixels": _traced(from_pixels, _PIXELS),
+            "pixels": _traced(lambda batch: served(graphs.for_each(of_pixels, batch)), _PIXELS),
         }
         if "samples" in self._outputs:
             latents = tf.TensorSpec([None, self._trained.description.latent_size], name="latent")

@@ -111,7 +111,9 @@ class Model(BaseModel):
         described = {name: own.pop(name) for name in DESCRIPTORS if name in own}
         product = int(own.pop(verdicts.PRODUCT)) if verdicts.PRODUCT in own else None
         names = self.card.take_names(own)
-        found = self.judge.decide(item.found, float(own.pop("score")), own.pop("anomaly_map"), product, names)
+        found = self.judge.decide(
+            item.found.placed(own), float(own.pop("score")), own.pop("anomaly_map"), product, names
+        )
         if found.anomaly_map is None:
             return found
         found = self._past_specks(found, item.picture)

@@ -10,7 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from offnorm.calibration.products import UNKNOWN
-from offnorm.runtime.images.properties import SIDE
+from offnorm.images import decoding
+from offnorm.runtime.model import places
 from offnorm.runtime.model.conformal import p_value
 from offnorm.runtime.model.intake import Intake
 from offnorm.runtime.model.judge import LARGEST
@@ -46,9 +47,10 @@ def decide(found: Named, model: Calibrated, pixel_flags: bool) -> Named:
 
     With `pixel_flags` it adds those too, shaped like the map, and `flagged_pixels` and `flagged_share` [batch].
     If `found` has a `product_index` [batch], each product's own thresholds count, and an unknown one is flagged.
-    So is an image that is `foreign` [batch], which is no output itself.
+    So is an image that is `foreign` [batch], which is no output itself, and one with a `part_problem` [batch].
     """
     is_foreign = found[FOREIGN] > 0 if FOREIGN in found else False
+    is_foreign |= found[places.PROBLEM] > places.FOUND if places.PROBLEM in found else False
     found = {name: values for name, values in found.items() if name != FOREIGN}
     score = void_unless(all_numbers(found["anomaly_map"]), found["score"])
     ranked = _highest_if_no_number(score)
@@ -80,10 +82,7 @@ def foreign(
     intake: Intake, image: tf.Tensor, is_deep: tf.Tensor, as_rgb: Callable[[tf.Tensor], tf.Tensor] = tf.identity
 ) -> tf.Tensor:
     """1 if an image [height, width, channels] is not of the model's kind, and else 0. `as_rgb` decodes its pixels."""
-    size = tf.shape(image)[:2]
-    step = tf.maximum(1, tf.reduce_min(size) // SIDE)
-    for axis in (0, 1):
-        image = tf.gather(image, tf.range(0, size[axis], step), axis=axis)
+    image = decoding.spaced(image)
     slips = intake.slips(as_rgb(image), is_deep, lambda values: tf.reduce_mean(tf.cast(values, tf.float32)))
     return tf.cast(tf.reduce_any(tf.stack([False, *slips.values()])), tf.float32)
 

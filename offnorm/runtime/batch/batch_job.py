@@ -214,7 +214,9 @@ def _write_tables(
 ) -> Outcome:
     flagged, failures, notes, sample = 0, [], [], []
     every, with_answers = 1 + count // COMPARED_IMAGES, request.options.check_rate is not None
-    with tables.writing(request.out, bool(model_card.thresholds.products), with_answers) as add:
+    with tables.writing(
+        request.out, bool(model_card.thresholds.products), with_answers, bool(model_card.frame.part)
+    ) as add:
         for number, scored in enumerate(_saved(request.out, count), 1):
             add(scored)
             if scored.error:

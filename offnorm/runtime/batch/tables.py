@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from ...base import files, text
+from ..model import places
 from ..model.prediction import Prediction
 from ..model.regions import Region
 
 PREDICTIONS, REGIONS = "predictions.csv", "regions.csv"
 PREDICTION_COLUMNS = ("path", "score", "p_value", "is_anomaly", "map", "error")
 REGION_COLUMNS = ("path", "x", "y", "width", "height", "area", "peak", "reason", "kind")
+PLACE_COLUMNS = (places.X, places.Y, places.ANGLE)
 NOT_A_NUMBER = "its score is not a number"
 
 
@@ -25,9 +27,10 @@ class Scored:
     row: list[Any]  # under PREDICTION_COLUMNS
     regions: list[list[Any]]  # under REGION_COLUMNS
     properties: dict[str, float]
-    note: str  # the last column of `predictions.csv`
+    note: str  # a remark, in `predictions.csv`
     product: str = ""
     answer: str = ""
+    place: Sequence[float | str] = ("",) * len(PLACE_COLUMNS)
 
     @classmethod
     def of(
@@ -58,6 +61,7 @@ class Scored:
             return cls.failed(path, str(found.error), found.note, found.answer)
         verdict = (found.score, found.p_value, found.is_anomaly, found.regions)
         scored = cls.of(path, *verdict, map_file, found.properties, found.note, found.product, found.answer)
+        scored = dataclasses.replace(scored, place=dataclasses.astuple(found.place)) if found.place else scored
         # An image of another kind says nothing about drift.
         return (
             dataclasses.replace(scored, row=[*scored.row[:-1], found.error], properties={}) if found.error else scored
@@ -98,7 +102,9 @@ def remove(folder: str) -> None:
 
 
 @contextlib.contextmanager
-def writing(folder: str, with_products: bool = False, with_answers: bool = False) -> Iterator[Callable[[Scored], None]]:
+def writing(
+    folder: str, with_products: bool = False, with_answers: bool = False, with_places: bool = False
+) -> Iterator[Callable[[Scored], None]]:
     """Yields a function that adds an image. The tables appear at the end, and never beside another batch's."""
     with (
         files.writing(files.join(folder, PREDICTIONS)) as predictions,
@@ -107,10 +113,12 @@ def writing(folder: str, with_products: bool = False, with_answers: bool = False
 
         def add(scored: Scored) -> None:
             row = scored.row + [scored.product] * with_products + [scored.answer] * with_answers + [scored.note]
+            row += list(scored.place) * with_places
             predictions.write(text.csv_text([row]).encode())
             regions.write(text.csv_text(scored.regions).encode())
 
         columns = PREDICTION_COLUMNS + ("product",) * with_products + ("answer",) * with_answers + ("note",)
+        columns += PLACE_COLUMNS * with_places
         predictions.write(text.csv_text([columns]).encode())
         regions.write(text.csv_text([REGION_COLUMNS]).encode())
         yield add

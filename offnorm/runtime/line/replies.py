@@ -9,6 +9,7 @@ from pydantic import Field
 from ..batch import picture_files
 from ..images.picture import Picture
 from ..model.onnx_model import OnnxModel
+from ..model.places import Place
 from ..model.prediction import Prediction
 from ..model.regions import Region
 from .admission import State
@@ -26,6 +27,9 @@ class Result(pydantic.BaseModel):
     model_id: str
     answer: Literal["good", "check", "bad"] | None = Field(None, description="With --check-rate.")
     product: str | None = Field(None, description="For a model of several products. Empty if it knows none like this.")
+    place: Place | None = Field(
+        None, description="For a model that follows a part: its place and angle, if it is there."
+    )
     error: str | None = Field(None, description="Why it is rejected whatever its score, such as that it is grey.")
     note: str | None = Field(None, description="A remark on this image, such as that it has another size.")
     drift: str | None = Field(None, description="How recent images differ from the training images.")
@@ -57,7 +61,7 @@ def result(model: OnnxModel, found: Prediction, drift: str, with_map: bool, over
     """For an image that has a score."""
     verdict = {
         name: getattr(found, name)
-        for name in ("score", "p_value", "is_anomaly", "regions", "answer", "product", "error")
+        for name in ("score", "p_value", "is_anomaly", "regions", "answer", "product", "place", "error")
     }
     reply = Result(**verdict, model_id=model.card.id, note=found.note or None, drift=drift or None)
     if with_map and found.anomaly_map is not None:

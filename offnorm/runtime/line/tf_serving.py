@@ -12,6 +12,7 @@ import numpy as np
 from starlette.exceptions import HTTPException
 
 from ...base.errors import OffnormError
+from ..model import places
 from ..model.onnx_model import SUBFOLDER, OnnxModel
 from ..model.prediction import Prediction
 from .replies import MAP_DECIMALS
@@ -88,8 +89,10 @@ def _row(model: OnnxModel, found: Prediction, with_map: bool) -> dict[str, Any]:
     if products := list(model.thresholds.products):
         row |= {"product": found.product or "", "product_index": products.index(found.product) if found.product else -1}
     row |= {name: words for name in ("answer", "error", "note") if (words := getattr(found, name))}
+    if model.card.frame.part:
+        row |= places.given(found.place, found.error)
     if with_map:
-        values = np.full(model.card.frame.map_size, math.nan) if found.anomaly_map is None else found.anomaly_map
+        values = np.full(model.card.frame.scene_map_size, math.nan) if found.anomaly_map is None else found.anomaly_map
         row["anomaly_map"] = values.astype(float).round(MAP_DECIMALS).tolist()
     return row
 
@@ -123,7 +126,9 @@ def metadata(model: OnnxModel, name: str) -> dict[str, Any]:
     scores = {"score": ("DT_FLOAT", ()), "p_value": ("DT_FLOAT", ()), "is_anomaly": ("DT_BOOL", ())}
     if model.thresholds.products:
         scores |= {"product": ("DT_STRING", ()), "product_index": ("DT_INT32", ())}
-    with_map = {**scores, "anomaly_map": ("DT_FLOAT", model.card.frame.map_size)}
+    if model.card.frame.part:
+        scores |= dict.fromkeys(places.OUTPUTS, ("DT_FLOAT", ()))
+    with_map = {**scores, "anomaly_map": ("DT_FLOAT", model.card.frame.scene_map_size)}
     signatures = {
         signature: {
             "inputs": _tensors({given: inputs[given]}),

@@ -61,7 +61,7 @@ class OnnxModel(BaseModel):
             return self.judge.rejected(dataclasses.replace(found, error=reason))
         product = int(outputs[onnx_scorer.PRODUCT]) if onnx_scorer.PRODUCT in outputs else None
         names = self.card.take_names(outputs)
-        return self.judge.decide(found, float(outputs["score"]), outputs["anomaly_map"], product, names)
+        return self.judge.decide(found.placed(outputs), float(outputs["score"]), outputs["anomaly_map"], product, names)
 
 
 def load(

@@ -9,7 +9,7 @@ import numpy as np
 from ...base import errors, files, machine, progress
 from ...base.errors import OffnormError
 from ..images.picture import Picture
-from . import engines, examples, inputs
+from . import engines, examples, inputs, places
 from .card import Card
 from .examples import Examples
 from .options import AUTO, CPU, OPENVINO
@@ -41,6 +41,7 @@ class OnnxScorer:
         self._card = Card.load(folder)
         self._outputs = ["score", "anomaly_map", *([PRODUCT] if self._card.thresholds.products else [])]
         self._outputs += map(names_output, self._card.names)
+        self._outputs += places.OUTPUTS if self._card.frame.part else ()
         self._runs: dict[_Graph, engines.Run] = {}  # the one to prefer first
         candidates = engines.candidates(device)
         stored = Examples.load(folder) if Examples.is_in(folder) else None
@@ -109,7 +110,7 @@ class OnnxScorer:
         frame = self._card.frame
         if is_int8 and device != CPU:
             return "its int8 thresholds were set on --device cpu. Use that, or export it without --precision"
-        if device == OPENVINO and not (has_fixed or _suits_openvino(inputs.fixed_types(frame)[0], frame.typical)):
+        if device == OPENVINO and not (has_fixed or _suits_openvino(inputs.fixed_types(frame)[0], frame.scene)):
             return "its images are huge, or have more than 8 bits and several sizes. Use --device cpu"
         return ""
 

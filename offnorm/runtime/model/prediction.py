@@ -10,6 +10,7 @@ import numpy as np
 from ...base.errors import OUT_OF_MEMORY, UnreadableError
 from ..images import properties, reading
 from ..images.picture import NOT_NUMBERS, Picture, strips
+from . import places
 from .card import Card
 from .intake import Intake
 from .regions import Region
@@ -39,6 +40,12 @@ class Prediction:
     product: str | None = None  # for a model of several: the name, or "" if the image shows none that it knows
     descriptors: Arrays = dataclasses.field(default_factory=dict)  # a codebook's, for finding and learning from likes
     answer: str | None = None  # with a `check_rate`: "good", "check" or "bad"
+    place: places.Place | None = None  # for a model that follows a part, if it has found one
+
+    def placed(self, outputs: Arrays) -> "Prediction":
+        """With what one image's `outputs` say of a part, which is taken out of them."""
+        place, problem = places.take(outputs)
+        return dataclasses.replace(self, place=place, error="; ".join(filter(None, [problem, self.error])) or None)
 
 
 class Prepared(NamedTuple):
