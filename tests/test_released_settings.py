@@ -83,7 +83,7 @@ def test_a_runs_config_gives_every_value_and_so_does_the_one_that_is_stored_from
 
 
 # What the changelog says has changed in two presets.
-QUICKER = ["image.size"] + [
+QUICKER = ["image.size", "distribution.background", "distribution.top_share", "distribution.surround"] + [
     f"reconstructor.codebook.{key}"
     for key in ("views", "diffuse", "size", "sample", "axes", "diffuse_spread", "diffuse_relative", "contents")
 ]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image, ImageDraw
-from scipy import spatial, special, stats
+from scipy import ndimage, spatial, special, stats
 
 from offnorm.calibration import fitting
 from offnorm.config.scoring import DistributionSettings
@@ -19,6 +19,7 @@ SOFT = {
     "combine": "soft_maximum",
     "per_position": False,
     "background": 0.6,
+    "surround": 0,
     "top_share": 0.01,
     "diffuse_weight": 0.5,
 }
@@ -31,10 +32,10 @@ def test_surprise_is_minus_the_log_of_the_share_of_higher_normal_values(law):
     np.testing.assert_allclose((law.isf(shares) - centre) / spread, -np.log(shares), rtol=0.05)
 
 
-def soft_fit(roi=None):
+def soft_fit(roi=None, **changed):
     random = np.random.default_rng(0)
     errors, diffuse = np.float32(random.gamma(4, size=(60, 9, 9, 1))), np.float32(random.gamma(2, size=(60, 2)))
-    settings = DistributionSettings(**SOFT, layout_weight=0.25)
+    settings = DistributionSettings(**SOFT | changed, layout_weight=0.25)
     return errors, diffuse, fitting.fit([(errors, diffuse)], settings, "sum", FRAME, roi, ["whole", "layout"])
 
 
@@ -62,8 +63,16 @@ def test_the_map_peaks_at_the_score_and_keeps_its_order(whole):
     assert np.median(values) < 0  # a whole-image error does not light up the whole map
 
 
+def test_part_of_the_background_is_the_mean_nearby():
+    errors, _, fitted = soft_fit(surround=0.25)
+    busy = errors[0] + np.arange(2, 11, dtype=np.float32)[:, None]
+    plain = ((busy - errors.mean()) / errors.std())[..., 0]
+    background = 0.75 * np.median(plain) + 0.25 * ndimage.uniform_filter(plain, 7, mode="nearest")
+    np.testing.assert_allclose(fitted.distances(busy), plain - 0.6 * background, atol=5e-3)
+
+
 def test_the_background_is_that_of_the_region_of_interest():
-    errors, _, fitted = soft_fit(roi=np.tile(np.arange(9) < 3, (9, 1)))
+    errors, _, fitted = soft_fit(roi=np.tile(np.arange(9) < 3, (9, 1)), surround=0.5)
     lit_outside = errors[0] + 50 * (np.arange(9) >= 3)[:, None].astype(np.float32)
     np.testing.assert_allclose(fitted.distances(lit_outside)[:, :3], fitted.distances(errors[0])[:, :3], atol=1e-5)
 

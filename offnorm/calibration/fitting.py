@@ -64,9 +64,7 @@ def fit(
         weights = np.einsum("...ii->...i", covariance) ** -0.5 * shares
     else:
         weights = np.linalg.inv(covariance)
-    rule = ScoreRule(
-        blur=settings.blur, top_share=settings.top_share, background=settings.background, combine=settings.combine
-    )
+    rule = ScoreRule(**settings.model_dump(include={"blur", "top_share", "background", "surround", "combine"}))
     if diffuse:
         auto_weight = ALIGNED_WEIGHT if per_position else UNALIGNED_WEIGHT
         whole_weight = auto_weight if settings.diffuse_weight == "auto" else settings.diffuse_weight

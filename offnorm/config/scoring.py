@@ -18,8 +18,9 @@ class DistributionSettings(Section):
         (), description="For features: each error channel's weight in the sum."
     )
     blur: Annotated[Weight, Field(le=32)] = Field(0.0, description="A Gaussian blur of the map, in error cells.")
-    top_share: Rate = Field(0.003, description="The local score is the mean of this top share of a tile's map.")
-    background: Share = Field(0.6, description="The share of an image's median distance that is taken off its map.")
+    top_share: Rate = Field(0.006, description="The local score is the mean of this top share of a tile's map.")
+    background: Share = Field(0.8, description="The share of an image's median distance that is taken off its map.")
+    surround: Share = Field(0.6, description="For the score, this share of that median gives way to the mean nearby.")
     combine: Literal["mean", "soft_maximum"] = Field(
         "soft_maximum", description="Join local and whole-image scores by `mean` or `soft_maximum`."
     )

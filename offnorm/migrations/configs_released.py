@@ -74,7 +74,7 @@ DEFAULTS: Tree = {
     "distribution": {
         "per_position": "auto", "shrinkage": 10.0, "ridge": 0.001, "channel_weights": [], "map_weights": [],
         "blur": 0.0, "top_share": 0.01, "background": 0.0, "combine": "mean", "diffuse_weight": 1.0,
-        "layout_weight": 0.5,
+        "layout_weight": 0.5, "surround": 0.0,  # which was no setting
     },
     "threshold": {"method": "conformal", "false_alarm_rate": 0.05, "sigmas": 3.0, "beta": 1.0, "paint_defects": False},
     "export": {"learnable": True},

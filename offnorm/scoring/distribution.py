@@ -20,6 +20,7 @@ from offnorm.scoring.scaling import Scaling
 
 ARRAYS = "distribution.safetensors"
 KNEE = 1.0  # in deviations: how much of the map's top is bent toward the score
+NEARBY = 3  # cells to each side
 NEVER = 1e3  # taken off the surprise of an error whose weight is 0
 SCORE_CELL = 4  # pixels between the map's samples that the score is taken from
 Named = dict[str, tf.Tensor]
@@ -32,6 +33,7 @@ class ScoreRule(pydantic.BaseModel):
     top_share: float = 0.01
     map_gains: list[float] = []  # on each channel, for the map alone. A stored rule may have them; fitting sets none
     background: float = 0.0
+    surround: float = 0.0
     combine: Literal["mean", "soft_maximum"] = "mean"
     diffuse_weights: list[float] = []  # one for each whole-image error
     parts: list[Part] = []  # what each of them is, where the reconstructor has said so
@@ -86,8 +88,15 @@ class Distribution:
 
     def distances(self, errors: tf.Tensor) -> tf.Tensor:
         """[rows, columns, channels] -> [rows, columns], as the score takes them."""
-        distances, background = self.plain_distances(errors), self.fit.rule.background
-        return distances - background * self._background(distances) if background else distances
+        distances, rule = self.plain_distances(errors), self.fit.rule
+        if not rule.background:
+            return distances
+        background = self._background(distances)
+        if rule.surround:
+            is_inside = True if self.roi is None else self._inside(tf.shape(distances))
+            nearby = _mean_nearby(tf.where(is_inside, distances, background))
+            background += rule.surround * (self._floored(nearby) - background)
+        return distances - rule.background * background
 
     def map_distances(self, errors: tf.Tensor) -> tf.Tensor:
         """The same for the map. An image that is abnormal all over keeps that, so that all of it is outlined."""
@@ -184,9 +193,11 @@ class Distribution:
         return peaks_of(self.map_at(self.distances(errors), frame.map_size), frame.map_size)
 
     def _background(self, distances: tf.Tensor) -> tf.Tensor:
+        return self._floored(self.median(distances))
+
+    def _floored(self, background: tf.Tensor) -> tf.Tensor:
         """No lower than a normal image's, or whatever a codebook lacks of an image that it nearly holds stands out."""
-        median = self.median(distances)
-        return median if self.fit.lowest_median is None else tf.maximum(median, self.fit.lowest_median)
+        return background if self.fit.lowest_median is None else tf.maximum(background, self.fit.lowest_median)
 
     def _inside(self, size: tf.Tensor | tuple[int, int]) -> tf.Tensor:
         assert self.roi is not None
@@ -200,6 +211,14 @@ class Distribution:
             inside = self._inside(tf.shape(distances))
             distances, count = tf.where(inside, distances, -np.inf), tf.reduce_sum(tf.cast(inside, tf.int32))
         return tf.reduce_min(tf.math.top_k(tf.reshape(distances, [-1]), (count + 1) // 2).values)
+
+
+def _mean_nearby(distances: tf.Tensor) -> tf.Tensor:
+    """[rows, columns] -> the same. The edge is repeated, which forgives a little of what enters the frame there."""
+    for axis in (0, 1):
+        last = tf.shape(distances)[axis] - 1
+        distances = tf.gather(distances, tf.clip_by_value(tf.range(-NEARBY, last + NEARBY + 1), 0, last), axis=axis)
+    return tf.nn.avg_pool2d(distances[None, ..., None], 2 * NEARBY + 1, 1, "VALID")[0, ..., 0]
 
 
 def _scaled(values: tf.Tensor, by: Scaling) -> tf.Tensor:
