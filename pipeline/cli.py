@@ -85,6 +85,9 @@ def parser() -> argparse.ArgumentParser:
     learn = command("learn", "copy a model with what verdicts on images teach it", model=True, out="DIR")
     learn.add_argument("verdicts", metavar="VERDICTS", help="a review folder, a manifest, or good/ and bad/ folders")
     settings(learn, "export.learnable=false")
+    learn.add_argument(
+        "--checked", metavar="NAME", action="append", default=[], help="this image's verdict is right, though in doubt"
+    )
 
     review = command("review", "give verdicts on images and slides in the browser", model=True, out="DIR")
     review.add_argument(
@@ -92,6 +95,10 @@ def parser() -> argparse.ArgumentParser:
     )
     review.add_argument("--port", type=int, metavar="P", help="on this machine (default: 8642, or any that is free)")
     review.add_argument("--no-browser", action="store_true", help="only print the page's address")
+
+    for update in (learn, review, adapt, recalibrate):
+        update.add_argument("--release", metavar="FOLDER", help="test the new model, and add it to this serving folder")
+        update.add_argument("--test", metavar="DATA", help="labelled images for that test (default: the run's own)")
 
     export = command("export", "convert a model to ONNX or LiteRT, to run without TensorFlow", model=True, out="DIR")
     export.add_argument("--check", metavar="PATH", nargs="+", required=True, help="images on which to compare the two")

@@ -1,5 +1,6 @@
 """Learning from verdicts through the command, the component and the pipeline, with the real backbone."""
 
+import json
 import shutil
 
 import containers
@@ -26,7 +27,7 @@ from offnorm.runtime.datasets.entries import Entry
 from offnorm.runtime.images import reading
 from offnorm.runtime.model import card
 from offnorm.scoring.lesson import Lesson
-from offnorm.updating import learning
+from offnorm.updating import learning, verdicts
 from tests import in_process, released, support
 
 
@@ -58,7 +59,7 @@ def images(once, data):
 @pytest.fixture(scope="module")
 def learned(once, run, images):
     def build(folder):
-        said = in_process.offnorm("learn", run, images / "verdicts", "--out", folder)
+        said = in_process.offnorm("learn", run, images / "verdicts", "--out", folder, "--checked=good/false-alarm.png")
         assert "Read 10 good and 9 bad verdicts" in said and "Bad images missed" in said
 
     return offnorm.load(once("learned", build))
@@ -109,7 +110,12 @@ def test_the_component_learns_again_and_can_leave_the_descriptors_out(images, le
         artifact.uri = str(tmp_path / name)
     settings = carried.dump(LearnSettings.of(load_config(None, None, ["export.learnable=false"])))
     with support.messages() as said:
-        learner.Executor().run(Task(artifacts, {"settings": settings, "verdicts": str(tmp_path / "later.csv")}))
+        learner.Executor().run(
+            Task(
+                artifacts,
+                {"settings": settings, "verdicts": str(tmp_path / "later.csv"), "checked": json.dumps([str(rusty)])},
+            )
+        )
 
     assert any("Skipped" in line and "broken.png" in line for line in said)
     assert [values["digest"] for values in records.Examples(str(tmp_path / "unjudged")).values("eval")] == [b"another"]
@@ -124,13 +130,13 @@ def test_the_component_learns_again_and_can_leave_the_descriptors_out(images, le
 
 
 def test_a_released_model_and_a_gan_say_why_they_cannot_learn(run, tmp_path):
-    assert learning.why_not(str(run)) is None
+    assert verdicts.why_not(str(run)) is None
     released.unpack(tmp_path)
-    assert "Train it again with this release" in learning.why_not(str(tmp_path / "codebook-run"))
+    assert "Train it again with this release" in verdicts.why_not(str(tmp_path / "codebook-run"))
     left_out = shutil.ignore_patterns("variables", observed.RECORD_FILE)
     gan = str(shutil.copytree(run / "model", tmp_path / "gan", ignore=left_out))
     card.Card.load(gan).model_copy(update={"kind": "gan"}).save(gan)
-    assert "is a gan" in learning.why_not(gan)
+    assert "is a gan" in verdicts.why_not(gan)
 
 
 def test_evaluator_and_pusher_take_what_learner_gives_and_a_new_verdict_reruns_it(data, images, tmp_path):
@@ -156,7 +162,11 @@ def test_a_pipeline_keeps_a_confirmed_image_and_serves_the_learned_model(runner,
     rows += [f"{images}/rusty.png,good,train,yes", f"{images}/verdicts/bad/000.png,bad,test,"]
     manifest, root = tmp_path / "data.csv", tmp_path / "run"
     manifest.write_text("\n".join(["path,label,split,confirmed", *rows]))
-    settings = [*support.SMALL_SETTINGS, f"pipeline.learn_from={images / 'verdicts'}"]
+    settings = [
+        *support.SMALL_SETTINGS,
+        f"pipeline.learn_from={images / 'verdicts'}",
+        "pipeline.checked=[good/false-alarm.png]",
+    ]
     if runner == "local":
         in_process.offnorm("train", manifest, "--out", root, *support.as_flags(settings))
         assert f"Verdicts    {images / 'verdicts'}" in in_process.offnorm("info", root)

@@ -17,10 +17,12 @@ from offnorm.reconstructors.descriptors import ALLOWED, SUMMARY, Named
 from offnorm.scoring.usual import Usual
 
 NEIGHBOURS, AXES = 8, 64
-# An error by the judged images, as a share of that by the training images: forgiven in full, and not at all.
-ALIKE, UNLIKE = 0.9, 1.0
-POOL_CELLS, POOL_FROM = 0.7, 0.3  # a cell is judged with its neighbours, as far as those have more than this heat
-FAINT_MARK, CLEAR_MARK = 0.5, 1.0  # heats between which a mark begins to excuse the whole-image errors
+POOL_CELLS, POOL_FROM = 0.9, 0.45  # a cell is judged with its neighbours, as far as those have more than this heat
+# Each pair has the value at which something begins to count, and that from which it counts in full.
+ALIKE = 1.0, 0.9  # an error by the judged images, as a share of that by the training images
+# A bold mark may lie on a part of the image where no verdict showed it. Evened features still tell it.
+BOLD, BOLD_ALIKE, BOLD_RATIO = (1.1, 1.4), (0.83, 0.77), (1.25, 1.15)
+SHOWN = 0.5, 1.0  # the forgiven heat of a mark that excuses the whole-image errors
 ABSENT = 1e3  # taken off the closeness of an entry that a trial must do without
 
 
@@ -39,6 +41,10 @@ class Bank:
 
     def only(self, rows: np.ndarray) -> "Bank":
         return Bank(self.entries[rows], self.allowances[rows], self.owners[rows])
+
+    def evened(self, usual: Usual) -> "Bank":
+        with tf.init_scope():
+            return dataclasses.replace(self, entries=usual.evened(self.entries.astype(np.float32)).numpy())
 
     def __call__(self, features: tf.Tensor, without: tf.Tensor | None = None) -> Rebuilt:
         """Of [features, width]. `without` has the owners whose entries must not be used."""
@@ -71,16 +77,21 @@ class Harmless:
             return outputs
         errors, features = outputs["errors"], descriptors.by_cell(outputs)
         cells, heat = tf.shape(errors)[:3], usual.heat(errors)[..., None]
-        rebuilt = self.marks(tf.reshape(features, [-1, features.shape[-1]]), self.without)
+        queries = tf.reshape(features, [-1, features.shape[-1]])
+        rebuilt = self.marks(queries, self.without)
+        evened = self.marks.evened(usual)(usual.evened(queries), self.without)
         by_books = tf.sqrt(tf.reduce_sum(tf.square(errors[..., : len(descriptors.grids(outputs))]), -1))
-        ratios = (tf.reshape(rebuilt.errors, cells) / (by_books + 1e-6))[..., None]
+        measures = [tf.reshape(rebuilt.errors, cells) / (by_books + 1e-6), tf.reshape(evened.errors, cells)]
         # A mark's rim holds much of the part below, and so is told by the mark's middle.
         weights = tf.square(tf.maximum(heat - POOL_FROM, 0.01))
-        pooled = blur(tf.concat([weights * ratios, weights], -1), POOL_CELLS)
-        forgiven = _forgiven(pooled[..., :1] / pooled[..., 1:])
+        pooled = blur(weights * tf.stack(measures, -1), POOL_CELLS) / blur(weights, POOL_CELLS)
+        ratios, unlikeness = pooled[..., :1], pooled[..., 1:]
+        is_bold = _between(tf.nn.max_pool2d(heat, 3, 1, "SAME"), *BOLD)
+        as_bold = is_bold * _between(unlikeness, *BOLD_ALIKE) * _between(ratios, *BOLD_RATIO)
+        forgiven = tf.maximum(_between(ratios, *ALIKE), as_bold)
         result = outputs | {"errors": errors - forgiven * tf.maximum(errors - usual.level, 0.0)}
         if "diffuse" in outputs:
-            shown = _between(forgiven * heat, FAINT_MARK, CLEAR_MARK)
+            shown = _between(forgiven * heat, *SHOWN)
             result[ALLOWED] = shown * tf.reshape(rebuilt.allowances, [cells[0], cells[1], cells[2], len(usual.numbers)])
         return result
 
@@ -92,17 +103,13 @@ class Harmless:
                 self.conditions(found[SUMMARY][None], self.without),
                 self.ordinary(found[SUMMARY][None]),
             )
-            allowed.append(_forgiven(by_judged.errors / (by_ordinary.errors + 1e-6)) * by_judged.allowances[0])
+            allowed.append(_between(by_judged.errors / (by_ordinary.errors + 1e-6), *ALIKE) * by_judged.allowances[0])
         if not allowed:
             return found
         excess = tf.maximum(found["diffuse"] - usual.numbers, 0.0)
         return found | {"diffuse": found["diffuse"] - tf.minimum(excess, tf.reduce_max(tf.stack(allowed), 0))}
 
 
-def _forgiven(ratios: tf.Tensor) -> tf.Tensor:
-    return 1 - _between(ratios, ALIKE, UNLIKE)
-
-
-def _between(values: tf.Tensor, low: float, high: float) -> tf.Tensor:
+def _between(values: tf.Tensor, start: float, end: float) -> tf.Tensor:
     """From 0 to 1 without a jump, at which two runtimes would disagree."""
-    return tf.clip_by_value((values - low) / (high - low), 0.0, 1.0)
+    return tf.clip_by_value((values - start) / (end - start), 0.0, 1.0)

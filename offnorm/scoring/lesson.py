@@ -17,7 +17,7 @@ from offnorm.reconstructors import descriptors
 from offnorm.reconstructors.descriptors import ALLOWED, FITS, SUMMARY, Named
 from offnorm.runtime.model.regions import names_output
 from offnorm.scoring.harmless import Bank, Harmless
-from offnorm.scoring.naming import Evening, Namer
+from offnorm.scoring.naming import Namer
 from offnorm.scoring.usual import Usual
 
 ARRAYS = "lesson.safetensors"
@@ -134,7 +134,7 @@ class Lesson:
             return outputs
         found = self.harmless.on_tiles(outputs, self.usual)
         if self.namer:
-            return found | {FITS: self.namer.fits(descriptors.by_cell(outputs), self.usual.heat(found["errors"]))}
+            return found | {FITS: self.namer.fits(descriptors.by_cell(outputs), found["errors"], self.usual)}
         return found
 
     def on_image(self, found: Named, cells: list[int]) -> Named:
@@ -172,7 +172,7 @@ class Lesson:
 
     def save(self, folder: str) -> None:
         named = {"confirmed": self.confirmed, "usual": self.usual, "namer": self.namer}
-        named |= {"evening": self.namer and self.namer.evening} | {name: getattr(self.harmless, name) for name in BANKS}
+        named |= {name: getattr(self.harmless, name) for name in BANKS}
         if parts := self.heads | {part: own for part, own in named.items() if own}:
             fields = ((f"{part}/{name}", value) for part, own in parts.items() for name, value in vars(own).items())
             arrays = {key: value for key, value in fields if isinstance(value, np.ndarray)}
@@ -193,6 +193,6 @@ class Lesson:
             {name: Head(**arrays) for name, arrays in parts.items() if name in descriptors.DESCRIPTORS},
             Confirmed(**parts["confirmed"]) if "confirmed" in parts else None,
             Harmless(**{name: Bank(**parts[name]) for name in BANKS if name in parts}),
-            Namer(contents.kinds, Evening(**parts["evening"]), **parts["namer"]) if contents.kinds else None,
+            Namer(contents.kinds, **parts["namer"]) if contents.kinds else None,
             Usual(**parts["usual"]) if "usual" in parts else None,
         )

@@ -45,7 +45,9 @@ def adapt(model: str, entries: Sequence[Entry], settings: ThresholdSettings, out
     _leave_out_other_kinds(sieve)
     new = Parts.of(Model(model))  # whose variables change
     _follow_the_lamp(new, sieve.kept[:LEARNED_IMAGES])
-    reconstructing, judge = passes.Reconstructing(new.trained), passes.Judge(old.distribution, new.trained.frame)
+    new.distribution = dataclasses.replace(new.distribution, lesson=new.distribution.lesson.without_conditions())
+    reconstructing = passes.Reconstructing(new.trained, new.distribution.lesson)
+    judge = passes.Judge(old.distribution, new.trained.frame)
     images = sieve.kept
     found = normals.errors_of_each(images, reconstructing)
     _screen(images, found, old, judge, sieve)

@@ -75,7 +75,9 @@ class _Trial:
     def count(self, canvases: Sequence[Canvas], width: int, strength: float) -> int:
         """How many it finds of `PAINTED` defects of that width."""
         finds = functools.partial(self.finds, strength=strength)
-        return sum(sensitivity.tried(canvases, self.decode, finds, width, self.model.region))
+        return sum(
+            sensitivity.tried(canvases, self.decode, finds, width, self.model.region, self.model.frame.cut_scale)
+        )
 
 
 def check(old: Inspector, new: Inspector, images: Sequence[Canvas], remedy: str, picked: bool = False) -> Effect:

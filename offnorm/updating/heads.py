@@ -8,8 +8,9 @@ from scipy import optimize
 from offnorm.base import text
 from offnorm.reconstructors.descriptors import PROFILE
 from offnorm.scoring.lesson import Head
+from offnorm.updating.verdicts import LEAST_BAD
 
-LEAST_BAD, LEAST_NORMAL = 3, 10
+LEAST_NORMAL = 10
 PENALTY = 0.3  # of the ridge, as a share of a descriptor's total variance
 # An effect is how far bad images lie above good ones, in deviations of the calibration images.
 COUNTED = (-3.0, 6.0)  # no single image, such as one with a wrong verdict, counts for more

@@ -1,95 +1,45 @@
 """Learning from verdicts on images, without the training data."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from offnorm.base import files, progress, text
+from offnorm.base import progress, text
 from offnorm.base.errors import OffnormError
-from offnorm.base.machine import side_by_side
-from offnorm.calibration import confirming, judged, observed, passes
+from offnorm.calibration import confirming
 from offnorm.calibration.judged import Judged
+from offnorm.calibration.products import Recogniser
 from offnorm.config.scoring import ThresholdSettings
 from offnorm.export.saved_model import building
 from offnorm.export.saved_model.model import Model
 from offnorm.export.saved_model.parts import Parts
-from offnorm.migrations import cards
-from offnorm.reconstructors.descriptors import SUMMARY
+from offnorm.reconstructors.descriptors import DESCRIPTORS, SUMMARY
 from offnorm.runtime.datasets.entries import Entry
-from offnorm.runtime.images import masks
-from offnorm.runtime.images.picture import Picture
-from offnorm.runtime.model import card, prediction
+from offnorm.runtime.model.card import Card
 from offnorm.runtime.model.judge import is_rejected
-from offnorm.scoring.lesson import Lesson
-from offnorm.updating import blinding, inspecting, normals, teaching
+from offnorm.scoring.lesson import PEAKS, Lesson
+from offnorm.updating import blinding, examining, forgiving, teaching, verdicts
+from offnorm.updating.doubting import SPOT_HEAT, Case, Doubter
+from offnorm.updating.examining import Examined, Examiner, Given
 from offnorm.updating.inspecting import Inspector
+from offnorm.updating.outcome import Change, Outcome
 
 MOST_VERDICTS = 3000  # with the earlier ones. Fitting takes time with the cube of their number
 
 
 @dataclasses.dataclass(frozen=True)
-class Change:
-    """A judged image under the old model, and under a new one whose heads were fitted without it."""
+class Studied:
+    """A new model that has not been exported yet."""
 
-    entry: Entry
-    score_before: float
-    score_after: float
-    flagged_before: bool
-    flagged_after: bool
-
-
-@dataclasses.dataclass(frozen=True)
-class Outcome:
-    """What learning did. Confirmed good images pass in the new model, even where `flagged_after` says otherwise."""
-
-    card: card.Card
-    reviewed: list[Change]  # one for each different image
-    declined: str  # why nothing was learned about new images; empty if something was
-    effect: blinding.Effect
-
-    @property
-    def changes(self) -> list[Change]:
-        """The images that change sides."""
-        return [change for change in self.reviewed if change.flagged_before != change.flagged_after]
-
-    def describe(self) -> str:
-        """In a few lines of plain words."""
-        good, bad = ([one for one in self.reviewed if one.entry.anomalous == is_bad] for is_bad in (False, True))
-        lines = [f"Read {len(good):,} good and {len(bad):,} bad verdicts."]
-        if self.declined:
-            lines.append(f"Declined to change how new images are judged: {self.declined}.")
-            if missed := [text.printable(one.entry.name) for one in bad if not one.flagged_after]:
-                lines.append(f"It passes {len(missed):,} of the {len(bad):,} bad images: {text.some(missed)}.")
-        else:
-            lines.append("Each image was judged by a model that had not learned from it:")
-            for name, own, is_wrong in (("Bad images missed", bad, False), ("Good images rejected", good, True)):
-                before = sum(one.flagged_before == is_wrong for one in own)
-                after = sum(one.flagged_after == is_wrong for one in own)
-                lines += [f"  {name}: {before:,} of {len(own):,} before, {after:,} now."] if own else []
-        if good:
-            rejected = sum(one.flagged_before for one in good)
-            lines.append(f"Every image confirmed good passes from now on; the old model rejected {rejected:,}.")
-        return "\n".join([*lines, self.effect.describe()])
-
-
-def why_not(model: str) -> str | None:
-    """Why this model cannot learn, and what to do about it; None if it can. It does not load the graph."""
-    folder = card.find(model)
-    stored, model_card = files.join(folder, card.PARTS), card.Card.load(folder)
-    if reason := cards.why_unchangeable(model_card, "learn"):
-        return reason
-    if files.exists(files.join(stored, observed.RECORD_FILE)):
-        return None
-    if model_card.kind == "codebook":
-        return (
-            "This model was exported without what it needs to learn (export.learnable=false). Use the "
-            "model that it was made from, or train again with export.learnable=true."
-        )
-    return (
-        f"This model is a {model_card.kind}, and that kind of model cannot learn from verdicts. Train one "
-        "with the default preset, or train this kind again with the good images added."
-    )
+    parts: Parts
+    examiner: Examiner
+    inspector: Inspector
+    cases: dict[str, Case]  # by digest
+    held_out: dict[str, float]  # likewise: each image's score by what the other verdicts teach
+    doubts: list[verdicts.Doubt]
+    declined: str
+    notes: list[str]
 
 
 def learn(
@@ -98,64 +48,155 @@ def learn(
     out: str,
     settings: ThresholdSettings | None = None,
     learnable: bool = True,
+    checked: Collection[str] = (),
 ) -> Outcome:
     """Writes the SavedModel `out`, also if it declines. `entries` join the model's earlier verdicts, or replace them.
 
+    It raises `DoubtError` at verdicts that may be slips, unless their names or paths are among `checked`.
     Without `settings`, the thresholds follow the model's own rule. Unless `learnable`, the result cannot learn again.
     """
-    if reason := why_not(model):
+    if reason := verdicts.why_not(model):
         raise OffnormError(f"Cannot learn with {model}. {reason}")
     _refuse_too_many(len(entries))
     opened = Model(model)
     old = Parts.of(opened)
-    assert old.record is not None
-    model_card, reconstructing = opened.card, passes.Reconstructing(old.trained)
-    fresh, disputed = _judge(old, model_card, entries, reconstructing)
-    earlier = {image.digest: image for image in old.judged if image.is_bad or image.digest not in disputed}
-    images = list((earlier | {one.digest: one for _, one in fresh}).values())
-    _refuse_too_many(len(images))
+    unforgiving = Examiner.of(old)
+    studied = study(unforgiving, opened.card, entries, settings)
+    if doubts := [one for one in studied.doubts if one.entry.name not in checked and one.entry.path not in checked]:
+        raise verdicts.DoubtError(doubts)
+    new, earlier = studied.parts, old.distribution.lesson
+    before, after = unforgiving.forgiving(earlier.harmless, earlier.usual).inspector(old), studied.inspector
+    effect = _guard(before, after, new, list(studied.cases.values()))
+    reviewed = _compare(studied, before)
+    progress.advance("writing the model", 0, 0)
+    new_card = building.export_parts(new if learnable else new.unlearnable(), out)
+    return Outcome(new_card, reviewed, studied.declined, studied.notes, effect)
 
-    progress.advance("learning", 0, 2)
+
+def study(
+    unforgiving: Examiner, model_card: Card, entries: Sequence[Entry], settings: ThresholdSettings | None = None
+) -> Studied:
+    """All that the verdicts would teach the examiner's model. It guards nothing, and writes nothing."""
+    old = unforgiving.parts
+    assert old.record is not None
+    given, disputed = examining.read(entries, model_card)
+    earlier = {image.digest: image for image in old.judged if image.is_bad or image.digest not in disputed}
+    _refuse_too_many(len(earlier.keys() | {one.digest for one in given}))
+    examiner, cases = _examined(given, disputed, unforgiving)
+    images = list((earlier | {digest: case.judged for digest, case in cases.items()}).values())
+
     rule = _without_labels(settings or ThresholdSettings(**old.thresholds.settings.model_dump()))
     taught = teaching.teach(images, old.record, old.thresholds, old.distribution.lesson, rule)
+    held_out = {image.digest: float(score) for image, score in zip(images, taught.held_out, strict=True)}
+    doubts = Doubter(cases, images, _settled(old.judged, images), examiner).doubts(held_out, taught.thresholds)
+    namer, on_kinds = teaching.name_kinds(images, examiner.usual)
+    lesson = dataclasses.replace(taught.lesson, harmless=examiner.harmless, namer=namer, usual=examiner.usual)
     new = dataclasses.replace(
         old,
-        distribution=dataclasses.replace(old.distribution, lesson=taught.lesson),
+        distribution=dataclasses.replace(old.distribution, lesson=lesson),
         thresholds=taught.thresholds,
-        recogniser=old.recogniser and confirming.recognising(old.recogniser, images),
+        recogniser=old.recogniser and _recognising(old.recogniser, old.judged, images),
         seen=list(dict.fromkeys(old.seen + [image.digest for image in images])),
         record=taught.record,
         judged=images,
     )
-    effect = _guard(old, new, model_card, fresh, reconstructing)
-    progress.advance("learning", 1, 2)
-    new_card = building.export_parts(new if learnable else new.unlearnable(), out)
-    progress.advance("learning", 2, 2)
-    held_out = {image.digest: float(score) for image, score in zip(images, taught.held_out, strict=True)}
-    return Outcome(new_card, _compare(fresh, held_out, old, new), taught.declined, effect)
+    is_idle = not (_holds_something(lesson) or _holds_something(old.distribution.lesson))
+    declined = f"Declined to learn: {taught.declined}." if is_idle else ""
+    notes = [*_notes(cases, taught, examiner), *on_kinds]
+    return Studied(new, examiner, examiner.inspector(new), cases, held_out, doubts, declined, notes)
 
 
-def _guard(
-    old: Parts,
-    new: Parts,
-    model_card: card.Card,
-    fresh: Sequence[tuple[Entry, Judged]],
-    reconstructing: passes.Reconstructing,
-) -> blinding.Effect:
+def _holds_something(lesson: Lesson) -> bool:
+    return bool(lesson.heads or lesson.confirmed or lesson.namer)
+
+
+def _examined(
+    given: Sequence[Given], disputed: Collection[str], unforgiving: Examiner
+) -> tuple[Examiner, dict[str, Case]]:
+    """What forgives all that the good verdicts show, and each verdict's case."""
+    plain = examining.for_each("scoring", unforgiving, given)
+    good = [one for one in given if not one.entry.anomalous]
+    examiner = unforgiving.forgiving(forgiving.harmless(good, plain, unforgiving, {*plain, *disputed}))
+    # A group stays whole, unless too little would be left without it.
+    has_groups = len({one.entry.group or one.digest for one in good}) >= teaching.LEAST_BLOCKS
+
+    def case_of(one: Given) -> Case:
+        mates = [mate for mate in good if has_groups and one.entry.group and mate.entry.group == one.entry.group]
+        left_out = set() if one.entry.anomalous else {examining.owner_of(mate.digest) for mate in [one, *mates]}
+        held_out = plain[one.digest] if examiner is unforgiving else examiner(one, left_out)
+        return Case(one, plain[one.digest], held_out, _judged(one, plain[one.digest], held_out, examiner), left_out)
+
+    return examiner, examining.for_each("trying", case_of, given)
+
+
+def _judged(given: Given, plain: Examined, held_out: Examined, examiner: Examiner) -> Judged:
+    """A bad image's spot is what remains once the harmless marks are forgiven, if anything does."""
+    entry, judge = given.entry, examiner.plain
+    peaks = np.asarray(judge.fitted.peaks(held_out.found["errors"], judge.frame))
+    described = {name: held_out.found[name] for name in DESCRIPTORS} | {PEAKS: peaks}
+    remains = held_out.heat[held_out.spot] > SPOT_HEAT or entry.mask
+    spotted = held_out if entry.anomalous and remains else plain
+    image = Judged.of(given.digest, entry.anomalous, held_out.score, described, entry.group)
+    return dataclasses.replace(
+        image, kind=verdicts.kind_of(entry), look=spotted.look, heat=float(spotted.heat[spotted.spot])
+    )
+
+
+def _settled(earlier: Sequence[Judged], images: Sequence[Judged]) -> set[str]:
+    """The verdicts that the model has learned from already, and that stand."""
+    learned = {(image.digest, image.is_bad) for image in earlier if image.look is not None}
+    return {image.digest for image in images if (image.digest, image.is_bad) in learned}
+
+
+def _recognising(recogniser: Recogniser, earlier: Sequence[Judged], images: Sequence[Judged]) -> Recogniser:
+    """An image that was an example of a product for its good verdict alone is none without it."""
+    still_good = {image.digest for image in images if not image.is_bad}
+    withdrawn = {
+        one.descriptors[SUMMARY].tobytes() for one in earlier if not one.is_bad and one.digest not in still_good
+    }
+    kept = [example.tobytes() not in withdrawn for example in recogniser.examples]
+    return confirming.recognising(
+        Recogniser(recogniser.examples[kept], recogniser.owners[kept], recogniser.reach), images
+    )
+
+
+def _guard(before: Inspector, after: Inspector, new: Parts, cases: Sequence[Case]) -> blinding.Effect:
     """The judged images are the only ones at hand, so defects are painted on the good ones that score lowest."""
-
-    def canvas(entry: Entry, image: Judged) -> blinding.Canvas:
-        product = new.nearest_product(image.descriptors[SUMMARY])
-        return blinding.Canvas(lambda: normals.encoded(entry.path, model_card), product)
-
-    canvases = [canvas(*pair) for pair in sorted(fresh, key=lambda pair: (pair[1].is_bad, pair[1].score))]
-    errors_of = inspecting.remembering(lambda image: reconstructing.errors_of(image, None))
-    before, after = Inspector.of_parts(old, errors_of), Inspector.of_parts(new, errors_of)
+    ordered = sorted(cases, key=lambda case: (case.judged.is_bad, case.plain.score))
+    canvases = [blinding.Canvas(case.given.encoded, new.nearest_product(case.plain.found[SUMMARY])) for case in ordered]
     effect = blinding.check(before, after, canvases, "Check the verdicts, and any `threshold` setting.", picked=True)
-    if recorded := old.thresholds.sensitivity:  # from ordinary images, on which a defect is harder to find
+    if recorded := before.thresholds.sensitivity:  # from ordinary images, on which a defect is harder to find
         is_worse = effect.after.width > recorded.width or not effect.after.found
         new.thresholds = new.thresholds.model_copy(update={"sensitivity": effect.after if is_worse else recorded})
     return effect
+
+
+def _compare(studied: Studied, old: Inspector) -> list[Change]:
+    def change(given: Given) -> Change:
+        image, new, estimate = studied.examiner.decode(given), studied.inspector, studied.held_out[given.digest]
+        then, now = old.score(image, None), new.score(image, None)
+        return Change(
+            given.entry,
+            given.digest,
+            score_before=then.score,
+            score_after=estimate,
+            flagged_before=is_rejected(old.thresholds, then.score, then.product),
+            flagged_after=is_rejected(new.thresholds, estimate, now.product),
+            flagged_now=is_rejected(new.thresholds, now.score, now.product),
+        )
+
+    return list(examining.for_each("comparing", change, [case.given for case in studied.cases.values()]).values())
+
+
+def _notes(cases: Mapping[str, Case], taught: teaching.Taught, examiner: Examiner) -> list[str]:
+    notes = []
+    if owners := forgiving.owners_in(examiner.harmless):
+        notes.append(f"It now takes as harmless what is unusual in {text.count(len(owners), 'good image')}.")
+    if taught.lesson.heads:
+        notes.append("It now looks harder for defects like those that were judged bad.")
+    elif any(case.judged.is_bad for case in cases.values()):
+        notes.append(f"It looks no harder for defects than before: {taught.declined}.")
+    return notes
 
 
 def _refuse_too_many(count: int) -> None:
@@ -174,64 +215,3 @@ def _without_labels(rule: ThresholdSettings) -> ThresholdSettings:
         f"{100 * rule.false_alarm_rate:g}% false alarms."
     )
     return rule.model_copy(update={"method": "conformal"})
-
-
-def _judge(
-    parts: Parts, model_card: card.Card, entries: Sequence[Entry], reconstructing: passes.Reconstructing
-) -> tuple[list[tuple[Entry, Judged]], set[str]]:
-    """Each different image that can be used, and the digests of those that are judged both good and bad."""
-    plain = passes.Judge(dataclasses.replace(parts.distribution, lesson=Lesson()), parts.trained.frame)
-
-    def one(entry: Entry) -> Judged | str:
-        found, picture, _ = prediction.prepare(entry.path, model_card)
-        if picture is None or found.error:  # which the model rejects, whatever it learns
-            return f"{text.printable(entry.path)} ({found.error})"
-        if not entry.anomalous and _is_empty(picture, found.properties, model_card):
-            return f"{text.printable(entry.path)} (judged good, but empty: every empty frame would then pass)"
-        score, described = confirming.describe(picture.encoded(), reconstructing, plain)
-        return Judged.of(picture.digest(), entry.anomalous, score, described, entry.group)
-
-    by_digest: dict[str, list[tuple[Entry, Judged]]] = {}
-    skipped = []
-    for done, (entry, image) in enumerate(zip(entries, side_by_side(one, entries), strict=True), 1):
-        progress.advance("scoring", done, len(entries))
-        if isinstance(image, str):
-            skipped.append(image)
-        else:
-            by_digest.setdefault(image.digest, []).append((entry, image))
-    usable = []
-    for copies in by_digest.values():
-        if len({image.is_bad for _, image in copies}) == 1:
-            usable.append(copies[0])
-        else:
-            names = " and ".join(text.printable(entry.name) for entry, _ in copies)
-            skipped.append(f"{names} (one image, judged both good and bad)")
-    if not usable:
-        reason = f" Cannot use {text.some(skipped)}." if skipped else ""
-        raise OffnormError(f"There is no verdict to learn from.{reason} Judge some images as good or bad.")
-    if skipped:
-        progress.warn(f"Skipped {text.some(skipped, 10)}.")
-    return usable, by_digest.keys() - {image.digest for _, image in usable}
-
-
-def _is_empty(picture: Picture, measured: dict[str, float], model_card: card.Card) -> bool:
-    """As a whole, or within the model's region, whatever lies around that."""
-    looks = [measured]
-    if region := model_card.frame.roi:
-        inside = picture.opaque()[masks.resize(region.mask, picture.size)].mean(-1) / picture.white
-        if inside.size and inside.mean() > 0:
-            looks.append({"brightness": float(inside.mean()), "contrast": float(inside.std() / inside.mean())})
-    return any(normals.is_empty(look, model_card.properties) for look in looks)
-
-
-def _compare(fresh: Sequence[tuple[Entry, Judged]], held_out: dict[str, float], old: Parts, new: Parts) -> list[Change]:
-    images = [image for _, image in fresh]
-    plain = np.array([image.score for image in images], np.float32)
-    scores_before = np.asarray(old.distribution.lesson(plain, judged.described(images))).tolist()
-
-    changes = []
-    for (entry, image), before in zip(fresh, scores_before, strict=True):
-        after, product = held_out[image.digest], old.product_of(image.descriptors[SUMMARY])
-        flags = is_rejected(old.thresholds, before, product), is_rejected(new.thresholds, after, product)
-        changes.append(Change(entry, before, after, *flags))
-    return changes

@@ -13,6 +13,7 @@ from offnorm.calibration import passes, threshold_methods
 from offnorm.calibration.observed import Observed
 from offnorm.config.scoring import ThresholdSettings
 from offnorm.data.splitting import MIN_IMAGES, stable_order
+from offnorm.images import geometry
 from offnorm.runtime.datasets.entries import Entry
 from offnorm.runtime.model import prediction
 from offnorm.runtime.model.card import DRIFT_IMAGES, Card
@@ -177,5 +178,7 @@ def _read(entry: Entry, card: Card) -> NewImage | str:
     found, picture, _ = prediction.prepare(entry.path, card)
     if picture is None or picture.unread:
         return f"{entry.path} ({found.error})"
+    if card.frame.part and (reason := geometry.why_unseen(picture.encoded(), card.frame)):
+        return f"{entry.path} ({reason})"
     as_bytes = functools.partial(encoded, entry.path, card)
     return NewImage(entry, picture.digest(), found.properties, as_bytes, found.error or "")

@@ -32,7 +32,7 @@ def recalibrate(model: Model, paths: Sequence[str | Entry], settings: ThresholdS
     results = _results(model, sieve)
     if results[sieve.kept[0].digest].descriptors:  # without them, neither twins nor a new condition can be found
         parts = Parts.of(model)
-        reconstructing = passes.Reconstructing(parts.trained)
+        reconstructing = passes.Reconstructing(parts.trained, parts.distribution.lesson)
         _screen(parts, reconstructing, results, sieve)
         _group(parts, reconstructing, results, sieve)
     kept = [dataclasses.replace(results[one.digest], block=one.entry.group or one.digest) for one in sieve.kept]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from offnorm.base import text
 from offnorm.calibration import confirming, judged, threshold_methods
 from offnorm.calibration.judged import Judged
 from offnorm.calibration.observed import NormalImage, Observed, Record
@@ -12,7 +13,9 @@ from offnorm.config.scoring import ThresholdSettings
 from offnorm.reconstructors.descriptors import DESCRIPTORS, SUMMARY
 from offnorm.runtime.model.thresholds import ThresholdRule, Thresholds
 from offnorm.scoring.lesson import Lesson
-from offnorm.updating import heads
+from offnorm.scoring.naming import Namer
+from offnorm.scoring.usual import Usual
+from offnorm.updating import heads, verdicts
 
 PLAIN_SCORE = "plain_score"  # in a record whose images the heads were fitted on
 LEAST_BLOCKS = 3  # with fewer groups, to leave one out would leave too little
@@ -44,6 +47,22 @@ def teach(
     lesson = Lesson(fitted.heads, confirming.confirm(images, record[SUMMARY], chosen))
     new_record = record | {"score": normal_scores, PLAIN_SCORE: plain}
     return Taught(lesson, chosen, new_record, held_out, fitted.declined)
+
+
+def name_kinds(images: Sequence[Judged], usual: Usual) -> tuple[Namer | None, list[str]]:
+    """What names the kinds that have enough verdicts, if any has; and what the user should know of it."""
+    kinds = [image.kind for image in images]
+    names = verdicts.spellings(kinds)
+    looks = {
+        name: np.array([image.look for image in images if names.get(image.kind) == name])
+        for name in sorted(set(names.values()))
+    }
+    looks = {name: own for name, own in looks.items() if len(own) >= verdicts.LEAST_BAD}
+    if not looks:
+        return None, verdicts.advice_on_kinds(kinds)
+    namer, right = Namer.fit(looks, usual)
+    trial = f"Taken as new, {right:,} of {sum(map(len, looks.values())):,} judged defects got the right name."
+    return namer, [f"It names these kinds: {text.some(namer.kinds, 20)}. {trial}", *verdicts.advice_on_kinds(kinds)]
 
 
 def _cases(images: Sequence[Judged], record: Record, plain: np.ndarray) -> heads.Cases:

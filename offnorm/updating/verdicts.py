@@ -13,6 +13,7 @@ from offnorm.runtime.model import card
 
 LEAST_BAD = 3  # verdicts, from which a model learns a defect or its name
 USUAL_OF_A_KIND = 5
+DOUBTS_PAGE = "doubts.html"
 NO_KIND = ANOMALOUS_WORDS | {"", UNKNOWN_KIND}
 
 
@@ -36,6 +37,11 @@ class DoubtError(OffnormError):
         named = "".join(f"\n  {doubt.describe()}" for doubt in doubts)
         super().__init__(f"{text.count(len(doubts), 'verdict')} may be wrong, so nothing was learned:{named}\n{remedy}")
         self.doubts, self._remedy = list(doubts), remedy
+
+    def settled_by(self, setting: str, page: str) -> "DoubtError":
+        """With the remedy for a user who cannot be asked."""
+        remedy = f"{page} has the pictures. Correct the wrong verdicts or, if they are right, add {setting}"
+        return DoubtError(self.doubts, remedy)
 
     def __reduce__(self) -> tuple[object, ...]:
         """Beam pickles what a component raises."""

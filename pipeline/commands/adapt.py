@@ -10,8 +10,9 @@ from offnorm.runtime.model import card
 def run(args: argparse.Namespace, terminal: Terminal) -> int:
     settings = changing.settings_for(args, card.find(args.model))
     entries = changing.good_images(args.normals, settings, args.confirmed)
-    with changing.new_model(args.out, terminal) as scratch:
+    gate = changing.gate_for(args)
+    with changing.new_model(args, terminal) as scratch:
         from offnorm.updating import adapting
 
         adapting.adapt(args.model, entries, settings.threshold, scratch)
-    return 0
+    return changing.release(gate, args.out, entries, terminal)
