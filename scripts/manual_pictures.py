@@ -44,12 +44,14 @@ def draw_examples() -> None:
 
 
 def photograph_report(browser: Browser) -> None:
-    """Its counts with the table of thresholds, and its histogram."""
+    """What it starts with, and its histogram."""
     page = browser.new_page(viewport={"width": WIDTH, "height": 600})
-    page.goto(Path("run/report.html").absolute().as_uri())
-    counts, table = page.locator(".row").first.bounding_box(), page.locator("table").first.bounding_box()
-    top = {"x": 0, "y": counts["y"], "width": WIDTH, "height": table["y"] + table["height"] - counts["y"] + GAP}
-    save(page.screenshot(full_page=True, clip=top), "report.png")
+    html = Path("run/report.html").read_text()
+    page.set_content(html.replace(f"{Path.cwd()}/", ""))  # the picture is not to show this machine's folders
+    figures, table = page.locator(".headlines").bounding_box(), page.locator("#identity").bounding_box()
+    height = table["y"] + table["height"] - figures["y"] + 2 * GAP
+    clip = {"x": 0, "y": figures["y"] - GAP, "width": WIDTH, "height": height}
+    save(page.screenshot(full_page=True, clip=clip), "report.png")
     save(page.get_by_alt_text("Histogram").screenshot(), "scores.png")
 
 
@@ -62,7 +64,7 @@ def photograph_review(browser: Browser) -> None:
                 page = browser.new_page(viewport={"width": 1100, "height": 640})
                 page.goto(address.decode())
                 expect(page.locator("#position")).to_contain_text("of 36", timeout=600_000)
-                page.reload()  # now that all are scored, the queue starts with the highest
+                page.goto(f"{address.decode()}#review?verdict=todo")  # all are scored now, so to the highest
                 expect(page.locator("#similar")).to_contain_text("Most similar", timeout=600_000)
                 page.wait_for_timeout(5000)  # for the thumbnails
                 save(page.screenshot(), "review.png")

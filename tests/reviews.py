@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from offnorm.reviewing import server, sources
+from offnorm.reviewing import server, sources, store
 from offnorm.reviewing.review import Review
 from offnorm.reviewing.tokens import Tokens
 from tests import released
@@ -48,19 +48,20 @@ def with_scores(given, folder):
 
 
 @contextlib.contextmanager
-def opened(model, paths, folder):
+def opened(model, paths, folder, line=None):
     """A review that has finished scoring."""
     folder.mkdir(exist_ok=True)
-    with contextlib.closing(Review(str(model), sources.find(list(map(str, paths))), str(folder))) as review:
+    found = sources.find(list(map(str, paths)), store.judged_paths(str(folder)))
+    with contextlib.closing(Review(str(model), found, str(folder), line)) as review:
         review.worker.wait()
         assert not review.worker.failures
         yield review
 
 
 @contextlib.contextmanager
-def served(review):
+def served(review, port=0):
     """Yields the page's address, with its token."""
-    with server.listen(0) as listening:
+    with server.listen(port) as listening:
         tokens = Tokens.of(review.folder)
         running = server.create(review, tokens)
         thread = threading.Thread(target=running.run, args=[[listening]])

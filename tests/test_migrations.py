@@ -1,6 +1,7 @@
 """The mechanism that upgrades SQLite files. The `test_released*.py` files open what the releases really wrote."""
 
 import contextlib
+import re
 import sqlite3
 
 import pytest
@@ -59,7 +60,8 @@ def test_an_old_store_gets_the_schema_of_a_new_one_and_a_newer_is_refused(folder
     for path in (old, new):
         path.parent.mkdir()
     old.write_bytes((released.shared(once) / folder / file).read_bytes())
-    rows = {line for line in contents(old)[1] if line.startswith("INSERT")}
+    inserts = (line for line in contents(old)[1] if line.startswith("INSERT"))
+    rows = {re.sub(r'"box":(\[.*?\]),(.*)}', r'\2,"boxes":[\1]}', line) for line in inserts}  # which may now be several
     opened(old.parent)
     opened(new.parent)
     assert schema(old) == schema(new) and rows and rows < set(contents(old)[1])

@@ -192,14 +192,21 @@ def test_a_slide_result_keeps_every_value(old):
 
 
 def test_a_review_goes_on_with_every_verdict_and_the_model_that_was_accepted(old, tmp_path):
-    folder, standing = shutil.copytree(old / "review", tmp_path / "review"), (old / "verdicts.json").read_text()
+    folder, standing = (
+        shutil.copytree(old / "review", tmp_path / "review"),
+        json.loads((old / "verdicts.json").read_text()),
+    )
+    for details in (one["details"] for one in standing):
+        details["boxes"] = [box] if (box := details.pop("box")) else []
+    as_written = (folder / store.FILE).read_bytes()
+    assert store.entries(str(folder)) and (folder / store.FILE).read_bytes() == as_written  # `learn` only reads
     with reviews.opened(old / "run/model", [old / "verdicts"], folder) as review:
-        assert [one.model_dump(mode="json") for one in review.verdicts.values()] == json.loads(standing)
+        assert [one.model_dump(mode="json") for one in review.verdicts.values()] == standing
         assert sum(key in review.findings.images for key in review.verdicts) == len(review.verdicts) - 1 == 9
         assert review.findings.card.id == json.loads((folder / "model/assets.extra/offnorm.json").read_text())["id"]
         assert len(review.models.history.versions) == 2
         *_, replacing, _ = review.verdicts.values()
-        review.undo(replacing.id, replacing.key)
+        review.records.undo(replacing.id, replacing.key)
         assert (replacing.label, review.verdicts[replacing.key].label) == ("bad", "good")
     entries = store.entries(str(folder))
     assert {entry.kind for entry in entries} == {"", "stain", "Rußfleck", "lesion"}

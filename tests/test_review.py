@@ -22,7 +22,8 @@ from offnorm.config.data import DataSettings
 from offnorm.data import listing
 from offnorm.pipeline import cli
 from offnorm.pipeline.commands import review as command
-from offnorm.reviewing import api, likeness, ordering, rates, server, sources, store, views
+from offnorm.reviewing import api, learn_view, likeness, ordering, rates, server, sources, store, views
+from offnorm.reviewing.records import Records
 from offnorm.reviewing.scores import ScoredImage
 from offnorm.reviewing.worker import Worker
 from offnorm.runtime.images import masks
@@ -91,6 +92,8 @@ def test_bad_arguments_get_one_message_and_write_nothing(given, run, tmp_path):
             ([images, "--out", run], "holds a model"),
             ([images, "--out", out, "--port", taken.getsockname()[1]], "is in use"),
             ([images, "--out", out, "--port", 70000], "is no port"),
+            ([images, "--out", out, "--test", images], "Add --release"),
+            ([images, "--out", out, "--release", run], "is a run folder"),
         ):
             with pytest.raises(OffnormError, match=said):
                 command.run(cli.parser().parse_args(["review", str(run), *map(str, arguments)]), None)
@@ -147,10 +150,10 @@ def test_verdicts_follow_the_pixels_and_export_as_a_manifest_that_train_reads(gi
         good, bad, skipped, undone = (key_of(review, name) for name in names)
         first = review.judge(good, "good", kind="ignored")
         wrong = review.judge(good, "bad", replaces=first.id)
-        review.undo(wrong.id, good)
-        review.judge(bad, "bad", kind=" dent,  deep ", box=(90, -5, 20, 15))
+        review.records.undo(wrong.id, good)
+        review.judge(bad, "bad", kind=" dent,  deep ", boxes=[(90, -5, 20, 15)])
         review.judge(skipped, "skip")
-        review.undo(review.judge(undone, "bad").id, undone)
+        review.records.undo(review.judge(undone, "bad").id, undone)
         assert review.judge(good, "skip") == first and first.model_id == review.findings.card.id
         Image.open(camera / names[0]).save(camera / "renamed.bmp")
         (camera / names[0]).unlink()
@@ -172,7 +175,7 @@ def test_verdicts_follow_the_pixels_and_export_as_a_manifest_that_train_reads(gi
 def test_a_newer_or_damaged_store_is_refused_and_left_alone(tmp_path):
     path = tmp_path / store.FILE
     with sqlite3.connect(path) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 3")
     with pytest.raises(OffnormError, match="newer offnorm"):
         store.Store(str(path), create=True)
     path.write_text("no database " * 50)
@@ -206,7 +209,9 @@ def test_the_server_answers_only_its_own_page_and_only_with_its_own_files(review
             assert client.get(f"/api/items/{key}/picture", headers=headers).status_code == 403
         assert client.post("/api/verdicts", json=verdict | {"kind": "x" * 20_000}).status_code == 413
         assert client.post("/api/verdicts", json=verdict | {"label": "fine"}).json()["detail"].startswith("label: ")
-        assert client.post("/api/verdicts", json=verdict | {"label": "bad", "box": [99, 0, 5, 5]}).status_code == 400
+        assert (
+            client.post("/api/verdicts", json=verdict | {"label": "bad", "boxes": [[99, 0, 5, 5]]}).status_code == 400
+        )
         assert not review.verdicts
         beside = str(given / "images/good/001.png").replace("/", "%2F")
         for path in (f"/api/items/{beside}/picture", f"/api/items/{'0' * 32}/picture", "/%2e%2e/store.py", "/docs"):
@@ -239,8 +244,7 @@ def test_copies_and_verdicts_are_their_users_alone_also_those_of_an_earlier_revi
     out = reviews.with_scores(given, tmp_path / "out")
     for name in ("good/001.png", "good/002.png"):
         with reviews.opened(given / "model", [given / "images"], out) as review:
-            review.judge(key_of(review, name), "bad", box=(0, 0, 5, 5))
-            review.export()
+            review.judge(key_of(review, name), "bad", boxes=[(0, 0, 5, 5)])
             assert not open_to_others()
         for path in out.rglob("*"):
             path.chmod(path.stat().st_mode | 0o044)
@@ -272,16 +276,16 @@ def test_a_slides_tiles_and_regions_lie_where_the_slide_has_them(given, tmp_path
         assert region.shape.intersects(shapely.box(x, y, x + side, y + side))
         with opening.opened(slide.path) as opened:
             assert np.array_equal(Image.open(verdict.entries(review.folder)[0].path), opened.read(x, y, 1, side, side))
-        review.judge(slide.key, "good", box=(x, y, 20, 20))
+        review.judge(slide.key, "good", boxes=[(x, y, 20, 20)])
         with pytest.raises(OffnormError, match="No scored tissue"):
-            review.judge(slide.key, "bad", box=(1700, 1700, 50, 50))
-        assert "Train it again" in views.learning(review)["why_not"]
+            review.judge(slide.key, "bad", boxes=[(1700, 1700, 50, 50)])
+        assert "Train it again" in learn_view.view(review)["why_not"]
     (feature,) = json.loads((tmp_path / "out/regions/slide.geojson").read_text())["features"]
     assert shapely.geometry.shape(feature["geometry"]).equals(region.shape)
     assert feature["properties"]["classification"]["name"] == "tumour"
 
 
-def test_a_new_job_interrupts_the_present_one_and_a_failure_is_kept():
+def test_a_dropped_job_is_interrupted_and_a_failure_is_kept():
     worker, started, done = Worker(), threading.Event(), []
 
     def endless():
@@ -292,9 +296,42 @@ def test_a_new_job_interrupts_the_present_one_and_a_failure_is_kept():
     def failing():
         raise OffnormError("Mend it.")
 
-    worker.replace_jobs(("first", endless), ("dropped", lambda: done.append("dropped")))
+    worker.put("first", endless)
+    worker.put("dropped", lambda: done.append("dropped"))
     started.wait()
     assert (worker.activity.job, worker.activity.step) == ("first", "counting")
-    worker.replace_jobs(("second", failing), ("third", lambda: done.append("third")))
+    worker.put("second", failing)
+    worker.put("third", lambda: done.append("third"))
+    worker.drop("first", "dropped")
     worker.wait()
     assert done == ["third"] and worker.failures == {"second": "Mend it."}
+
+
+def test_a_job_that_gives_way_is_called_again_after_the_others():
+    worker, started, done = Worker(), threading.Event(), []
+
+    def patient():
+        while not done:
+            started.set()
+            progress.advance("counting", 1, 3)
+        done.append("patient")
+
+    worker.put("patient", patient, gives_way=True)
+    started.wait()
+    worker.put("urgent", lambda: done.append("urgent"))
+    worker.wait()
+    assert done == ["urgent", "patient"] and not worker.failures
+
+
+def test_a_kind_gives_up_its_number_only_when_it_is_unused_and_a_new_kind_has_none(tmp_path):
+    def say(key, kind):
+        standing = records.standing.get(key)
+        verdict = store.Verdict(key=key, label="bad", kind=kind, path=key, model_id="")
+        records.add(verdict, standing and standing.id, "")
+
+    records = Records(str(tmp_path))
+    for kind in "abcdefghij":
+        say(kind, kind)
+    assert records.numbered == list("abcdefghi")
+    say("c", "a")
+    assert records.numbered == Records(str(tmp_path)).numbered == list("abjdefghi")

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from offnorm.runtime.datasets.entries import UNKNOWN_KIND
 from offnorm.runtime.model.regions import Region
 from offnorm.runtime.model.thresholds import Thresholds
 
@@ -36,5 +37,5 @@ def why_flagged(product: str | None, outlined_share: float) -> str:
 
 def what_is(region: Region) -> str:
     """Such as `hole (unusual surface)`, as far as the model tells."""
-    kind = "unknown kind" if region.kind == "unknown" else region.kind
+    kind = "unknown kind" if region.kind == UNKNOWN_KIND else region.kind
     return f"{kind} ({region.reason})" if kind and region.reason else kind or region.reason or ""

@@ -8,7 +8,15 @@ from . import versions
 Script = str  # SQL statements, with a semicolon between them and nowhere else
 
 # Appending a script raises that file's version.
-VERDICTS: tuple[Script, ...] = ()
+VERDICTS: tuple[Script, ...] = (
+    # Version 1 had at most one box for a verdict, and did not record requests.
+    """
+    UPDATE verdicts SET details = json_remove(
+        json_set(details, '$.boxes', json_array(json(json_extract(details, '$.box')))), '$.box'
+    ) WHERE json_type(details, '$.box') = 'array';
+    CREATE TABLE requests (name TEXT PRIMARY KEY, verdict INTEGER NOT NULL);
+    """,
+)
 LEDGER: tuple[Script, ...] = (
     # Version 1 did not record when a file was touched, so its files have no row in `touched`.
     """

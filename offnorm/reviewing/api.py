@@ -12,16 +12,17 @@ from fastapi.staticfiles import StaticFiles
 
 from offnorm.base import text
 from offnorm.base.errors import OffnormError
-from offnorm.reviewing import judging, pictures, rates, store, verdict_files, views
+from offnorm.reviewing import judging, learn_view, pictures, rates, store, verdict_files, views
 from offnorm.reviewing.guard import Guard
-from offnorm.reviewing.review import ConflictError, NotFoundError, Review
+from offnorm.reviewing.refusals import ConflictError, NotFoundError
+from offnorm.reviewing.review import Review
 from offnorm.reviewing.scores import ScoredImage
 from offnorm.reviewing.slides import OutlinedSlide, Region
 from offnorm.reviewing.tokens import Tokens
 from offnorm.runtime.images import reading
 
 PAGE = pathlib.Path(__file__).with_name("page")
-KIND_LENGTH = 80
+KIND_LENGTH, MOST_BOXES = 80, 100
 NO_TELEMETRY: Any = dict.fromkeys(("tracing", "metrics", "logs", "operation_spans", "auto_configure"), False)
 STATUSES = {NotFoundError: 404, ConflictError: 409}
 router = fastapi.APIRouter(prefix="/api")
@@ -37,11 +38,14 @@ Current = Annotated[Review, fastapi.Depends(_review_of)]
 class Judgement(pydantic.BaseModel):
     """The arguments of `Review.judge`."""
 
+    model_config = pydantic.ConfigDict(extra="forbid")
+
     key: str
     label: store.Label
     kind: str = pydantic.Field("", max_length=KIND_LENGTH)
-    box: store.Box | None = None
+    boxes: list[store.Box] = pydantic.Field([], max_length=MOST_BOXES)
     replaces: int | None = None
+    request: str = pydantic.Field("", pattern=r"^[\w-]{0,64}$")
 
 
 def create(review: Review, tokens: Tokens) -> fastapi.FastAPI:
@@ -77,6 +81,8 @@ def _picture(data: bytes) -> Response:
 
 @router.get("/state")
 def state(review: Current) -> Response:
+    if review.records.export_failure:  # whatever held the file may have let go
+        review.records.export()
     return _json(views.state(review))
 
 
@@ -100,7 +106,7 @@ def picture(review: Current, key: str) -> Response:
     shown = review.findings.training.get(key) or review.item(key)
     if not isinstance(shown, ScoredImage):
         return _picture(_slide(review, key).overview)
-    return _picture(pictures.for_browser(reading.read(judging.file_of(shown, review.folder))))
+    return _picture(pictures.for_browser(reading.decode(judging.bytes_of(shown, review.folder))))
 
 
 @router.get("/items/{key}/thumbnail")
@@ -127,7 +133,6 @@ def tile(review: Current, key: str, level: int, column: int, row: int) -> Respon
 
 @router.get("/items/{key}/confirmed.geojson")
 def confirmed_regions(review: Current, key: str) -> Response:
-    review.export()
     return _json(verdict_files.confirmed_regions(review.verdicts.values(), _slide(review, key).key))
 
 
@@ -144,17 +149,23 @@ def verdicts(review: Current) -> Response:
 
 @router.post("/verdicts")
 def judge(review: Current, said: Judgement) -> Response:
-    return _json(views.verdict(review.judge(**dict(said))))
+    return _json(views.verdict(review.judge(**dict(said))) | {"numbered": review.records.numbered})
 
 
-@router.delete("/verdicts/{verdict_id}", status_code=204)
-def undo(review: Current, verdict_id: Annotated[int, fastapi.Path(ge=1, lt=2**63)], key: str) -> None:
-    review.undo(verdict_id, key)
+@router.delete("/verdicts/{verdict_id}")
+def undo(review: Current, verdict_id: Annotated[int, fastapi.Path(ge=1, lt=2**63)], key: str) -> Response:
+    review.records.undo(verdict_id, key)
+    standing = review.verdicts.get(key)
+    return _json(standing and views.verdict(standing))
+
+
+@router.post("/verdicts/{verdict_id}/check", status_code=204)
+def check(review: Current, verdict_id: int) -> None:
+    review.rounds.check(verdict_id)
 
 
 @router.get("/verdicts.csv")
 def manifest(review: Current) -> Response:
-    review.export()
     return Response(
         text.printable(verdict_files.manifest(review.verdicts.values(), review.folder)), media_type="text/csv"
     )
@@ -167,7 +178,7 @@ def at_rates(review: Current, chosen: Annotated[rates.Rates, fastapi.Query()]) -
 
 @router.get("/learning")
 def learning(review: Current) -> Response:
-    return _json(views.learning(review))
+    return _json(learn_view.view(review))
 
 
 @router.post("/learning", status_code=204)
@@ -188,3 +199,8 @@ def accept(review: Current, model_id: str) -> None:
 @router.post("/models/{model_id}/use", status_code=204)
 def use(review: Current, model_id: str) -> None:
     review.use(model_id)
+
+
+@router.post("/release", status_code=204)
+def release(review: Current) -> None:
+    review.release()

@@ -1,13 +1,15 @@
 """What one model finds in a review's images and slides. It fills up in the background while the page reads it."""
 
+import collections
+import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from offnorm.base import files, progress
 from offnorm.base.errors import OffnormError, UnreadableError
 from offnorm.config.slides import SlideSettings
 from offnorm.export.saved_model import batch
-from offnorm.reviewing import likeness, scores
+from offnorm.reviewing import likeness, scores, store
 from offnorm.reviewing.scores import Problem, ScoredImage
 from offnorm.reviewing.slides import OutlinedSlide
 from offnorm.reviewing.sources import Sources
@@ -20,69 +22,107 @@ HEAD_START = 32  # images that are scored before the training images, so that th
 class Findings:
     """Only `fill` adds to it. Other threads copy a dictionary before they loop over it."""
 
-    def __init__(self, model: str, sources: Sources, folder: str) -> None:
+    def __init__(self, model: str, sources: Sources, folder: str, verdicts: Iterable[store.Verdict]) -> None:
         self.model, self.card, self.sources = model, card.Card.load(model), sources
         self._folder = files.join(folder, CACHE)
         self.cache = scores.Cache(self._folder, self.card.id)
         self.images: dict[str, ScoredImage] = {}  # by key, so that copies of an image count once
+        self.copies: dict[str, list[str]] = collections.defaultdict(list)  # by key, the other files with those pixels
+        self.seen = frozenset(card.Seen.by(model))  # the keys of the images that the model was made from
         self.training: dict[str, ScoredImage] = {}
         self.training_names: dict[str, str] = {}  # by the path of each copy
         self.slides: dict[str, OutlinedSlide] = {}
         self.problems = [Problem(*error) for error in dict.fromkeys(sources.errors)]
         self._done: set[str] = set()
+        self._unscored = set(sources.images)
+        judged = (one for one in verdicts if one.details.copies and not one.slide_key)
+        self._judged = {files.join(folder, one.details.copies[0]): one for one in judged}  # by the review's own file
+        self._restored: set[str] = set()  # the keys of those that were scored from that file
 
     @property
     def revision(self) -> str:
         """Changes when the queue does."""
-        return f"{self.card.id} {len(self.images)} {len(self.slides)}"
+        return f"{self.card.id} {len(self.images)} {len(self._restored)} {len(self.slides)}"
 
     def fill(self, run_model: str) -> None:
         """Goes on from where it was interrupted. `run_model` is the model whose run may hold the training images."""
         self._open_slides(self.sources.outlined)
         self._take_from_cache(self.sources.images)
         pending = [path for path in self.sources.images if path not in self._done]
-        self._score(pending[:HEAD_START])
+        self._score(pending[:HEAD_START], self._report)
+        waiting = set(pending) - self._done
+        self._restore(lambda one: one.path not in waiting or one.details.stamp != store.stamp_of(one.path))
         if self.sources.images:
             self.training_names = likeness.unpack_training_images(run_model, files.join(self._folder, "good"))
             self._take_from_cache(list(self.training_names))
             # Two of the queue for each training image, so that the queue keeps ahead of the person.
             mixed = itertools.zip_longest(pending[HEAD_START::2], pending[HEAD_START + 1 :: 2], self.training_names)
-            self._score([path for three in mixed for path in three if path])
+            self._score([path for three in mixed for path in three if path], self._report)
+        self._restore(lambda _: True)
         if self.sources.slides:
             self._outline_slides()
 
-    def _take_from_cache(self, paths: Sequence[str]) -> None:
-        for image in self.cache.unchanged(path for path in paths if path not in self._done).values():
-            self._add(image)
+    def fill_with(self, paths: Sequence[str], step: str) -> None:
+        """Scores only these of the sources' images, and all that have a verdict. `step` names that for the user."""
+        self._take_from_cache(paths)
+        self._score(paths, lambda done, total: progress.advance(step, done, total))
+        self._restore(lambda _: True)
 
-    def _score(self, paths: Sequence[str]) -> None:
+    def _restore(self, is_due: Callable[[store.Verdict], bool]) -> None:
+        """Adds judged images from the review's own files, so that a verdict can be seen and corrected for good."""
+        missing = (path for path, one in self._judged.items() if one.key not in self.images and is_due(one))
+        paths = list(filter(files.exists, missing))
+        self._take_from_cache(paths)
+        self._score(paths, lambda done, total: progress.advance("scoring judged images", done, total))
+
+    def _take_from_cache(self, paths: Sequence[str]) -> None:
+        if pending := [path for path in paths if path not in self._done]:
+            for image in self.cache.unchanged(pending).values():
+                self._add(image)
+
+    def _score(self, paths: Sequence[str], report: Callable[[int, int], None]) -> None:
         pending = [path for path in paths if path not in self._done]
         if not pending:
             return
         if not self.images:
             progress.advance("loading the model", 0, 0)
-        listed = len(self.sources.images)
-        left = set(self.sources.images) - self._done
-        for path, result in zip(pending, scores.score(batch.shared_model(self.model), pending), strict=True):
+        for done, result in enumerate(scores.score(batch.shared_model(self.model), pending), 1):
             if isinstance(result, Problem):
                 self._fail(result)
             else:
                 self.cache.add(*result)
                 self._add(result[0])
-            left.discard(path)
-            if left:
-                progress.advance("scoring", listed - len(left), listed)
-            else:
-                progress.advance("reading training images", len(self.training), len(self.training_names))
+            report(done, len(pending))
+
+    def _report(self, *_: int) -> None:
+        listed = len(self.sources.images)
+        if self._unscored:
+            progress.advance("scoring", listed - len(self._unscored), listed)
+        else:
+            progress.advance("reading training images", len(self.training), len(self.training_names))
 
     def _add(self, image: ScoredImage) -> None:
-        (self.training if image.path in self.training_names else self.images).setdefault(image.key, image)
-        self._done.add(image.path)
+        self._finish(image.path)
+        if image.path in self.training_names:
+            self.training.setdefault(image.key, image)
+        elif verdict := self._judged.get(image.path):
+            self.images[image.key] = dataclasses.replace(image, path=verdict.path, stamp=verdict.details.stamp)
+            self._restored.add(image.key)
+        elif image.key in self.images and image.key not in self._restored:
+            self.copies[image.key].append(image.path)
+        else:
+            self.images[image.key] = image
+            self._restored.discard(image.key)
 
     def _fail(self, problem: Problem) -> None:
-        if problem.path not in self.sources.rejected and problem not in self.problems:
+        self._finish(problem.path)
+        is_kept = not files.exists(problem.path) and any(one.path == problem.path for one in self._judged.values())
+        if not is_kept and problem.path not in self.sources.rejected and problem not in self.problems:
             self.problems.append(problem)
-        self._done.add(problem.path)
+
+    def _finish(self, path: str) -> None:
+        self._done.add(path)
+        self._unscored.discard(path)
 
     def _open_slides(self, folders: Sequence[str]) -> None:
         for number, folder in enumerate(folders):

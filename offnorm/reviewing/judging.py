@@ -1,10 +1,12 @@
 """From what a person says to a verdict that no longer depends on the file that was shown."""
 
+import contextlib
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from offnorm.base import access, files
+from offnorm.base import access, digests, files, limits
 from offnorm.base.errors import OffnormError, UnreadableError
 from offnorm.reviewing import store
 from offnorm.reviewing.scores import ScoredImage
@@ -24,17 +26,17 @@ def clipped(box: store.Box, size: tuple[int, int]) -> store.Box:
     return left, top, right - left, bottom - top
 
 
-def keep_image(image: ScoredImage, box: store.Box | None, folder: str) -> store.Details:
-    """Copies the image into the review folder, since a camera's files come and go, and paints the box as a mask."""
-    copy = _copy_of(image)
-    if not files.exists(files.join(folder, copy)):
-        files.write(files.join(folder, copy), files.read(file_of(image, folder)), access.PRIVATE)
-    details = store.Details(product=image.product or "", stamp=image.stamp, copies=[copy])
-    if box:
-        x, y, width, height = details.box = clipped(box, image.size)
+def keep_image(image: ScoredImage, boxes: Sequence[store.Box], folder: str) -> store.Details:
+    """Copies the image into the review folder, since a camera's files come and go, and paints the boxes as a mask."""
+    details = store.Details(product=image.product or "", stamp=image.stamp, copies=[_copy_of(image)])
+    details.boxes = list(dict.fromkeys(clipped(box, image.size) for box in boxes))
+    if not files.exists(copy := files.join(folder, _copy_of(image))):
+        files.write(copy, bytes_of(image, folder), access.PRIVATE)
+    if details.boxes:
         mask = np.zeros(image.size, bool)
-        mask[y : y + height, x : x + width] = True
-        details.mask = f"{COPIES}/{image.key}-mask-{x}-{y}-{width}-{height}.png"
+        for x, y, width, height in details.boxes:
+            mask[y : y + height, x : x + width] = True
+        details.mask = f"{COPIES}/{image.key}-mask-{digests.key_of(repr(sorted(details.boxes)))}.png"
         files.write(files.join(folder, details.mask), masks.encode(mask), access.PRIVATE)
     return details
 
@@ -44,12 +46,15 @@ def _copy_of(image: ScoredImage) -> str:
     return f"{COPIES}/{image.key}{suffix if suffix in discovery.IMAGE_SUFFIXES else ''}"
 
 
-def file_of(image: ScoredImage, folder: str) -> str:
-    """A file that still holds the pixels that were scored: the image's own, or its copy."""
-    if store.stamp_of(image.path) == image.stamp:
-        return image.path
+def bytes_of(image: ScoredImage, folder: str) -> bytes:
+    """A file with the pixels that were scored: the review's copy, or else the image's own."""
     if files.exists(copy := files.join(folder, _copy_of(image))):
-        return copy
+        return files.read(copy)
+    # A camera may write at any moment, and a file's size and time need not show it.
+    with contextlib.suppress(UnreadableError):
+        data = limits.read_bounded(image.path, limits.IMAGE_BYTES)
+        if reading.decode(data).digest() == image.key:
+            return data
     raise OffnormError(
         f"{image.path} has been changed or removed since it was scored. Skip it, or start offnorm review again."
     )

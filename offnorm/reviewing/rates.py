@@ -1,6 +1,7 @@
 """The threshold view: what the model in use would answer at other false-alarm rates."""
 
 import collections
+import dataclasses
 import posixpath
 import shlex
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import pydantic
 
+from offnorm.reviewing import comparing
 from offnorm.reviewing.review import Review
 from offnorm.reviewing.scores import ScoredImage
 from offnorm.runtime.model import judge
@@ -34,19 +36,25 @@ def answer(image: ScoredImage, bad: Thresholds, check: Thresholds | None) -> str
 def view(review: Review, rates: Rates) -> dict[str, Any]:
     """The counts, the images that change sides, and how the verdicts so far would fare."""
     found, verdicts = review.findings, review.verdicts
-    own, images = found.card.thresholds, list(found.images.values())
+    own, scored, in_use = found.card.thresholds, list(found.images.values()), review.models.in_use
+    # A model passes the very images that it has learned from at any rate, which says nothing of new ones.
+    fair = ((image, comparing.as_if_new(image, found, in_use)) for image in scored)
+    images = [dataclasses.replace(image, score=score) for image, score in fair if score is not None]
+    before = {image.key: answer(image, own, None) for image in images}
     bad = own.at_rate(rates.false_alarm_rate, own.settings.confidence) if rates.false_alarm_rate else own
     check = own.at_rate(rates.check_rate, own.settings.confidence) if rates.check_rate else None
     if check and all(check.of(name).image >= bad.of(name).image for name in own.products or [""]):
         check = None
     answers = {image.key: answer(image, bad, check) for image in images}
     labels = {key: verdict.label for key, verdict in verdicts.items() if key in answers and verdict.label != "skip"}
-    changed = [image for image in images if answers[image.key] != (BAD if image.is_anomaly else GOOD)]
+    changed = [image for image in images if answers[image.key] != before[image.key]]
     changed.sort(key=lambda image: abs(image.score - bad.of(image.product).image))
     options = rates.model_dump(exclude_none=True, exclude=set() if check else {"check_rate"})
     flags = [f"--{name.replace('_', '-')} {rate:g}" for name, rate in options.items()]
     return {
         "own_rate": own.settings.false_alarm_rate,
+        "held_out": sum(image.key in in_use.held_out for image in images),
+        "left_out": len(scored) - len(images),
         "has_check": check is not None,
         "promise": bad.describe(),
         "counts": collections.Counter(answers.values()),
@@ -59,7 +67,7 @@ def view(review: Review, rates: Rates) -> dict[str, Any]:
             {
                 "key": image.key,
                 "name": posixpath.basename(image.path),
-                "before": BAD if image.is_anomaly else GOOD,
+                "before": before[image.key],
                 "after": answers[image.key],
                 "label": labels.get(image.key),
             }

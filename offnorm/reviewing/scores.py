@@ -17,6 +17,7 @@ from PIL import Image
 import offnorm
 from offnorm.base import access, digests, files, limits
 from offnorm.base.errors import UnreadableError
+from offnorm.evaluation import words
 from offnorm.reviewing import pictures, store
 from offnorm.runtime.batch import overlays
 from offnorm.runtime.images import reading
@@ -27,13 +28,14 @@ from offnorm.slides.reading import shapes
 if TYPE_CHECKING:
     from offnorm.export.saved_model.model import Model
 
-FORMAT_VERSION = 2  # in the file's name, so that a cache of another version is passed over
+FORMAT_VERSION = 3  # in the file's name, so that a cache of another version is passed over
 LOOK_SIDE = 16
+LABELS = 5  # for the highest regions
 SCHEMA = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS images (path BLOB PRIMARY KEY, facts TEXT, look BLOB, summary BLOB);
-CREATE TABLE IF NOT EXISTS drawings (key TEXT PRIMARY KEY, thumbnail BLOB, heat BLOB, outline TEXT);
+CREATE TABLE IF NOT EXISTS drawings (key TEXT PRIMARY KEY, thumbnail BLOB, heat BLOB, outline TEXT, labels TEXT);
 """
 
 
@@ -61,6 +63,7 @@ class Drawings:
     thumbnail: bytes
     heat: bytes = b""  # a PNG that covers the image
     outline: str = ""  # a GeoJSON geometry, in the image's pixels
+    labels: str = "[]"  # in JSON, the `x` and `y` of a region's corner and the `text` that says what it is
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,7 +115,9 @@ def _completed(image: ScoredImage, drawings: Drawings, found: Prediction, thresh
         note=found.note,
         outlined_share=float((found.anomaly_map > pixel_threshold).mean()),
     )
-    return scored, Drawings(drawings.thumbnail, heat, shapely.to_geojson(outline))
+    labels = [{"x": one.x, "y": one.y, "text": words.what_is(one)} for one in found.regions[:LABELS]]
+    named = json.dumps([label for label in labels if label["text"] and found.is_anomaly])
+    return scored, Drawings(drawings.thumbnail, heat, shapely.to_geojson(outline), named)
 
 
 class Cache:
@@ -120,7 +125,7 @@ class Cache:
 
     def __init__(self, folder: str, model_id: str) -> None:
         files.make_folder(folder)
-        path = files.join(folder, f"scores-{digests.key_of(f'{FORMAT_VERSION} {offnorm.__version__}', model_id)}.db")
+        path = files.join(folder, _name_of(model_id))
         self._lock = threading.Lock()
         try:
             self._database = _opened(path)
@@ -134,7 +139,9 @@ class Cache:
         row = os.fsencode(image.path), json.dumps(facts), image.look.tobytes(), image.summary.tobytes()
         with self._lock, self._database:
             self._database.execute("REPLACE INTO images VALUES (?, ?, ?, ?)", row)
-            self._database.execute("REPLACE INTO drawings VALUES (?, ?, ?, ?)", (image.key, *vars(drawings).values()))
+            self._database.execute(
+                "REPLACE INTO drawings VALUES (?, ?, ?, ?, ?)", (image.key, *vars(drawings).values())
+            )
 
     def unchanged(self, paths: Iterable[str]) -> dict[str, ScoredImage]:
         """Those of the files that were scored, and are still as they were."""
@@ -146,6 +153,18 @@ class Cache:
     def drawings(self, key: str) -> Drawings:
         with self._lock:
             return Drawings(*self._database.execute("SELECT * FROM drawings WHERE key = ?", [key]).fetchone()[1:])
+
+
+def _name_of(model_id: str) -> str:
+    return f"scores-{digests.key_of(f'{FORMAT_VERSION} {offnorm.__version__}', model_id)}.db"
+
+
+def remove_caches(folder: str, but_for: Iterable[str]) -> None:
+    """Those of all models but the ones with these ids. Each proposal that is not accepted leaves one."""
+    kept = tuple(map(_name_of, but_for))
+    for name in files.names(folder):
+        if name.startswith("scores-") and not name.startswith(kept):
+            files.remove(files.join(folder, name))
 
 
 def _opened(path: str) -> sqlite3.Connection:

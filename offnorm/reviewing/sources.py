@@ -42,12 +42,18 @@ class Sources:
         return " and ".join(text.count(number, noun) for noun, number in counts.items() if number) or "no images"
 
 
-def find(paths: Sequence[str]) -> Sources:
-    """Each path is an image, a slide, a manifest, a folder of those, or a folder of results."""
+def find(paths: Sequence[str], judged: Sequence[str] = ()) -> Sources:
+    """Each path is an image, a slide, a manifest, a folder of those, or a folder of results.
+
+    One that has held any of the images `judged` may be empty or gone by now, as the review has copies of those.
+    """
     found, loose = Sources(), []
     for given in paths:
         path = files.absolute(given)
+        was_judged = any(f"{one}/".startswith(f"{path.rstrip('/')}/") for one in judged)
         if not files.exists(path):
+            if was_judged:
+                continue
             raise OffnormError(f"{given} does not exist. Name images, slides, or a folder of them or of their results.")
         table = path if posixpath.basename(path) == tables.PREDICTIONS else files.join(path, tables.PREDICTIONS)
         outlined = _slide_results(path)
@@ -59,7 +65,10 @@ def find(paths: Sequence[str]) -> Sources:
             found.errors += [(row.path, row.error) for row in rows if row.error]
             found.rejected |= {row.path: row.error for row in last.values() if row.error}
         elif not outlined:
-            loose += _files_in(path, given)
+            inside = _files_in(path)
+            if not inside and not was_judged:
+                raise OffnormError(f"{given} holds no images, slides or results. Name a folder that does.")
+            loose += inside
     for path in dict.fromkeys(loose):
         (found.slides if _is_slide(path) else found.images).append(path)
     found.slides, found.outlined = opening.one_per_slide(found.slides), list(dict.fromkeys(found.outlined))
@@ -76,15 +85,12 @@ def _is_slide(path: str) -> bool:
     return discovery.is_slide(path) or (discovery.suffix(path) in (".tif", ".tiff") and opening.is_pyramid(path))
 
 
-def _files_in(path: str, given: str) -> list[str]:
+def _files_in(path: str) -> list[str]:
     if not files.is_folder(path):
         return [files.absolute(listed) for listed in batch_job.expand([path])]
     inside = discovery.visible_files(path)
     # As in `offnorm slide`, small images beside real slides are thumbnails or masks.
-    wanted = list(filter(_is_slide, inside)) or list(filter(discovery.is_image, inside))
-    if not wanted:
-        raise OffnormError(f"{given} holds no images, slides or results. Name a folder that does.")
-    return wanted
+    return list(filter(_is_slide, inside)) or list(filter(discovery.is_image, inside))
 
 
 class _Row(NamedTuple):

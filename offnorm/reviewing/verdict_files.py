@@ -43,9 +43,10 @@ def write_all(verdicts: Collection[store.Verdict], folder: str) -> None:
     files.write(files.join(folder, MANIFEST), manifest(verdicts, folder), access.PRIVATE)
     slides = {verdict.slide_key: verdict.path for verdict in verdicts if verdict.slide_key}
     stems = {key: posixpath.splitext(posixpath.basename(path))[0] for key, path in slides.items()}
-    files.remove(files.join(folder, REGIONS))
+    left_over = set(files.names(files.join(folder, REGIONS)))
     for key, stem in stems.items():
-        name = stem if list(stems.values()).count(stem) == 1 else f"{stem}-{key[:8]}"
-        files.write_json(
-            files.join(folder, REGIONS, f"{name}.geojson"), confirmed_regions(verdicts, key), access.PRIVATE
-        )
+        name = f"{stem}.geojson" if list(stems.values()).count(stem) == 1 else f"{stem}-{key[:8]}.geojson"
+        files.write_json(files.join(folder, REGIONS, name), confirmed_regions(verdicts, key), access.PRIVATE)
+        left_over.discard(name)
+    for name in left_over:
+        files.remove(files.join(folder, REGIONS, name))

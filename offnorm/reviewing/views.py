@@ -1,15 +1,14 @@
 """A review as the page gets it, in JSON."""
 
-import collections
 import dataclasses
 import json
 import posixpath
 from typing import Any
 
-from offnorm.base import digests, files, text
+from offnorm.base import digests, text
 from offnorm.evaluation import words
-from offnorm.reviewing import likeness, models, ordering, slides
-from offnorm.reviewing.review import Item, Proposal, Review
+from offnorm.reviewing import learn_view, likeness, ordering, slides, store
+from offnorm.reviewing.review import LEARNING, RELEASING, SCORING, Item, Review
 from offnorm.reviewing.scores import ScoredImage
 from offnorm.reviewing.slides import OutlinedSlide, Region
 from offnorm.reviewing.store import Verdict
@@ -21,18 +20,29 @@ PASSED_CANDIDATES = 500
 
 def state(review: Review) -> Json:
     """All that is small, and revisions that tell when to fetch the queue or the verdicts again."""
+    is_scoring = review.worker.has(SCORING)  # first, so that the revisions are of a complete queue if it is false
     found, activity, verdicts = review.findings, review.worker.activity, review.verdicts
     outlined = {region.key for slide in found.slides.copy().values() for region in slide.regions}
     marked = sum(bool(one.slide_key) and key not in outlined for key, one in verdicts.items())
+    stage, reason = learn_view.stage(review)
+    in_use = review.models.in_use
+    line = learn_view.line(review) if len(review.models.ids) > 1 else None
+    failures = {name: failure for name, failure in review.worker.failures.items() if name in (SCORING, RELEASING)}
+    failures |= {LEARNING: reason if stage == "failed" else "", "exporting": review.records.export_failure}
     return {
         "model": found.card.id,
         "activity": activity and dataclasses.asdict(activity),
-        "failures": review.worker.failures,
+        "is_scoring": is_scoring,
+        "failures": {name: failure for name, failure in failures.items() if failure},
         "problems": len(found.problems),
-        "has_proposal": review.proposal is not None,
+        "copies": sum(map(len, found.copies.copy().values())),
+        "round": stage,
+        "outdated": in_use.outdated(verdicts.values()),
+        "is_line_behind": bool(line and not line["is_releasing"] and line["served"] != in_use.id),
         "marked_regions": marked,
         "queue_revision": f"{found.revision} {marked}",
         "verdict_revision": digests.key_of(repr([one.id for one in verdicts.values()])),
+        "numbered": review.records.numbered,
     }
 
 
@@ -41,7 +51,7 @@ def problems(review: Review) -> list[Json]:
 
 
 def verdict(one: Verdict) -> Json:
-    return {"id": one.id, "key": one.key, "label": one.label, "kind": one.kind, "box": one.details.box}
+    return {"id": one.id, "key": one.key, "label": one.label, "kind": one.kind, "boxes": one.details.boxes}
 
 
 def queue(review: Review) -> list[Json]:
@@ -59,7 +69,8 @@ def queue(review: Review) -> list[Json]:
         folder, name = posixpath.split(image.path)
         reason = "rejected" if image.path in found.sources.rejected else reason
         product = "unknown" if image.product == "" else image.product
-        rows.append({"key": image.key, "name": name, "folder": folders[folder], "reason": reason, "product": product})
+        folder = folders.get(folder) or posixpath.basename(folder)  # a judged image may be from an earlier review
+        rows.append({"key": image.key, "name": name, "folder": folder, "reason": reason, "product": product})
     return rows
 
 
@@ -72,9 +83,19 @@ def item(review: Review, shown: Item) -> Json:
 
 def _image(review: Review, image: ScoredImage) -> Json:
     thresholds = review.findings.card.thresholds.of(image.product)
-    sentences = [] if image.product == "" else [words.compared(image.score, thresholds)]
+    drawings = review.findings.cache.drawings(image.key)
+    labels = json.loads(drawings.labels)
+    found = "; ".join(dict.fromkeys(label["text"] for label in labels))
+    sentences = [f"Found: {found}."] if found else []
+    sentences += [] if image.product == "" else [words.compared(image.score, thresholds)]
     sentences += [words.why_flagged(image.product, image.outlined_share)] if image.is_anomaly else []
     sentences += [f"Note: {image.note}."] if image.note else []
+    if copies := [posixpath.basename(path) for path in review.findings.copies.get(image.key, ())]:
+        sentences.append(
+            f"Its verdict also counts for {text.count(len(copies), 'identical file')}: {text.some(copies)}."
+        )
+    if store.stamp_of(image.path) != image.stamp and image.key in review.verdicts:
+        sentences.append("Its file has changed or gone, so this is the review's own copy.")
     answer = "Flagged" if image.is_anomaly else "Passed"
     if reason := review.findings.sources.rejected.get(image.path):
         answer, sentences = "Rejected", [f"It could not be inspected when it came in: {reason}.", *sentences]
@@ -85,7 +106,8 @@ def _image(review: Review, image: ScoredImage) -> Json:
         "answer": answer,
         "words": " ".join(filter(None, sentences)),
         "figures": f"Score {image.score:.2f}, threshold {thresholds.image:.2f}",
-        "outline": json.loads(review.findings.cache.drawings(image.key).outline),
+        "outline": json.loads(drawings.outline),
+        "labels": labels,
         "similar": _similar(review, image),
     }
 
@@ -139,41 +161,3 @@ def _region(region: Region) -> Json:
         "words": f"A region of {size}. {origin}.",
         "figures": "" if region.score is None else f"Its highest tile scores {region.score:.2f}",
     }
-
-
-def learning(review: Review) -> Json:
-    """The Learn screen: whether the model can, any proposal, and the models so far."""
-    history = review.models.history
-    versions = [
-        one.model_dump() | {"in_use": one.id == history.in_use, "available": review.models.has(one.id)}
-        for one in history.versions
-    ]
-    installed = files.join(review.folder, models.IN_USE)
-    return {
-        "why_not": review.why_not_learn(),
-        "proposal": review.proposal and _proposal(review.proposal, review.folder),
-        "versions": versions,
-        "installed": installed if files.exists(installed) else None,
-    }
-
-
-def _proposal(proposal: Proposal, folder: str) -> Json:
-    outcome = proposal.outcome
-    verdict_of = {entry.path: one for one in proposal.verdicts for entry in one.entries(folder)}
-    counts: collections.Counter[str] = collections.Counter()
-    for change in outcome.reviewed:
-        label = "bad" if change.entry.anomalous else "good"
-        counts[label] += 1
-        counts[f"{label}_wrong_before"] += change.flagged_before != change.entry.anomalous
-        counts[f"{label}_wrong_after"] += change.flagged_after != change.entry.anomalous
-    changes = [
-        {
-            "key": verdict_of[change.entry.path].key,
-            "name": posixpath.basename(verdict_of[change.entry.path].path),
-            "label": "bad" if change.entry.anomalous else "good",
-            "flagged": change.flagged_after,
-        }
-        for change in outcome.changes
-    ]
-    effect = outcome.effect.describe()
-    return {"id": outcome.card.id, "declined": outcome.declined, "counts": counts, "changes": changes, "effect": effect}

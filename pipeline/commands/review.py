@@ -8,13 +8,13 @@ import pathlib
 import sys
 import threading
 import webbrowser
-from collections.abc import Iterator
 
 from offnorm.base import access, files, outputs, progress
 from offnorm.base.errors import OffnormError
+from offnorm.pipeline.commands import changing
 from offnorm.pipeline.run_folder import LOG
 from offnorm.pipeline.terminal import Terminal
-from offnorm.reviewing import models, review, server, sources, store, verdict_files
+from offnorm.reviewing import line, models, review, server, sources, store, verdict_files
 from offnorm.reviewing.tokens import Tokens
 from offnorm.runtime.model import card
 
@@ -25,12 +25,18 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
     """Serve the page until the user stops it."""
     model = card.find(args.model)
     _check_folder(args.out)
-    found = sources.find(args.paths)
-    with server.listen(args.port) as listening, _writing_privately(), outputs.claim(args.out, (*review.NAMES, LOG)):
+    found = sources.find(args.paths, store.judged_paths(args.out))
+    gate = changing.gate_for(argparse.Namespace(**vars(args), set=[]))  # its limits are the run's
+    with (
+        server.listen(args.port) as listening,
+        line.umask(0o077) as usual,  # all that a review writes derives from its images, learned models too
+        outputs.claim(args.out, (*review.NAMES, LOG)),
+    ):
         terminal.log_to(files.join(args.out, LOG))
         access.make_private([files.join(args.out, LOG)])
         tokens = Tokens.of(args.out)
-        with contextlib.closing(review.Review(model, found, args.out)) as current:
+        to_line = line.Line(gate, usual) if gate else None
+        with contextlib.closing(review.Review(model, found, args.out, to_line)) as current:
             history, address = current.models.history, server.address(listening, tokens)
             if history.in_use != history.named:
                 progress.say(f"Going on with the model that was chosen last, {files.join(args.out, models.IN_USE)}.")
@@ -40,7 +46,9 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
             with contextlib.suppress(KeyboardInterrupt):
                 server.create(current, tokens).run([listening])
     labels = collections.Counter(verdict.label for verdict in current.verdicts.values())
-    progress.say(f"{labels['good']:,} good and {labels['bad']:,} bad: {files.join(args.out, verdict_files.MANIFEST)}")
+    skipped = f", and {labels['skip']:,} skipped" if labels["skip"] else ""
+    manifest = files.join(args.out, verdict_files.MANIFEST)
+    progress.say(f"{labels['good']:,} good and {labels['bad']:,} bad{skipped}: {manifest}")
     return 0
 
 
@@ -49,16 +57,6 @@ def _check_folder(out: str) -> None:
         raise OffnormError(f"--out {out} is remote, and verdicts are saved one by one. Name a local folder.")
     if files.exists(files.join(out, models.IN_USE)) and not store.is_review(out):
         raise OffnormError(f"--out {out} holds a model, which learning would replace. Name another folder.")
-
-
-@contextlib.contextmanager
-def _writing_privately() -> Iterator[None]:
-    """All that a review writes derives from its images: learned models and slides' results too."""
-    before = os.umask(0o077)
-    try:
-        yield
-    finally:
-        os.umask(before)
 
 
 def _opener(out: str, address: str) -> str:

@@ -2,35 +2,44 @@
 
 import { $, tell } from "./dom.js";
 
-export class Refusal extends Error {
+const PATIENCE_MS = 30_000;
+
+class Refusal extends Error {
   constructor(message, status) {
     super(message);
     this.status = status; // 0 if there was no answer
   }
 }
 
+/** Every call is safe to repeat, and one whose answer is lost is repeated once. */
 export async function call(method, path, body) {
+  const { status, answer } = await ask(method, path, body).catch(() => ask(method, path, body)).catch(() => {
+    throw new Refusal("The review did not answer. The page shows how things stand as soon as it does.", 0);
+  });
+  if (status < 400) return answer;
+  throw new Refusal(answer?.detail ?? "Something went wrong. See offnorm.log in the review folder.", status);
+}
+
+async function ask(method, path, body) {
   const content = body && { headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
   // Under the page's own policy, some browsers would hide the origin that the server checks.
-  const response = await fetch(`api/${path}`, { method, referrerPolicy: "strict-origin", ...content }).catch(() => {
-    throw new Refusal("That was not done, as the review did not answer. Try again once it runs.", 0);
-  });
-  const answer = await response.json().catch(() => null);
-  if (response.ok) return answer;
-  throw new Refusal(answer?.detail ?? "Something went wrong. See offnorm.log in the review folder.", response.status);
+  const options = { method, referrerPolicy: "strict-origin", signal: AbortSignal.timeout(PATIENCE_MS), ...content };
+  const response = await fetch(`api/${path}`, options);
+  const isJson = response.status !== 204 && response.headers.get("Content-Type") === "application/json";
+  return { status: response.status, answer: isJson ? await response.json() : null };
 }
 
 export const get = (path) => call("GET", path);
 
 /** A picture that is ready to draw. */
 export async function picture(path) {
-  const image = Object.assign(new Image(), { src: `api/${path}` });
-  const hasLoaded = await new Promise((resolve) => {
-    image.onload = () => resolve(true);
-    image.onerror = () => resolve(false);
-  });
-  if (hasLoaded) return image;
-  await get(path); // throws the server's reason
+  const load = () =>
+    new Promise((resolve) => {
+      const image = Object.assign(new Image(), { onload: () => resolve(image), onerror: () => resolve(null), src: `api/${path}` });
+    });
+  // If it fails, `get` throws the server's reason. If there is none, the connection may have been lost for a moment.
+  const image = (await load()) ?? (await get(path).then(load));
+  if (image) return image;
   throw new Refusal("The browser cannot show this picture. Skip it.", 415);
 }
 
@@ -44,7 +53,7 @@ export function inTurn(work) {
   return result;
 }
 
-/** For what the user asks. If it fails, keys that were pressed meanwhile are dropped: they meant other images. */
+/** For what the user asks. If it fails, what was asked meanwhile is dropped, so that the reason stays in sight. */
 export function act(work) {
   const failuresBefore = failures;
   return inTurn(async () => {

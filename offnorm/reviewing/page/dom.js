@@ -1,5 +1,7 @@
 // Building the page. Strings always become text, never markup.
 
+const NAME_END = 14;
+
 export const $ = (selector) => document.querySelector(selector);
 
 /** `name` is a tag with any classes, as in "p.small". Children that are null or false are left out. */
@@ -12,7 +14,7 @@ export function element(name, properties = {}, ...children) {
 }
 
 export function fill(node, ...children) {
-  node.replaceChildren(...children.flat(2).filter((child) => child !== null && child !== false));
+  node.replaceChildren(...children.flat(Infinity).filter((child) => child !== null && child !== false));
 }
 
 export const paragraph = (text, classes = "") => element(`p${classes}`, {}, text);
@@ -39,6 +41,12 @@ export function cards(items, describe) {
 export function tell(node, text) {
   node.hidden = !text;
   if (node.textContent !== (text ?? "")) node.textContent = text ?? "";
+}
+
+/** A name whose end stays in sight however narrow the place, since a camera's names differ only there. */
+export function fileName(name) {
+  const [start, end] = [[...name].slice(0, -NAME_END), [...name].slice(-NAME_END)].map((letters) => letters.join(""));
+  return element("div.name", {}, element("span", {}, start), element("span", {}, end));
 }
 
 export const number = (value) => (value ?? 0).toLocaleString("en");

@@ -2,7 +2,7 @@
 
 const CLICK_PIXELS = 4;
 
-/** While `isBoxing(event)`, a drag draws the viewer's box and ends in `onBox`. Otherwise it pans. */
+/** While `isBoxing(event)`, a drag draws the viewer's `sketch`, and gives it to `onBox`. Otherwise it pans. */
 export function listen(viewer, { isBoxing = () => false, onBox, onClick } = {}) {
   const { canvas } = viewer;
   const pointers = new Map();
@@ -18,12 +18,12 @@ export function listen(viewer, { isBoxing = () => false, onBox, onClick } = {}) 
     if (!viewer.scene || event.button) return;
     canvas.setPointerCapture(event.pointerId);
     pointers.set(event.pointerId, at(event));
-    drag = pointers.size === 1 ? { start: at(event), isBox: isBoxing(event), hasMoved: false } : null;
+    drag = pointers.size === 1 ? { start: at(event), isBox: isBoxing(event), hasMoved: false, scene: viewer.scene } : null;
   };
 
   canvas.onpointermove = (event) => {
     const before = pointers.get(event.pointerId);
-    if (!before) return;
+    if (!before || !viewer.scene) return;
     const now = at(event);
     const other = [...pointers.values()].find((point) => point !== before);
     pointers.set(event.pointerId, now);
@@ -31,14 +31,17 @@ export function listen(viewer, { isBoxing = () => false, onBox, onClick } = {}) 
     if (other) viewer.zoomBy(distance(now, other) / Math.max(1, distance(before, other)), other);
     else if (!drag?.isBox) viewer.panBy(now[0] - before[0], now[1] - before[1]);
     else if (drag.hasMoved) {
-      viewer.box = boxBetween(viewer.pointAt(drag.start), viewer.pointAt(now));
+      viewer.sketch = boxBetween(viewer.pointAt(drag.start), viewer.pointAt(now), viewer.scene.size);
       viewer.redraw();
     }
   };
 
   canvas.onpointerup = canvas.onpointercancel = (event) => {
     pointers.delete(event.pointerId);
-    if (drag?.isBox && drag.hasMoved) onBox();
+    const { sketch } = viewer;
+    viewer.sketch = null;
+    viewer.redraw();
+    if (sketch && drag?.scene === viewer.scene && event.type === "pointerup") onBox(sketch);
     else if (drag && !drag.hasMoved && event.type === "pointerup") onClick?.(at(event));
     drag = null;
   };
@@ -50,7 +53,10 @@ export function listen(viewer, { isBoxing = () => false, onBox, onClick } = {}) 
   };
 }
 
-function boxBetween([x1, y1], [x2, y2]) {
-  const side = (length) => Math.max(1, Math.round(Math.abs(length)));
-  return [Math.round(Math.min(x1, x2)), Math.round(Math.min(y1, y2)), side(x2 - x1), side(y2 - y1)];
+/** The part of it that lies on a picture of that size, or null. */
+function boxBetween(one, other, size) {
+  const [[left, right], [top, bottom]] = size.map((side, axis) =>
+    [Math.min, Math.max].map((pick) => Math.max(0, Math.min(side, Math.round(pick(one[axis], other[axis]))))),
+  );
+  return right > left && bottom > top ? [left, top, right - left, bottom - top] : null;
 }

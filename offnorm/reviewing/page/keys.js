@@ -1,4 +1,4 @@
-// The keyboard on the Review screen.
+// The keyboard on the Review screen, and the slips that must not count anywhere: a held key and a double click.
 
 import { $ } from "./dom.js";
 
@@ -10,19 +10,28 @@ const ARROWS = { arrowleft: [-1, 0], arrowright: [1, 0], arrowup: [0, -1], arrow
 const PAN_PIXELS = 80;
 
 export function listen(screen) {
+  document.addEventListener("click", onClick, { capture: true });
   document.addEventListener("keydown", (event) => {
+    if (event.repeat && event.key === "Enter") event.preventDefault(); // it would press a button again and again
     if ($("#review").hidden || $("dialog[open]") || event.isComposing) return;
     const action = event.target === $("#kind") ? inKindField(screen, event) : actionFor(screen, event);
     if (!action) return;
     event.preventDefault();
-    // A key that is held down must not judge images unseen.
     if (!event.repeat || /^(Arrow.*|[-+=])$/.test(event.key)) action();
   });
 }
 
+/** `detail` counts a pointer's clicks in a row, and is 0 for a key. */
+function onClick(event) {
+  const button = event.target.closest("button");
+  if (!button || !event.detail) return;
+  button.blur(); // or Enter and Space would press it, for another image
+  if (event.detail === 2 && !button.id.startsWith("zoom")) event.stopPropagation();
+}
+
 function inKindField(screen, event) {
   if (event.key === "Enter") return () => screen.judge("bad");
-  if (event.key === "Escape") return () => Object.assign($("#kind"), { value: "" }).blur();
+  if (event.key === "Escape") return () => screen.form.forgetTyping();
 }
 
 function actionFor(screen, event) {
@@ -31,10 +40,14 @@ function actionFor(screen, event) {
   if (event.altKey) return;
   if (event.ctrlKey || event.metaKey) return key === "z" && (() => $("#undo").click());
   if (Object.hasOwn(BUTTONS, key)) return () => $(BUTTONS[key]).click();
-  if (/^[1-9]$/.test(key)) return () => $("#kinds").children[key - 1]?.click();
-  if (key === "k") return () => $("#kind").focus();
-  if (key === "escape") return () => screen.stage.removeBox();
-  if (Object.hasOwn(ARROWS, key) && event.target.tagName !== "SELECT") {
+  if (/^[1-9]$/.test(key)) {
+    const { kind } = screen.queue.kinds().find(({ number }) => number === Number(key)) ?? {};
+    return () => kind && screen.judge("bad", kind);
+  }
+  if (key === "k") return () => ($("#kind").focus(), $("#kind").select());
+  if (key === "escape") return () => (screen.stage.isBoxing ? screen.stage.setBoxing(false) : screen.form.removeBox());
+  // Also where a filter has the focus. Space opens its menu, and the arrows then belong to that.
+  if (Object.hasOwn(ARROWS, key)) {
     const [right, down] = ARROWS[key];
     const pan = () => screen.stage.viewer.panBy(-right * PAN_PIXELS, -down * PAN_PIXELS);
     return event.shiftKey ? pan : () => screen.move(right + down);

@@ -1,6 +1,6 @@
 // The queue beside the pictures, with its filters. Only the rows in sight exist, however long it is.
 
-import { $, element, fill, number, thumbnail } from "./dom.js";
+import { $, count, element, fileName, fill, number, tell, thumbnail } from "./dom.js";
 
 const ROW_HEIGHT = 56;
 const FILTERS = ["verdict", "product", "folder"];
@@ -8,12 +8,21 @@ const FILTERS = ["verdict", "product", "folder"];
 export class List {
   #nodes = new Map();
 
-  constructor(queue, { onFilter, onChoose }) {
-    this.queue = queue;
-    this.onChoose = onChoose;
-    for (const name of FILTERS) $(`#filter-${name}`).onchange = ({ target }) => onFilter({ [name]: target.value });
+  constructor(queue, drafts, { onFilter, onChoose }) {
+    Object.assign(this, { queue, drafts, onChoose });
+    for (const name of FILTERS) {
+      $(`#filter-${name}`).onchange = ({ target }) => {
+        target.blur(); // or the next key would change it again
+        onFilter({ [name]: target.value });
+      };
+    }
     $("#list").onscroll = () => this.#drawRows();
     new ResizeObserver(() => this.#drawRows()).observe($("#list"));
+  }
+
+  /** So that the thumbnails are fetched again. */
+  forget() {
+    this.#nodes = new Map();
   }
 
   drawFilters() {
@@ -31,9 +40,10 @@ export class List {
 
   /** With `follow`, it scrolls to the current row. */
   draw(follow) {
-    const { shown, place } = this.queue;
+    const { shown, place, copies } = this.queue;
     const list = $("#list");
     $("#position").textContent = shown.length ? `${number(place + 1)} of ${number(shown.length)}, most useful first` : "Nothing in the list";
+    tell($("#copies"), copies ? `${count(copies, "file")} not listed: ${copies === 1 ? "a copy" : "copies"} of another image` : "");
     list.firstElementChild.style.height = `${shown.length * ROW_HEIGHT}px`;
     const top = place * ROW_HEIGHT;
     if (follow) list.scrollTop = Math.min(top, Math.max(list.scrollTop, top + 2 * ROW_HEIGHT - list.clientHeight));
@@ -53,13 +63,14 @@ export class List {
     const verdict = this.queue.verdicts.get(row.key);
     fill(
       node.lastChild,
-      element("div", {}, row.name),
+      fileName(row.name),
       element(`span.tag.${row.reason.replace(" ", "-")}`, {}, `${row.reason} `),
       verdict ? element(`span.badge.${verdict.label}`, {}, verdict.kind || verdict.label) : null,
+      this.drafts.recordOf(row.key).isChanged ? element("span.badge.check", {}, "not saved") : null,
     );
     node.title = `${row.folder}/${row.name}`;
     node.style.top = `${place * ROW_HEIGHT}px`;
-    node.ariaCurrent = place === this.queue.place ? "true" : null;
+    node.ariaCurrent = row === this.queue.current ? "true" : null;
     node.onclick = () => this.onChoose(row.key);
     return node;
   }

@@ -1,7 +1,8 @@
 // Joins the three screens, and keeps them up with the server and with other tabs.
 
-import { get, inTurn, Refusal } from "./api.js";
-import { $, count, element, fill, showActivity, tell } from "./dom.js";
+import * as address from "./address.js";
+import { get, inTurn } from "./api.js";
+import { $, count, element, fill, paragraph, showActivity, tell } from "./dom.js";
 import * as keys from "./keys.js";
 import { LearnScreen } from "./learn.js";
 import { Queue } from "./queue.js";
@@ -9,85 +10,103 @@ import { ReviewScreen } from "./review.js";
 import { ThresholdScreen } from "./threshold.js";
 
 const POLL_MS = 1000;
-const SCREENS = ["review", "threshold", "learn"];
+const FAILURES = {
+  scoring: (reason) => `Scoring stopped. ${reason} Then run offnorm review again.`,
+  learning: (reason) => `Learning did not finish. ${reason}`,
+  releasing: (reason) => `The release to the line failed. ${reason}`,
+  exporting: (reason) => `Your verdicts are saved, but verdicts.csv is not up to date. ${reason}`,
+};
+const ROUNDS = {
+  ready: "A new model is ready. See what it would change.",
+  doubts: "Learning has stopped to ask about some verdicts.",
+  outdated: "The new model is out of date. Learn again.",
+  declined: "Learning made no useful model. See why.",
+};
 
 const queue = new Queue();
 const review = new ReviewScreen(queue);
 const threshold = new ThresholdScreen();
-const learn = new LearnScreen(queue, refresh);
+const learn = new LearnScreen(queue, { refresh, correct: (judged, label) => review.correct(judged, label) });
 let known = {}; // the state that the page shows
 let refreshing = Promise.resolve();
 
+function showError(error) {
+  const isOffline = error.status === 0;
+  $("#offline").hidden = !isOffline;
+  if (isOffline) known = {};
+  else tell($("#error"), error.message);
+}
+
 function refresh() {
-  refreshing = refreshing.then(catchUp).catch((error) => {
-    const isOffline = error instanceof Refusal && !error.status;
-    $("#offline").hidden = !isOffline;
-    if (isOffline) known = {};
-    else tell($("#error"), error.message);
-  });
+  refreshing = refreshing.then(catchUp).catch(showError);
   return refreshing;
 }
 
 async function catchUp() {
   const [before, state] = [known, await get("state")];
-  const hasChanged = (name) => before[name] !== state[name];
+  const hasChanged = (...names) => names.some((name) => JSON.stringify(before[name]) !== JSON.stringify(state[name]));
   if (!$("#offline").hidden) tell($("#error"), "");
   $("#offline").hidden = true;
-  drawBanners(state);
+  drawBanners(state, hasChanged("failures"));
   const rows = hasChanged("queue_revision") ? await get("queue") : undefined;
   known = state;
   await inTurn(async () => {
     // Fetched in turn, so that they cannot lack a verdict that this tab has just given.
     const verdicts = hasChanged("verdict_revision") ? await get("verdicts") : undefined;
     if (hasChanged("model")) threshold.forget();
-    if (hasChanged("model") || hasChanged("marked_regions")) review.forgetItems();
-    const wasScoring = review.isScoring;
-    review.isScoring = Boolean(state.activity);
-    if (!rows && !verdicts && wasScoring === review.isScoring) return;
+    if (hasChanged("model", "marked_regions", "copies")) review.forgetItems();
+    if (hasChanged("numbered")) queue.numbered = state.numbered;
+    Object.assign(queue, { isLoaded: true, isScoring: state.is_scoring, copies: state.copies });
+    if (!rows && !verdicts && !hasChanged("is_scoring") && !review.stage.isStale) return;
+    const wasWaiting = Boolean(queue.wanted);
     queue.update({ rows, verdicts });
-    await review.draw({ filters: Boolean(rows) });
+    await review.draw({ filters: Boolean(rows), follow: wasWaiting && !queue.wanted }).catch(showError);
   });
+  await inTurn(() => review.resend());
   if (!$("#learn").hidden) await learn.draw(state);
   if (!$("#threshold").hidden && (rows || hasChanged("verdict_revision"))) await threshold.draw();
 }
 
-function drawBanners({ activity, failures, problems, has_proposal }) {
-  const isShownElsewhere = activity?.job === "learning" && !$("#learn").hidden;
-  $("#activity").hidden = !activity || isShownElsewhere;
+function drawBanners({ activity, failures, problems, round, outdated, is_line_behind }, hasNewFailures) {
+  const isOnLearn = !$("#learn").hidden;
+  $("#activity").hidden = !activity || (isOnLearn && round === "working");
   if (activity) showActivity($("#activity progress"), $("#activity span"), activity);
   tell($("#show-problems"), problems ? `${count(problems, "file")} could not be inspected: rejected` : "");
-  $("#proposal").hidden = !has_proposal || !$("#learn").hidden;
-  $("#background").hidden = [...$("#background").children].every((child) => child.hidden);
-  tell($("#failure"), failures.scoring && `Scoring stopped. ${failures.scoring} Then run offnorm review again.`);
+  const news = [
+    ROUNDS[round],
+    outdated && round !== "working" && `The model in use learned from ${count(outdated, "verdict")} that you have changed. Learn again.`,
+    is_line_behind && "The model in use has not been released to the line.",
+  ];
+  tell($("#proposal"), isOnLearn ? "" : news.find(Boolean));
+  if (!hasNewFailures) return;
+  fill($("#failure"), Object.entries(failures).map(([job, reason]) => paragraph(FAILURES[job](reason))));
+  $("#failure").hidden = !Object.keys(failures).length;
 }
 
-/** The address ends in the screen's name and, for Review, perhaps in an item's key. */
-async function showScreen({ isFirst = false } = {}) {
-  const [asked, key] = location.hash.slice(1).split("/");
-  const name = SCREENS.includes(asked) ? asked : "review";
-  for (const screen of SCREENS) {
-    $(`#${screen}`).hidden = screen !== name;
-    $(`nav a[href="#${screen}"]`).ariaCurrent = screen === name ? "page" : null;
+/** On loading, and after a link or the Back button has changed the address. */
+async function followAddress() {
+  address.read();
+  const { screen, key, verdict, product, folder } = address.place;
+  for (const name of address.SCREENS) {
+    $(`#${name}`).hidden = name !== screen;
+    $(`nav a[href="#${name}"]`).ariaCurrent = name === screen ? "page" : null;
   }
   tell($("#error"), "");
+  await review.show({ verdict, product, folder }, key);
   await refresh();
-  if (name === "review" && key) review.goTo(key);
-  // On loading, the list is at its top already, unless the user has scrolled it while the first picture came.
-  else if (name === "review" && !isFirst) review.move(0);
-  if (name === "threshold") await threshold.draw().catch((error) => tell($("#error"), error.message));
+  if (screen === "threshold") await threshold.draw().catch(showError);
 }
 
-async function poll() {
-  await refresh();
-  setTimeout(poll, POLL_MS);
+function poll() {
+  setTimeout(() => refresh().then(poll), POLL_MS);
 }
 
 $("#show-keys").onclick = () => $("#keys").showModal();
 $("#show-problems").onclick = async () => {
   const line = ({ path, reason }) => element("tr", {}, element("td", {}, path), element("td", {}, reason));
-  fill($("#problems table"), (await get("problems")).map(line));
+  fill($("#problems table"), (await get("problems").catch(showError))?.map(line) ?? null);
   $("#problems").showModal();
 };
 keys.listen(review);
-addEventListener("hashchange", () => showScreen());
-showScreen({ isFirst: true }).then(poll);
+addEventListener("hashchange", followAddress);
+followAddress().then(poll);

@@ -1,15 +1,21 @@
 // The queue, the verdicts, and the user's place among those that the filters let through.
 
+const VERDICT_FILTERS = ["todo", "all", "good", "bad", "skip"];
+
 export class Queue {
   rows = [];
   verdicts = new Map();
+  numbered = []; // the kinds of the keys 1 to 9
+  copies = 0;
+  isLoaded = false;
+  isScoring = true;
   filters = { verdict: "todo", product: "", folder: "" };
   shown = [];
   place = 0;
-  #kinds = [];
+  wanted = null; // the key of the user's place, while that image waits to be scored
 
   get current() {
-    return this.shown[this.place];
+    return this.wanted ? undefined : this.shown[this.place];
   }
 
   matches(row) {
@@ -20,30 +26,32 @@ export class Queue {
 
   setFilters(filters) {
     Object.assign(this.filters, filters);
-    this.shown = this.rows.filter((row) => this.matches(row));
-    this.place = 0;
+    if (!VERDICT_FILTERS.includes(this.filters.verdict)) this.filters.verdict = "todo";
+    this.goTo(null);
   }
 
   /** After news from the server. What the user is looking at stays, and keeps its place in the list. */
   update({ rows = this.rows, verdicts }) {
-    const key = this.current?.key;
+    const key = this.wanted ?? this.current?.key;
     this.rows = rows;
     if (verdicts) this.verdicts = new Map(verdicts.map((verdict) => [verdict.key, verdict]));
-    this.shown = rows.filter((row) => row.key !== key && this.matches(row));
     const kept = rows.find((row) => row.key === key);
-    this.place = kept ? Math.min(this.place, this.shown.length) : 0;
-    if (kept) this.shown.splice(this.place, 0, kept);
+    if (this.wanted || !kept) return this.goTo(key);
+    this.shown = rows.filter((row) => row !== kept && this.matches(row));
+    this.place = Math.min(this.place, this.shown.length);
+    this.shown.splice(this.place, 0, kept);
   }
 
-  /** Goes to that row, even if the filters would hide it. */
+  /** Goes to that row, even if the filters would hide it. If there is none and none can come, to the first. */
   goTo(key) {
     const row = this.rows.find((other) => other.key === key);
-    if (!row) return;
+    this.wanted = key && !row && this.isScoring ? key : null;
     this.shown = this.rows.filter((other) => other === row || this.matches(other));
-    this.place = this.shown.indexOf(row);
+    this.place = Math.max(0, this.shown.indexOf(row));
   }
 
   move(by) {
+    this.wanted = null;
     this.place = Math.max(0, Math.min(this.shown.length - 1, this.place + by));
   }
 
@@ -63,10 +71,10 @@ export class Queue {
     return [...this.verdicts.values()].filter((verdict) => verdict.label === label).length;
   }
 
-  /** Those in use, in the order in which this page met them, so that their number keys do not move. */
+  /** Those in use, each with its key's `number`, or with 0 if the nine are taken. */
   kinds() {
-    const inUse = new Set([...this.verdicts.values()].map((verdict) => verdict.kind));
-    this.#kinds = [...new Set([...this.#kinds, ...inUse])].filter((kind) => kind && inUse.has(kind));
-    return this.#kinds;
+    const inUse = new Set([...this.verdicts.values()].map((verdict) => verdict.kind).filter(Boolean));
+    const ordered = new Set([...this.numbered.filter((kind) => inUse.has(kind)), ...[...inUse].sort()]);
+    return [...ordered].map((kind) => ({ kind, number: this.numbered.indexOf(kind) + 1 }));
   }
 }

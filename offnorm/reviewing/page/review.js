@@ -1,28 +1,38 @@
 // The Review screen: going through the queue, and giving verdicts.
 
-import { act, call, get } from "./api.js";
-import { $, element, fill, number } from "./dom.js";
+import * as address from "./address.js";
+import { act, get } from "./api.js";
+import { $, count, fill, number, tell } from "./dom.js";
+import { Drafts } from "./drafts.js";
+import { Form } from "./form.js";
 import * as items from "./items.js";
 import { List } from "./list.js";
+import { Saving } from "./saving.js";
 import { Stage } from "./stage.js";
 
 const AHEAD = 3;
 const SAVED = { good: "Saved as good", bad: "Saved as bad", skip: "Skipped" };
 
 export class ReviewScreen {
-  isScoring = true;
-  // This tab's verdicts, for undoing. They outlast a reload.
-  #given = JSON.parse(sessionStorage.getItem("given") ?? "[]");
-  // The id of the verdict that the current item had when it came up. Only that one is replaced without a warning.
-  #seen;
+  #underWay = 0; // how many of the user's actions have not ended
+  // The verdict that the current item had when it came up. Only that one is replaced without a warning.
+  #seen = {};
 
   constructor(queue) {
     const choose = (key) => this.goTo(key);
     this.queue = queue;
-    this.stage = new Stage(queue, choose);
-    this.list = new List(queue, { onChoose: choose, onFilter: (filters) => this.#go(() => queue.setFilters(filters)) });
+    this.drafts = new Drafts(queue);
+    this.saving = new Saving(queue, this.drafts);
+    this.form = new Form(queue, this.drafts, { onEdit: () => this.#drawEdits(), onKind: (kind) => this.judge("bad", kind) });
+    this.stage = new Stage(queue, this.drafts, {
+      onChoose: choose,
+      onBox: (box) => this.form.addBox(box, this.stage.item.type === "slide"),
+      onSeen: () => this.#drawControls(),
+    });
+    this.list = new List(queue, this.drafts, { onChoose: choose, onFilter: (filters) => this.filter(filters) });
     for (const label of Object.keys(SAVED)) $(`#${label}`).onclick = () => this.judge(label);
-    $("#undo").onclick = $("#empty button").onclick = () => act(() => this.#undo());
+    $("#undo").onclick = $("#undo-last").onclick = () => this.#act(() => this.#undo());
+    $("#show-skipped").onclick = () => this.filter({ verdict: "skip" });
   }
 
   goTo(key) {
@@ -33,117 +43,170 @@ export class ReviewScreen {
     this.#go(() => this.queue.move(by));
   }
 
-  #go(change) {
-    act(() => {
-      change();
-      return this.draw({ follow: true });
+  filter(filters) {
+    this.#go(() => this.queue.setFilters(filters));
+  }
+
+  /** As the address says. */
+  show(filters, key) {
+    const { queue } = this;
+    return this.#go(() => {
+      const isSame = Object.keys(filters).every((name) => filters[name] === queue.filters[name]);
+      if (!isSame) queue.setFilters(filters);
+      if (key !== queue.current?.key) queue.goTo(key);
     });
+  }
+
+  #go(change) {
+    return this.#act(() => {
+      change();
+      return this.draw({ follow: true, filters: true });
+    });
+  }
+
+  async #act(work) {
+    this.#underWay += 1;
+    $("#hasty").hidden = true;
+    this.#drawControls();
+    await act(work);
+    this.#underWay -= 1;
+    this.#drawControls();
+  }
+
+  /** A verdict is never put off until later, for it could then fall on an image that nobody has seen. */
+  get #canJudge() {
+    return !this.#underWay && !this.saving.pending && this.stage.isSeen && this.stage.key === this.queue.current?.key;
+  }
+
+  get #isCutOff() {
+    return Boolean(this.saving.pending) && !this.#underWay;
   }
 
   /** The page goes on only once the server has the verdict on its disk. */
-  judge(label, kind = $("#kind").value) {
-    $("#kind").value = "";
+  judge(label, kind) {
+    if (!this.#canJudge) {
+      $("#hasty").hidden = this.#isCutOff;
+      return;
+    }
+    const { queue, stage } = this;
+    const { key, name } = queue.current;
+    const record = this.drafts.recordOf(key);
+    const said = { key, label, kind: kind ?? record.kind, boxes: record.boxes, replaces: this.#seen.id };
+    const isShown = Boolean(stage.item);
     $("#kind").blur();
-    act(async () => {
-      const { queue, stage } = this;
-      const row = queue.current;
-      if (!row) return;
-      if (!stage.item && label !== "skip") throw new Error("This cannot be shown, so it cannot be judged. Skip it.");
-      const said = { key: row.key, label, kind, box: stage.viewer.box, replaces: this.#seen };
-      const verdict = await call("POST", "verdicts", said).catch(async (error) => {
-        $("#kind").value ||= kind;
-        if (error.status === 409) {
-          await this.#fetchAgain({ verdicts: get("verdicts") });
-          this.#noteSeen();
-        }
-        throw error;
-      });
-      queue.verdicts.set(verdict.key, verdict);
-      if (verdict.label === label) {
-        this.#remember([...this.#given, { id: verdict.id, key: verdict.key, from: row.key }]);
-        fill($("#saved"), `${SAVED[label]}: ${row.name}`);
-      }
-      if (verdict.key !== row.key) return this.#fetchAgain({ rows: get("queue") }); // a box on a slide is a new region
-      queue.advance();
-      this.#noteSeen();
-      await this.draw({ follow: true });
+    this.#act(() => {
+      if (!isShown && label !== "skip") throw new Error("This cannot be shown, so it cannot be judged. Skip it.");
+      return this.#settle(this.saving.judge(name, said), { advances: true });
     });
   }
 
+  /** For a verdict that another screen shows. */
+  correct({ key, name, said }, label) {
+    return this.#act(() => this.#settle(this.saving.judge(name, { key, label, replaces: said.id })));
+  }
+
   async #undo() {
-    const last = this.#given.at(-1);
+    const { last } = this.saving;
     if (!last) return fill($("#saved"), "Nothing to undo in this tab");
-    await call("DELETE", `verdicts/${last.id}?key=${last.key}`);
-    this.#remember(this.#given.slice(0, -1));
-    this.queue.update({ verdicts: await get("verdicts") });
+    const undoing = this.saving.undo();
     this.queue.goTo(last.from);
-    this.#noteSeen();
-    fill($("#saved"), "Undone");
-    await (last.from === last.key ? this.draw({ follow: true }) : this.#fetchAgain({ rows: get("queue") }));
+    await this.#settle(undoing);
   }
 
-  #noteSeen() {
-    this.#seen = this.queue.verdicts.get(this.queue.current?.key)?.id;
+  /** Sends a change that had no answer. The image stays, since the user may be about to judge it again. */
+  async resend() {
+    if (this.saving.pending) await this.#settle(this.saving.send(this.queue));
   }
 
-  #remember(given) {
-    this.#given = given;
-    sessionStorage.setItem("given", JSON.stringify(given.slice(-1000)));
+  async #settle(sending, { advances = false } = {}) {
+    const { queue } = this;
+    const done = await sending.catch(async (error) => {
+      fill($("#saved"));
+      if (error.status === 409) queue.update({ verdicts: await get("verdicts") });
+      this.#seen = {};
+      await this.draw({ follow: true });
+      throw error;
+    });
+    if (done) {
+      const { name, said, undoes, verdict } = done;
+      const again = verdict && verdict.label !== "skip" ? ` is ${verdict.label} again` : "";
+      if (undoes) fill($("#saved"), `Undone: ${name}${again}`);
+      else fill($("#saved"), verdict.label === said.label ? `${SAVED[said.label]}: ${name}` : `Still ${verdict.label}: ${name}`);
+      this.#seen = {};
+      const isOfABox = undoes ? undoes.from !== undoes.key : verdict.key !== said.key; // on a slide, a box is a region
+      if (isOfABox) {
+        queue.update({ rows: await get("queue") });
+        this.forgetItems();
+      } else if (advances && queue.current?.key === said.key) queue.advance();
+      else queue.update({});
+    } else fill($("#saved"));
+    await this.draw({ follow: true });
   }
 
-  async #fetchAgain({ rows, verdicts }) {
-    this.queue.update({ rows: await rows, verdicts: await verdicts });
-    if (rows) this.forgetItems();
-    await this.draw({ filters: Boolean(rows) });
-  }
-
-  /** For when the model or a slide's regions have changed. */
+  /** For when the model or a slide's regions have changed, or the connection was lost. */
   forgetItems() {
     items.forgetAll();
-    this.stage.key = null;
+    this.list.forget();
+    this.stage.isStale = true;
   }
 
   async draw({ follow = false, filters = false } = {}) {
     const { queue, stage } = this;
     const row = queue.current;
+    address.write({ ...queue.filters, key: queue.wanted ?? row?.key ?? "" });
     if (filters) this.list.drawFilters();
     this.list.draw(follow);
-    $("#tally").textContent = `${number(queue.count("good"))} good, ${number(queue.count("bad"))} bad`;
+    const skipped = queue.count("skip") ? `, ${number(queue.count("skip"))} skipped` : "";
+    $("#tally").textContent = `${number(queue.count("good"))} good, ${number(queue.count("bad"))} bad${skipped}`;
     $("#stage").hidden = !row;
     $("#empty").hidden = Boolean(row);
-    this.#drawKinds();
-    if (!row) {
-      stage.key = null;
-      return this.#explainEmptiness();
+    if (row?.key !== this.#seen.key) this.#seen = { key: row?.key, id: queue.verdicts.get(row?.key)?.id };
+    if (!row) this.#explainEmptiness();
+    if (!row || $("#review").hidden) {
+      stage.leave(); // a hidden canvas has no size to fit a region to
+      return this.#drawEdits();
     }
-    if (row.key === stage.key) return stage.draw();
-    if ($("#review").hidden) return; // a hidden canvas has no size to fit a region to
-    this.#noteSeen();
-    await stage.show(row);
+    if (row.key === stage.key && !stage.isStale) return this.#drawEdits();
+    if (row.key !== stage.key) this.form.draw(null);
+    await stage.show(row).finally(() => this.#drawEdits());
     for (const next of queue.shown.slice(queue.place + 1, queue.place + 1 + AHEAD)) items.load(next.key);
   }
 
-  #drawKinds() {
-    const kinds = this.queue.kinds().slice(0, 9);
-    const chip = (kind, at) => {
-      const properties = { title: `Bad: ${kind}`, onclick: () => this.judge("bad", kind) };
-      return element("button", properties, element("kbd", {}, `${at + 1}`), ` ${kind}`);
-    };
-    fill($("#kinds"), kinds.map(chip));
+  #drawEdits() {
+    this.form.draw(this.stage.key);
+    this.stage.draw();
+    this.list.draw(false);
+    const others = this.drafts.keys().filter((key) => key !== this.stage.key);
+    tell($("#drafts"), others.length ? `${count(others.length, "image")} with a box or a kind that is not saved` : "");
+    $("#drafts").href = `#review/${others[0]}`;
+    this.#drawControls();
+  }
+
+  #drawControls() {
+    for (const label of Object.keys(SAVED)) $(`#${label}`).ariaDisabled = String(!this.#canJudge);
+    $("#kind").readOnly = !this.stage.key || this.#underWay > 0; // what is typed between two images belongs to neither
+    $("#controls").classList.toggle("waiting", this.#isCutOff);
   }
 
   #explainEmptiness() {
-    const { rows, filters } = this.queue;
+    const { rows, filters, isScoring, wanted, verdicts } = this.queue;
     const isUnfiltered = filters.verdict === "todo" && !filters.product && !filters.folder;
+    const skipped = rows.filter((row) => verdicts.get(row.key)?.label === "skip").length;
     let words = ["Nothing matches", "No image or region fits these filters. Choose others."];
-    if (this.isScoring && (isUnfiltered || !rows.length)) {
+    if (!this.queue.isLoaded) {
+      words = ["Loading…", ""];
+    } else if (wanted) {
+      words = ["Scoring…", "The image that you were at comes back once it is scored. You can choose another from the list."];
+    } else if (isScoring && (isUnfiltered || !rows.length)) {
       words = ["Scoring…", "Images appear here as they are scored, and you can begin with the first."];
     } else if (!rows.length) {
       words = ["Nothing to review", "No image could be scored. See any message above, and run offnorm review on other files."];
     } else if (isUnfiltered) {
-      words = ["All done", "Open Learn to teach the model, or choose another filter to look again."];
+      const heading = skipped ? `All done, except ${number(skipped)} that you skipped` : "All done";
+      words = [heading, "Open Learn to teach the model, or choose another filter to look again."];
     }
-    $("#empty button").hidden = !this.#given.length;
+    $("#undo-last").hidden = !this.saving.last;
+    $("#show-skipped").hidden = !skipped || !isUnfiltered;
     [$("#empty h2").textContent, $("#empty p").textContent] = words;
   }
 }

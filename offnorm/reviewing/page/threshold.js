@@ -1,11 +1,14 @@
 // The Threshold screen: what the model would answer at another false-alarm rate.
 
+import * as address from "./address.js";
 import { get } from "./api.js";
 import { $, cards, count, element, fill, number, paragraph, table, tell } from "./dom.js";
 
 const RATES = [0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5];
 
 const percent = (rate) => `${Number((100 * rate).toPrecision(3))}%`;
+
+const asRate = (text) => (text > 0 && text < 1 ? Number(text) : null);
 
 export class ThresholdScreen {
   #ownRate = null;
@@ -14,7 +17,11 @@ export class ThresholdScreen {
 
   constructor() {
     for (const input of [$("#rate"), $("#check-rate"), $("#use-check")]) {
-      input.oninput = () => this.draw().catch((error) => tell($("#error"), error.message));
+      input.oninput = () => {
+        const rate = this.#rates[$("#rate").value];
+        address.write({ rate: rate === this.#ownRate ? "" : rate, check: $("#use-check").checked ? this.#rates[$("#check-rate").value] : "" });
+        this.draw().catch((error) => tell($("#error"), error.message));
+      };
     }
   }
 
@@ -25,10 +32,9 @@ export class ThresholdScreen {
 
   async draw() {
     const request = ++this.#requests;
-    if (this.#ownRate === null) this.#setUp((await get("rates")).own_rate);
-    const rate = this.#rates[$("#rate").value];
-    const checkRate = $("#use-check").checked ? this.#rates[$("#check-rate").value] : null;
-    $("#check-rate").disabled = !checkRate;
+    this.#ownRate ??= (await get("rates")).own_rate;
+    const [rate, checkRate] = [asRate(address.place.rate) ?? this.#ownRate, asRate(address.place.check)];
+    this.#setSliders(rate, checkRate);
     $("#rate-value").textContent = percent(rate) + (rate === this.#ownRate ? ", the model's own" : "");
     $("#check-value").textContent = checkRate ? `${percent(checkRate)} of good parts` : "off";
     const query = new URLSearchParams();
@@ -40,18 +46,30 @@ export class ThresholdScreen {
     const isTooLow = checkRate && !view.has_check;
     fill(
       $("#rate-results"),
+      learned(view),
       isTooLow ? paragraph("No score lies between the two thresholds. Move the second slider to the right.", ".note.warning") : null,
-      view.histogram.length ? results(view) : paragraph("No image has been scored. This view is for images, not slides.", ".note"),
+      view.histogram.length ? results(view) : null,
+      view.histogram.length || view.left_out ? null : paragraph("No image has been scored. This view is for images, not slides.", ".note"),
     );
   }
 
-  #setUp(ownRate) {
-    this.#ownRate = ownRate;
-    this.#rates = [...new Set([...RATES, ownRate])].sort((one, other) => one - other);
-    const [own, max] = [this.#rates.indexOf(ownRate), this.#rates.length - 1];
-    Object.assign($("#rate"), { max, value: own });
-    Object.assign($("#check-rate"), { max, value: own + 4 });
+  #setSliders(rate, checkRate) {
+    const steps = [...RATES, ...this.#rates, this.#ownRate, rate, checkRate].filter(Boolean);
+    this.#rates = [...new Set(steps)].sort((one, other) => one - other);
+    const [at, max] = [this.#rates.indexOf(rate), this.#rates.length - 1];
+    Object.assign($("#rate"), { max, value: at });
+    Object.assign($("#check-rate"), { max, value: checkRate ? this.#rates.indexOf(checkRate) : at + 4, disabled: !checkRate });
+    $("#use-check").checked = Boolean(checkRate);
   }
+}
+
+/** A model passes the very images that it has learned as good, at any rate. */
+function learned({ held_out, left_out }) {
+  const sentences = [
+    held_out && `The model has learned from ${count(held_out, "image")} here. Each counts as it scored when it was left out of the learning.`,
+    left_out && `Not counted: ${count(left_out, "image")} that the model was made from, and so cannot be tried on.`,
+  ].filter(Boolean);
+  return sentences.length ? element("p.note", { id: "memorised" }, sentences.join(" ")) : null;
 }
 
 function results(view) {

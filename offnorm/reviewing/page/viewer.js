@@ -2,7 +2,10 @@
 
 const MOST_MAGNIFIED = 24; // screen pixels for each of the picture's
 const RING_RADIUS = 16; // on the screen, around an outline that is too small to notice
-const BOX_COLOUR = "#ffe14d";
+const SAVED_COLOUR = "#ffe14d";
+const UNSAVED_COLOUR = "#ffffff";
+const LABEL_COLOUR = "#00ffff";
+const LABEL_HEIGHT = 19;
 
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 
@@ -38,7 +41,9 @@ export class Viewer {
   scene = null; // { size: [width, height], picture, tiles }
   heat = null;
   outlines = []; // { key, path, parts, colour, width }
-  box = null; // [x, y, width, height]
+  boxes = []; // { box: [x, y, width, height], isSaved }
+  sketch = null; // the box that is being drawn
+  labels = []; // { x, y, text }
   #isDue = false;
 
   constructor(canvas, view) {
@@ -127,11 +132,34 @@ export class Viewer {
         this.#stroke(ring, colour, 1);
       }
     }
-    if (this.box) {
+    for (const { x, y, text } of this.labels) this.#write(text, x, y, LABEL_COLOUR);
+    const boxes = this.sketch ? [...this.boxes, { box: this.sketch }] : this.boxes;
+    boxes.forEach(({ box, isSaved }, at) => {
       const path = new Path2D();
-      path.rect(...this.box);
-      this.#stroke(path, BOX_COLOUR, 2);
-    }
+      path.rect(...box);
+      const colour = isSaved ? SAVED_COLOUR : UNSAVED_COLOUR;
+      context.setLineDash(isSaved ? [] : [8 / this.scale, 6 / this.scale]);
+      this.#stroke(path, colour, 2);
+      const words = [boxes.length > 1 ? at + 1 : "", isSaved ? "" : "not saved"].join(" ").trim();
+      if (words) this.#write(words, box[0], box[1], colour);
+    });
+  }
+
+  /** Just above that point of the picture, or below it where there is no room. */
+  #write(text, x, y, colour) {
+    const { context, canvas, scale } = this;
+    const [left, top] = this.pointAt([0, 0]);
+    context.save();
+    context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+    context.font = `${LABEL_HEIGHT - 6}px system-ui, sans-serif`;
+    const [width, down] = [context.measureText(text).width + 8, (y - top) * scale];
+    const across = (x - left) * scale;
+    const corner = [across < canvas.clientWidth ? Math.min(across, canvas.clientWidth - width) : across, down < LABEL_HEIGHT ? down : down - LABEL_HEIGHT - 2];
+    context.fillStyle = "#000";
+    context.fillRect(...corner, width, LABEL_HEIGHT);
+    context.fillStyle = colour;
+    context.fillText(text, corner[0] + 4, corner[1] + LABEL_HEIGHT - 5);
+    context.restore();
   }
 
   /** With a dark rim, so that it shows on any picture. */

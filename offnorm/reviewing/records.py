@@ -1,0 +1,101 @@
+"""The verdicts that stand. Each change is checked against what its tab saw, and is safe to ask for twice."""
+
+import json
+import threading
+
+from offnorm.base import files
+from offnorm.reviewing import store, verdict_files, worker
+from offnorm.reviewing.refusals import ConflictError
+from offnorm.reviewing.store import Verdict
+from offnorm.runtime.datasets.entries import word
+
+KINDS, NUMBER_KEYS = "kinds", 9
+
+
+class Records:
+    """`standing` and `numbered` are replaced on each change, so that readers need no lock."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder, self.lock = folder, threading.RLock()
+        self.store = store.Store(files.join(folder, store.FILE), create=True)
+        self.standing = self.store.current()
+        self.numbered: list[str] = json.loads(self.store.note(KINDS) or "[]")  # the kinds of the keys 1 to 9
+        self.export_failure = ""
+        self._follow()
+
+    @property
+    def decided(self) -> list[Verdict]:
+        """The good and the bad ones."""
+        return [one for one in self.standing.values() if one.label != "skip"]
+
+    @property
+    def kinds(self) -> list[str]:
+        """Those in use."""
+        return list(dict.fromkeys(one.kind for one in self.standing.values() if one.kind))
+
+    def spelled(self, kind: str, key: str) -> str:
+        """As other images have it, so that `Hole` and `hole` are one kind with one number."""
+        others = (one.kind for one in self.standing.values() if one.kind and one.key != key)
+        return next((other for other in others if word(other) == word(kind)), kind)
+
+    def add(self, verdict: Verdict, replaces: int | None, request: str) -> Verdict:
+        """`replaces` is the id of the verdict that the person saw. `request` is the same if the call is repeated."""
+        with self.lock:
+            if earlier := self.store.given_by(request):
+                return earlier
+            standing = self.standing.get(verdict.key)
+            if standing and standing.label != "skip":
+                if verdict.label == "skip":  # passing over an image takes nothing back
+                    return standing
+                if standing.id != replaces and standing.content != verdict.content:
+                    raise ConflictError(
+                        f"This was judged {standing.label} in another tab meanwhile. To change that, judge it again."
+                    )
+            verdict = self.store.add(verdict, request)
+            others = {key: one for key, one in self.standing.items() if key != verdict.key}
+            self.standing = others | {verdict.key: verdict}
+            self._follow()
+        return verdict
+
+    def undo(self, verdict_id: int, key: str) -> None:
+        """`key` must be that verdict's, since a tab may remember ids from another review at the same address."""
+        with self.lock:
+            if self.store.is_undone(verdict_id, key):
+                return
+            standing = self.standing.get(key)
+            if standing is None or standing.id < verdict_id:
+                raise ConflictError("Nothing was undone: that verdict is not of this review.")
+            if standing.id > verdict_id:
+                said = "skipped" if standing.label == "skip" else f"judged {standing.label}"
+                raise ConflictError(f"Nothing was undone: this was {said} in another tab since, and that stands.")
+            self.store.undo(verdict_id)
+            self.standing = self.store.current()
+            self._follow()
+
+    def _follow(self) -> None:
+        """Brings all that depends on the verdicts up to date. The verdicts themselves are safe whatever happens."""
+        numbered = _numbered(self.numbered, self.kinds)
+        if numbered != self.numbered:
+            self.store.set_note(KINDS, json.dumps(numbered))
+            self.numbered = numbered
+        self.export()
+
+    def export(self) -> None:
+        """Writes the manifest and the GeoJSON files. It may fail, as while a spreadsheet has the manifest open."""
+        with self.lock:
+            try:
+                verdict_files.write_all(self.standing.values(), self._folder)
+                self.export_failure = ""
+            except OSError as error:
+                self.export_failure = worker.explained(error)
+
+
+def _numbered(before: list[str], in_use: list[str]) -> list[str]:
+    """A kind keeps its number. It loses it only if no verdict has that kind, and a new one finds no other number."""
+    numbered = before.copy()
+    for kind in (kind for kind in in_use if kind not in before):
+        if len(numbered) < NUMBER_KEYS:
+            numbered.append(kind)
+        elif unused := [other for other in numbered if other not in in_use]:
+            numbered[numbered.index(unused[0])] = kind
+    return numbered
