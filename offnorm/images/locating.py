@@ -24,6 +24,7 @@ AS_THE_EXAMPLE = 0.002  # of a match: settles the angle of a symmetric part, whi
 MOST_OVERHANG = 0.015  # of the span: how far the usual outline may lie beyond the image's edge
 OUTLINE_POINTS = 32
 SAME_SHAPE = 0.02
+LEAST_ZOOM = 0.05  # a smaller image shows no part, and blowing it up would only take memory
 MOST_CROPPING = 4  # in area; a larger image than that is taken to be of a finer camera
 
 
@@ -92,7 +93,7 @@ class Locator:
         """An image of the usual shape shows the usual scene in other pixels. One of another shape is another crop."""
         down, across = tf.unstack(tf.cast(size, tf.float32) / np.float32(self._part.scene), 2)
         is_resized = (tf.abs(down - across) < SAME_SHAPE * down) | (down * across > MOST_CROPPING)
-        return tf.where(is_resized, tf.sqrt(down * across), 1.0)
+        return tf.where(is_resized & (down * across > LEAST_ZOOM**2), tf.sqrt(down * across), 1.0)
 
     def _search(self, shot: decoding.Shot, size: tf.Tensor, extent: tf.Tensor) -> tuple[tf.Tensor, ...]:
         """The best pose [1, 6], its match, and its rival's."""

@@ -20,6 +20,7 @@ PRESENT, SECOND = 0.6, 0.85  # of the usual match: what a part needs to be found
 ALIGNED = 0.8  # likewise, to shape the look
 ROUND = 0.985  # the correlation with itself at every angle
 BOX = 0.98  # of the rectangle around a mask
+SLACK, LOOSE = 0.15, 0.5  # what is left around the part in a box, if that leaves less than this of the box
 SELDOM = 0.01
 Opener = Callable[[], decoding.Shot]  # decodes anew for each use, so that memory stays flat
 
@@ -52,6 +53,8 @@ def study(example: np.ndarray, mask: np.ndarray, images: Sequence[Opener], scene
     """None if the good `images` hardly show what `mask` marks in the RGB `example`. `settled` completes the part."""
     rows, columns = np.nonzero(mask)
     is_box = len(rows) >= BOX * (np.ptp(rows) + 1) * (np.ptp(columns) + 1)
+    anchor = np.array([columns.mean(), rows.mean()]) - (np.array(mask.shape[::-1]) - 1) / 2
+    mask = _tightened(mask, example) if is_box else mask
     sketch = _best_reading(example, mask, is_box, images, scene)
     if sketch is None:
         return None
@@ -62,7 +65,8 @@ def study(example: np.ndarray, mask: np.ndarray, images: Sequence[Opener], scene
         pictures = np.stack([one.image for one in found if one.match >= least])
         shape = silhouette.within(marked, pictures) if is_box else marked
         sketch = _Sketch(np.median(pictures, 0), shape, sketch.span)
-    return _upright(sketch, scene, posing.grid(marked.shape, marked.shape)[:2, marked.ravel()].mean(1))
+    square = _square_around(mask)
+    return _upright(sketch, scene, (anchor - square.middle) * STUDIED / square.sides)
 
 
 def settled(part: Part, matches: np.ndarray, poses: np.ndarray) -> Part:
@@ -91,18 +95,41 @@ def region_of(part: Part) -> Roi:
     return Roi.of(shares[..., 0] >= 0.5, part.shape.fill)
 
 
+def _square_around(mask: np.ndarray) -> Window:
+    rows, columns = np.nonzero(mask)
+    middle = np.array([columns.min() + columns.max(), rows.min() + rows.max()]) / 2
+    span = round(ROOM * (2 * np.hypot(columns - middle[0], rows - middle[1]).max() + 1))
+    return Window(0, middle - (np.array(mask.shape[::-1]) - 1) / 2, np.full(2, span))
+
+
+def _sketch_of(example: np.ndarray, mask: np.ndarray) -> _Sketch:
+    square = _square_around(mask)
+    shares = silhouette.resampled(np.pad(mask, 1)[..., None], (STUDIED, STUDIED), square)[..., 0]
+    picture = silhouette.resampled(example, (STUDIED, STUDIED), square)
+    return _Sketch(picture, shares >= shares.max() / 2, float(square.sides[0]))
+
+
+def _tightened(box: np.ndarray, example: np.ndarray) -> np.ndarray:
+    """A box that is far too large is drawn in, or the search would be too coarse for its part."""
+    picture, marked, span = _sketch_of(example, box)
+    points = posing.grid(marked.shape, (span, span))[:2, silhouette.within(marked, picture[None]).ravel()]
+    points = points + (_square_around(box).middle + np.array(box.shape[::-1]) / 2)[:, None]
+    slack = SLACK * np.ptp(points, axis=1).max()
+    (left, top), (right, bottom) = (
+        np.maximum(0, end).astype(int) for end in (points.min(1) - slack, points.max(1) + slack)
+    )
+    tight = np.zeros_like(box)
+    tight[top:bottom, left:right] = box[top:bottom, left:right]
+    return tight if tight.sum() < LOOSE * box.sum() else box
+
+
 def _best_reading(
     example: np.ndarray, mask: np.ndarray, is_box: bool, images: Sequence[Opener], scene: tuple[int, int]
 ) -> _Sketch | None:
     """The example may be a crop or a resized image, and its background need not be the belt."""
-    rows, columns = np.nonzero(mask)
-    middle = np.array([columns.min() + columns.max(), rows.min() + rows.max()]) / 2
-    span = round(ROOM * (2 * np.hypot(columns - middle[0], rows - middle[1]).max() + 1))
-    square = Window(0, middle - (np.array(mask.shape[::-1]) - 1) / 2, np.full(2, span))
-    shares = silhouette.resampled(np.pad(mask, 1)[..., None], (STUDIED, STUDIED), square)[..., 0]
-    picture, marked = silhouette.resampled(example, (STUDIED, STUDIED), square), shares >= shares.max() / 2
+    picture, marked, span = _sketch_of(example, mask)
     shape = silhouette.within(marked, picture[None]) if is_box else marked
-    on_the_belt = np.where(shape[..., None], picture, np.median([_rim_colour(one()) for one in images[:TRIED]], 0))
+    on_the_belt = _laid_on(np.median([_rim_colour(one()) for one in images[:TRIED]], 0), picture, shape)
     zooms = dict.fromkeys([1.0, math.sqrt(math.prod(scene) / mask.size)])
     best, best_match = None, LIKE_THE_EXAMPLE
     for sketch in (_Sketch(one, marked, span * zoom) for zoom in zooms for one in (picture, on_the_belt)):
@@ -112,6 +139,14 @@ def _best_reading(
         if best_match > CLEARLY and len(zooms) == 1:
             break
     return best
+
+
+def _laid_on(belt: np.ndarray, picture: np.ndarray, shape: np.ndarray) -> np.ndarray:
+    """With that colour in place of the picture's own background, which also shows along the part and in its gaps."""
+    offsets = picture - silhouette.belt_around(picture[None], shape)
+    differences = np.abs(offsets).max(-1)
+    opacity = np.minimum(differences / (np.quantile(differences[shape], 0.5) + 1e-6), 1)[..., None]
+    return np.where(shape[..., None], picture + (1 - opacity) * (belt - picture + offsets), belt).clip(0)
 
 
 def _rim_colour(shot: decoding.Shot) -> np.ndarray:
