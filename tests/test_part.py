@@ -20,7 +20,7 @@ from offnorm.export.onnx.builder import Symbol, tensor_info
 from offnorm.export.onnx.layouts import LayoutBuilder
 from offnorm.export.onnx.translation import Translator
 from offnorm.export.saved_model import following
-from offnorm.images import decoding, geometry, locating, posing, studying
+from offnorm.images import decoding, geometry, locating, posing, silhouette, studying
 from offnorm.pipeline import load_config
 from offnorm.runtime.images.picture import encode_png
 from offnorm.runtime.model import examples, inputs, onnx_model, places
@@ -227,6 +227,16 @@ def test_other_parts_and_belts(case):
         assert distance < 0.7 and turn < 1.5
     area = np.mean(np.asarray(draw())[..., 3] > 0) * (2 * figures.HALF) ** 2
     assert 0.95 * area < part.shape.mask.mean() * part.span**2 < 1.35 * area
+
+
+def test_a_box_gives_up_a_soft_shadow_and_keeps_a_faint_piece():
+    rows, columns = np.indices((256, 256))
+    body, faint = (abs(rows - 128) < 30) & (abs(columns - 110) < 40), (abs(rows - 128) < 12) & (abs(columns - 170) < 25)
+    shadow = 0.25 * ndimage.gaussian_filter(np.float32(np.roll(body, 18, 0)), 5)
+    picture = np.where(body, 0.1, np.where(faint, 0.87, 0.8 - shadow))[None, ..., None].repeat(3, -1)
+    found = silhouette.within((abs(rows - 128) < 75) & (abs(columns - 128) < 75), picture)
+    assert found[ndimage.binary_erosion(body | faint, iterations=2)].all()
+    assert not found[~ndimage.binary_dilation(body | faint, iterations=6)].any()
 
 
 @pytest.mark.thorough

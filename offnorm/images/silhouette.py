@@ -9,14 +9,14 @@ from scipy import ndimage
 from offnorm.images import posing
 
 RING = 0.06  # of the pictures' side: the belt is measured this far around the box
-SMOOTHING = 1.0  # in pixels
+SMOOTHING, BLUR = 1.0, 3.0  # in pixels
 MOST = 0.8  # what differs from the belt in the rest of the pictures is dirt
 DEVIATIONS = 4.0  # of the belt's own values
 LEAST_SLOPE = 0.014  # of white in a pixel, as at a sharp step of 4%
 PLAINLY = 0.6  # of the part's largest difference from the belt
 GAP, CRUMB = 0.02, 0.02  # of the side, and of the largest piece's area
 LEAST_SHARE = 0.03  # of the box
-MARGIN = 0.03  # of the root of the silhouette's area: what is inspected around it
+MARGIN = 0.02  # of the silhouette's diameter: what is inspected around it
 WORTH_TURNING = 0.85  # of the window's area
 
 
@@ -36,7 +36,7 @@ def belt_around(pictures: np.ndarray, mask: np.ndarray) -> np.ndarray:
 def within(box: np.ndarray, pictures: np.ndarray) -> np.ndarray:
     """All that the part's edges enclose in a box, and so no soft shadow. The box, if that is next to nothing."""
     ring, usual, belts = _ring(box), np.median(pictures, 0), belt_around(pictures, box)[:, None, None]
-    slopes = np.max([ndimage.gaussian_gradient_magnitude(usual[..., at], SMOOTHING) for at in range(3)], 0)
+    slopes = _slopes(usual, SMOOTHING)
     offsets = np.abs(ndimage.gaussian_filter(pictures, (0, SMOOTHING, SMOOTHING, 0)) - belts).max(-1)
     covered = np.quantile(offsets, MOST, 0)  # also by what only some parts reach
 
@@ -44,7 +44,11 @@ def within(box: np.ndarray, pictures: np.ndarray) -> np.ndarray:
         level = np.median(values[ring])
         return box & (values > level + max(DEVIATIONS * 1.48 * np.median(np.abs(values[ring] - level)), least))
 
-    marked = stands_out(slopes, LEAST_SLOPE) | stands_out(covered, PLAINLY * np.quantile(covered[box], 0.99))
+    # An edge loses its slope when it is blurred, and a shadow does not. The strongest edges show how sharp any can be.
+    sharpness = slopes / (_slopes(usual, BLUR) + 1e-4)
+    sharpest = np.median(sharpness[box & (slopes >= np.quantile(slopes[box], 0.99))])
+    edges = stands_out(slopes, LEAST_SLOPE) & (sharpness > (1 + sharpest) / 2)
+    marked = edges | stands_out(covered, PLAINLY * np.quantile(covered[box], 0.99))
     if not marked.any():
         return box
     gap = GAP * len(box)
@@ -62,7 +66,9 @@ def widened(mask: np.ndarray, pixels: float) -> np.ndarray:
 
 def inspected(mask: np.ndarray) -> np.ndarray:
     """The silhouette and its margin, in which a burr shows and a part may lie a little off."""
-    return widened(mask, max(1.0, MARGIN * math.sqrt(mask.sum())))
+    cells = np.argwhere(mask)
+    diameter = 2 * np.hypot(*(cells - (cells.min(0) + cells.max(0)) / 2).T).max()
+    return widened(mask, max(1.0, MARGIN * diameter))
 
 
 def window_of(mask: np.ndarray) -> Window:
@@ -90,6 +96,10 @@ def resampled(values: np.ndarray, size: tuple[int, int], window: Window) -> np.n
     planes = (ndimage.gaussian_filter(plane.astype(np.float32), blur) for plane in np.moveaxis(values, -1, 0))
     sampled = [ndimage.map_coordinates(plane, [y, x], order=1, mode="nearest") for plane in planes]
     return np.stack(sampled, -1).reshape(*size, -1)
+
+
+def _slopes(picture: np.ndarray, width: float) -> np.ndarray:
+    return np.asarray(np.max([ndimage.gaussian_gradient_magnitude(picture[..., at], width) for at in range(3)], 0))
 
 
 def _ring(mask: np.ndarray) -> np.ndarray:

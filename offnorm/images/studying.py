@@ -21,6 +21,7 @@ ALIGNED = 0.8  # likewise, to shape the look
 ROUND = 0.985  # the correlation with itself at every angle
 BOX = 0.98  # of the rectangle around a mask
 SLACK, LOOSE = 0.15, 0.5  # what is left around the part in a box, if that leaves less than this of the box
+BEYOND_THE_BOX = 0.015  # of the span: how far other parts may reach beyond a tight box around the example's
 SELDOM = 0.01
 Opener = Callable[[], decoding.Shot]  # decodes anew for each use, so that memory stays flat
 
@@ -59,11 +60,12 @@ def study(example: np.ndarray, mask: np.ndarray, images: Sequence[Opener], scene
     if sketch is None:
         return None
     marked = sketch.mask
+    box = silhouette.widened(marked, BEYOND_THE_BOX * STUDIED)
     for some in (images[: len(images) // 2 + 1], images):
         found = _found(sketch, some, scene)
         least = ALIGNED * usual([one.match for one in found])
         pictures = np.stack([one.image for one in found if one.match >= least])
-        shape = silhouette.within(marked, pictures) if is_box else marked
+        shape = silhouette.within(box, pictures) if is_box else marked
         sketch = _Sketch(np.median(pictures, 0), shape, sketch.span)
     square = _square_around(mask)
     return _upright(sketch, scene, (anchor - square.middle) * STUDIED / square.sides)
