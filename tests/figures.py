@@ -32,8 +32,8 @@ def figure(head=True, spot=None):
 
 def washer():
     picture, pen, at = _canvas()
-    pen.ellipse(at(-30, -30, 30, 30), (60, 60, 70))
-    pen.ellipse(at(-12, -12, 12, 12), (0, 0, 0, 0))
+    pen.ellipse(at(-30, -30, 29.75, 29.75), (60, 60, 70))  # Pillow paints the last row and column too
+    pen.ellipse(at(-12, -12, 11.75, 11.75), (0, 0, 0, 0))
     return picture
 
 
