@@ -84,7 +84,7 @@ class Trials:
             set=self.name,
             learned=name,
             in_doubt=len(studied.doubts),
-            judged_rejected=sum(self.old(self.examiner.decode(one.given)).rejected for one in studied.cases.values()),
+            judged_rejected=sum(one.plain.score > self.old.thresholds.image for one in studied.cases.values()),
             good=len(self.drawn_on),
             good_like_them=self.rejected(new, self.drawn_on, draw),
             different_good=len(self.good),
@@ -123,13 +123,17 @@ def conditions(trials: Trials, args: argparse.Namespace) -> None:
 
 
 def slips(trials: Trials, args: argparse.Namespace) -> None:
-    """Ten bad verdicts, ten good ones on stamps, and one defect that is judged good. The first trial has no slip."""
+    """Ten bad verdicts, good ones on ten stamped and ten plain parts, and some defects that are judged good."""
     found = list(map(pathlib.Path, trials.found))
-    sound = trials.entries(trials.judged, trials.marking("stamp")) + trials.entries(found[:VERDICTS], is_bad=True)
-    needless, caught = len(trials.study(sound).doubts), 0
-    for slip in trials.entries(found[VERDICTS:][: args.slips]):
-        caught += slip in [doubt.entry for doubt in trials.study([*sound, slip]).doubts]
-    common.show("slips", set=trials.name, sound=len(sound), doubted=needless, slips=args.slips, caught=caught)
+    sound = trials.entries(found[:VERDICTS], is_bad=True) + trials.entries(trials.good[:VERDICTS])
+    sound += trials.entries(trials.judged, trials.marking("stamp"))
+    wrong = trials.entries(found[VERDICTS:][: args.slips])
+    doubted = {doubt.entry for doubt in trials.study(sound + wrong).doubts}
+    scores = {
+        entry.name: [round(trials.found[str(path)].score, 1), entry in doubted]
+        for entry, path in zip(wrong, found[VERDICTS:], strict=False)
+    }
+    common.show("slips", set=trials.name, sound=len(sound), doubted=len(doubted & set(sound)), score_and_caught=scores)
 
 
 def kinds(trials: Trials, args: argparse.Namespace) -> None:
@@ -206,7 +210,7 @@ def main() -> None:
     parser.add_argument("--marks", nargs="+", choices=marks.MARKS, default=["stamp", "sticker", "stain"])
     parser.add_argument("--conditions", nargs="+", choices=CONDITIONS, default=list(CONDITIONS))
     parser.add_argument("--images", type=int, default=40, help="good ones, and as many bad ones, for each figure")
-    parser.add_argument("--slips", type=int, default=5)
+    parser.add_argument("--slips", type=int, default=4)
     parser.add_argument("--draws", type=int, default=40, help="of the verdicts on kinds")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()

@@ -49,6 +49,14 @@ class Line:
         image[top : top + 10, left : left + 10] = 0
         return image
 
+    def dotted(self, product="ribbed"):
+        """With a harmless white ring."""
+        image = self.good(product)
+        top, left = self.random.integers(self.side // 4, 3 * self.side // 4 - 10, 2)
+        ring = np.abs(np.hypot(*(np.indices((10, 10)) - 4.5)) - 3.5) < 1.2
+        image[top : top + 10, left : left + 10][ring] = 250 * min(self.lamp, 1)
+        return image
+
     def faint(self, product="ribbed"):
         """With a streak that the plain score often misses."""
         image = self.good(product)
@@ -96,3 +104,10 @@ def full_line(seed, lamp=1.0):
 
 def full_model(once):
     return offnorm.load(once("cloth-model", full_line(0).train))
+
+
+def nudged(path):
+    """The file's image with one pixel changed, as after another export."""
+    pixels = np.array(Image.open(path))
+    pixels[0, 0] ^= 1
+    return pixels

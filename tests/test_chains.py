@@ -1,5 +1,6 @@
 """After any chain of updates, ONNX agrees with the SavedModel, and both reject a hole and an empty frame."""
 
+import dataclasses
 import random
 
 import numpy as np
@@ -21,6 +22,8 @@ def updated(model, update, line, folder):
     out = str(folder / "model")
     if update == "learn":
         entries = line.write(folder / "good", 4) + line.write(folder / "bad", 8, line.faint, is_bad=True)
+        entries += line.write(folder / "good", 5, line.dotted)
+        entries += [dataclasses.replace(one, kind="hole") for one in line.write(folder / "bad", 3, line.holed, True)]
         learning.learn(model.folder, entries, out)
         return offnorm.load(out), entries
     if update == "adapt":
@@ -46,6 +49,10 @@ def check(model, line, given=()):
     return [*bad, *good, *given], found
 
 
+def worst_kinds(results):
+    return [one.regions[0].kind for one in results]
+
+
 def run_chain(model, line, steps, folder):
     given = []
     assert model.card.frame.tiled == line.tiling and bool(model.card.thresholds.products) == line.products
@@ -54,11 +61,16 @@ def run_chain(model, line, steps, folder):
             model, entries = updated(model, step, line, folder / str(number))
             given = [entry.path for entry in entries]
         images, found = check(model, line, given)
+        if step == "learn":
+            assert sum(one.is_anomaly for one in model.predict([line.dotted() for _ in range(10)])) <= 3
+        if "learn" in steps[: number + 1]:
+            assert "hole" in worst_kinds(found[: 3 * len(line.names)])
         if step == "export":
             onnx_export.export(model, given, str(folder / str(number)))
             copied = OnnxModel(str(folder / str(number))).predict(images)
             assert [one.score for one in copied] == pytest.approx([one.score for one in found], rel=1e-3, abs=5e-3)
             assert [one.product for one in copied] == [one.product for one in found]
+            assert worst_kinds(copied[: 3 * len(line.names)]) == worst_kinds(found[: 3 * len(line.names)])
             # A calibration image may be the threshold itself.
             clear = [abs(one.score - model.thresholds.of(one.product).image) > 0.01 for one in found]
             verdicts = np.array([[one.is_anomaly for one in results] for results in (found, copied)])

@@ -81,7 +81,7 @@ def test_the_graph_adds_the_heads_to_the_plain_score(images, learned, model):
     lift = sum(max(head.direction @ before.descriptors[name] + head.offset, 0) for name, head in heads.items())
     assert lift > 0
     assert after.score == pytest.approx(before.score + lift, abs=1e-2)
-    assert after.anomaly_map.max() == pytest.approx(after.score)
+    assert after.score - after.anomaly_map.max() == pytest.approx(before.score - before.anomaly_map.max(), abs=1e-4)
 
 
 def test_a_confirmed_image_passes_unless_more_is_wrong_with_it(images, learned, model):

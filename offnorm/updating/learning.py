@@ -192,6 +192,8 @@ def _notes(cases: Mapping[str, Case], taught: teaching.Taught, examiner: Examine
     notes = []
     if owners := forgiving.owners_in(examiner.harmless):
         notes.append(f"It now takes as harmless what is unusual in {text.count(len(owners), 'good image')}.")
+    elif not all(case.judged.is_bad for case in cases.values()):
+        notes.append("The good images show no mark or condition that it could learn.")
     if taught.lesson.heads:
         notes.append("It now looks harder for defects like those that were judged bad.")
     elif any(case.judged.is_bad for case in cases.values()):

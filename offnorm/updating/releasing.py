@@ -53,7 +53,10 @@ class Gate:
 
     @classmethod
     def of(cls, serving_dir: str, origin: str, tests: str | None = None, assignments: Sequence[str] = ()) -> "Gate":
-        """It checks what it can before any long work. `assignments` change the run's `evaluation` settings."""
+        """If the model `origin` or `serving_dir` lies in a run folder, that run gives the limits and the test images.
+
+        `tests` and the `assignments` to `evaluation` take their place. This checks what it can before any long work.
+        """
         serving_dir = files.absolute(serving_dir)
         outputs.check(serving_dir, (), "--release")
         if _is_run(serving_dir):
@@ -102,11 +105,6 @@ class Gate:
         return _prepared(
             judged, (), files.join(work, "judged")
         ), "the judged images alone, which flatter it (see --test)"
-
-
-def release(model: str, serving_dir: str, entries: Sequence[Entry], origin: str, tests: str | None = None) -> Released:
-    """If `origin` or `serving_dir` lies in a run folder, that run gives the limits, and the test images too."""
-    return Gate.of(serving_dir, origin, tests).release(model, entries)
 
 
 def _is_run(folder: str) -> bool:

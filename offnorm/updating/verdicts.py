@@ -34,8 +34,8 @@ class DoubtError(OffnormError):
     """Nothing is learned until each of `doubts` has been answered."""
 
     def __init__(self, doubts: Sequence[Doubt], remedy: str = "Look at each, and correct or confirm it.") -> None:
-        named = "".join(f"\n  {doubt.describe()}" for doubt in doubts)
-        super().__init__(f"{text.count(len(doubts), 'verdict')} may be wrong, so nothing was learned:{named}\n{remedy}")
+        named = " ".join(doubt.describe() for doubt in doubts)
+        super().__init__(f"{text.count(len(doubts), 'verdict')} may be wrong, so nothing was learned. {named} {remedy}")
         self.doubts, self._remedy = list(doubts), remedy
 
     def settled_by(self, setting: str, page: str) -> "DoubtError":
