@@ -113,14 +113,14 @@ class Model:
             def errors(tiles: tf.Tensor, fold: tf.Tensor | None) -> Any:
                 found = kind.errors(book._described(tiles), fold)
                 cells = tf.shape(tiles)[1:3] // self.frame.stride
-                maps, places = ([tf.image.resize(one[..., None], cells)[0] for one in own] for own in found[::2])
-                return maps, found.numbers, places
+                maps, term_maps = ([tf.image.resize(one[..., None], cells)[0] for one in own] for own in found[::2])
+                return maps, found.numbers, term_maps
 
             self._functions[kind.kind] = tf.function(errors, autograph=False, reduce_retracing=True)
         return self._functions[kind.kind]
 
     def errors_of(self, case: Case) -> passes.Arrays:
-        maps, numbers, places = [], [], []
+        maps, numbers, term_maps = [], [], []
         for kind in self._codebook._useful():
             key = kind.kind, self._changes[kind.kind], case.key
             if key not in self._errors:
@@ -130,8 +130,8 @@ class Model:
                 self._errors[key] = self._function(kind)(self._tiles[case.key], fold)
             maps += self._errors[key][0]
             numbers += self._errors[key][1]
-            places += self._errors[key][2]
-        found = {"errors": maps, "diffuse": numbers, "places": places}
+            term_maps += self._errors[key][2]
+        found = {"errors": maps, "diffuse": numbers, "term_maps": term_maps}
         return {name: np.concatenate(values, -1) for name, values in found.items() if values}
 
     def over(self, cases: Iterable[Case], *_: object) -> Iterator[tuple[Case, passes.Arrays]]:

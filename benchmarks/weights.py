@@ -37,8 +37,8 @@ class Surprises:
 
         fitted, trained = Distribution.load(f"{run}/distribution"), Description.load(f"{run}/reconstructor")
         fit, frame = fitted.fit, trained.frame
-        parts = zip(trained.diffuse_parts, trained.parts, strict=True)
-        names = ["local", *(f"{kind}: {part.reason}" for kind, part in parts)]
+        terms = zip(trained.diffuse_parts, trained.terms, strict=True)
+        names = ["local", *(f"{kind}: {term.reason}" for kind, term in terms)]
         centres, spreads = np.transpose([fit.local, *fit.diffuse])
 
         def local_score(errors: np.ndarray) -> float:

@@ -10,7 +10,7 @@ import offnorm
 from offnorm.calibration import fitting
 from offnorm.config.reconstructors import ReconstructorSettings
 from offnorm.config.scoring import DistributionSettings
-from offnorm.reconstructors.base import Context, Part
+from offnorm.reconstructors.base import Context, Term
 from offnorm.reconstructors.codebook import whole
 from offnorm.reconstructors.codebook.inventory import InventoryError
 from offnorm.reconstructors.codebook.kind import Material
@@ -70,7 +70,7 @@ def test_both_searches_are_the_least_distance_within_one_cell_among_the_five_lik
         near = np.s_[max(0, row - 1) : row + 2, max(0, column - 1) : column + 2]
         missing[row, column] = min(np.linalg.norm(own[near] - one[row, column], axis=-1).min() for one in likest)
         out_of_place[row, column] = min(np.linalg.norm(one[near] - own[row, column], axis=-1).min() for one in likest)
-    np.testing.assert_allclose(np.concatenate(found.places), [missing, out_of_place], atol=2e-3)
+    np.testing.assert_allclose(np.concatenate(found.term_maps), [missing, out_of_place], atol=2e-3)
     assert (missing.argmax(), out_of_place.argmax()) == (50, 27)
 
 
@@ -92,7 +92,7 @@ def test_one_thing_too_few_or_too_many_stands_out_and_the_things_are_shown(rando
     kind = fitted(InventoryError, [loose(5 if number < miscounted else 6, random) for number in range(IMAGES)])
     by_count = {count: [errors(kind, loose(count, random)).numbers[0] for _ in range(10)] for count in (5, 6, 7)}
     assert min(by_count[5] + by_count[7]) > 2 * max(by_count[6])
-    shown = errors(kind, sketch(FIXED, random)).places[0].numpy().ravel()
+    shown = errors(kind, sketch(FIXED, random)).term_maps[0].numpy().ravel()
     assert sorted(np.argsort(shown)[-4:]) == list(FIXED)
 
 
@@ -126,16 +126,16 @@ def test_an_image_borrows_only_the_changes_of_others_in_its_fold(random):
 @pytest.fixture(scope="module")
 def judge_errors():
     """An image with so much of each error -> its score, its map and its reasons."""
-    random, parts = np.random.default_rng(0), [Part(), Part("something is missing")]
+    random, terms = np.random.default_rng(0), [Term(), Term("something is missing")]
     local, numbers = np.float32(random.gamma(4, size=(80, SIDE, SIDE, 1))), np.float32(random.gamma(2, size=(80, 2)))
     settings = DistributionSettings(diffuse_weight=1)
-    distribution = fitting.fit([(local, numbers)], settings, "sum", FRAME, None, ["whole", "missing"], parts)
-    distribution.fit.places = [(1.0, 0.5)]
+    distribution = fitting.fit([(local, numbers)], settings, "sum", FRAME, None, ["whole", "missing"], terms)
+    distribution.fit.term_maps = [(1.0, 0.5)]
 
     def judge(flaw=0.0, whole=2.0, missing=2.0):
         found = {"errors": local[0].copy(), "diffuse": np.float32([whole, missing])}
-        found["places"] = np.ones((SIDE, SIDE, 1), np.float32)
-        found["errors"][1, 1], found["places"][6, 6] = 4 + flaw, missing
+        found["term_maps"] = np.ones((SIDE, SIDE, 1), np.float32)
+        found["errors"][1, 1], found["term_maps"][6, 6] = 4 + flaw, missing
         judged = image_graph.judge(distribution, tf.nest.map_structure(tf.constant, found), FRAME)
         reasons = Names(judged["reason_map"].numpy(), distribution.reasons)
         thresholds = Thresholds(settings=ThresholdRule(), image=4, pixel=4, scores=[0, 1])

@@ -11,7 +11,7 @@ from offnorm.calibration.cases import CrossFitted
 from offnorm.config.scoring import ThresholdSettings
 from offnorm.data.records import Examples
 from offnorm.reconstructors import known_errors
-from offnorm.reconstructors.base import Part
+from offnorm.reconstructors.base import Term
 from offnorm.reconstructors.codebook import kinds
 from offnorm.reconstructors.codebook.kind import ErrorKind, Errors
 from offnorm.reconstructors.stored import Trained
@@ -41,7 +41,7 @@ class Redness(ErrorKind):
 
     def __init__(self, context, widths):
         super().__init__(context, widths)
-        self.books, self.parts = {"redness": Mean()}, [Part()]
+        self.books, self.terms = {"redness": Mean()}, [Term()]
 
     def row_specs(self, plan):
         return tf.TensorSpec([])

@@ -21,7 +21,7 @@ from offnorm.data import records, splitting
 from offnorm.images import geometry
 from offnorm.migrations.stored import Stored
 from offnorm.reconstructors import known_errors
-from offnorm.reconstructors.base import PLACES
+from offnorm.reconstructors.base import TERM_MAPS
 from offnorm.reconstructors.choices import UPRIGHT_WEIGHT, Choices
 from offnorm.reconstructors.descriptors import DESCRIPTORS
 from offnorm.reconstructors.stored import Trained
@@ -63,7 +63,7 @@ def fit_distribution(examples: records.Examples, reconstructor: str, settings: E
     cases = itertools.chain(unseen, training.cases(0, borrowed))
     count = in_split + borrowed + training.copies(borrowed)
     kept: dict[str, passes.Arrays] = {}
-    of_places: list[Moments] = []
+    of_terms: list[Moments] = []
 
     def on_one_grid() -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
         kept_bytes = 0
@@ -71,18 +71,18 @@ def fit_distribution(examples: records.Examples, reconstructor: str, settings: E
             if case.fold is not None and kept_bytes < fitting.KEPT_BYTES:
                 kept[case.key] = found
                 kept_bytes += found["errors"].nbytes
-            if PLACES in found:
-                of_places.append(Moments.of(found[PLACES][None]).pooled())
+            if TERM_MAPS in found:
+                of_terms.append(Moments.of(found[TERM_MAPS][None]).pooled())
             yield as_a_batch(found, trained.frame)
 
     description = trained.description
     fitted = fitting.fit(
-        on_one_grid(), chosen, description.distance, trained.frame, roi, description.diffuse_parts, description.parts
+        on_one_grid(), chosen, description.distance, trained.frame, roi, description.diffuse_parts, description.terms
     )
-    if of_places:
-        moments = sum(of_places[1:], of_places[0])
+    if of_terms:
+        moments = sum(of_terms[1:], of_terms[0])
         spreads = np.sqrt(np.diag(moments.covariance) + 1e-12)
-        fitted.fit.places = list(zip(moments.mean.tolist(), spreads.tolist(), strict=True))
+        fitted.fit.term_maps = list(zip(moments.mean.tolist(), spreads.tolist(), strict=True))
     known_errors.save(kept, out)
     fitted.save(out)
 

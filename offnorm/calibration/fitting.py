@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from offnorm.calibration.moments import Moments
 from offnorm.config.scoring import DistributionSettings
-from offnorm.reconstructors.base import WHOLE, ChannelRule, Part
+from offnorm.reconstructors.base import WHOLE, ChannelRule, Term
 from offnorm.runtime.model.frame import Frame
 from offnorm.scoring import scaling
 from offnorm.scoring.distribution import Distribution, Fit, ScoreRule
@@ -20,7 +20,7 @@ ALIGNED = 0.2  # the share of variance that position must explain
 ALIGNED_IMAGES = 8
 # `diffuse_weight: auto` for errors of pixels, which are sharp on aligned parts and mostly noise elsewhere.
 ALIGNED_WEIGHT, UNALIGNED_WEIGHT = 0.25, 4.0
-LEAST_OVERALL_SPREAD = 0.25  # the parts' own spreads have floors, so this one can be near 0
+LEAST_OVERALL_SPREAD = 0.25  # the terms' own spreads have floors, so this one can be near 0
 
 
 def alignment(moments: Moments) -> float:
@@ -39,11 +39,11 @@ def fit(
     frame: Frame,
     roi: np.ndarray | None = None,
     diffuse_parts: Sequence[str] = (),
-    parts: Sequence[Part] = (),
+    terms: Sequence[Term] = (),
 ) -> Distribution:
-    """One pass over batches of (errors [batch, rows, columns, channels], whole-image errors [batch, parts] or None).
+    """One pass over batches of (errors [batch, rows, columns, channels], whole-image errors [batch, terms] or None).
 
-    `diffuse_parts` names those parts, unless all are of the whole image, and `parts` describes them.
+    `diffuse_parts` names those terms, unless all are of the whole image, and `terms` describes them.
     """
     moments: Moments | None = None
     kept: list[np.ndarray] = []
@@ -70,9 +70,9 @@ def fit(
         whole_weight = auto_weight if settings.diffuse_weight == "auto" else settings.diffuse_weight
         by_kind = {WHOLE: whole_weight, "layout": settings.layout_weight}
         rule.diffuse_weights = [float(by_kind.get(kind, 1)) for kind in diffuse_parts or [WHOLE] * len(diffuse[0])]
-    if parts:
-        rule.diffuse_weights = [weight * part.weight for weight, part in zip(rule.diffuse_weights, parts, strict=True)]
-        rule.parts = list(parts)
+    if terms:
+        rule.diffuse_weights = [weight * term.weight for weight, term in zip(rule.diffuse_weights, terms, strict=True)]
+        rule.terms = list(terms)
     found = Fit(rule=rule, distance=distance, images=moments.count, alignment=aligned, per_position=per_position)
     result = Distribution(found, mean.astype(np.float32), weights.astype(np.float32), roi)
     _fit_scalings(result, kept, diffuse if any(rule.diffuse_weights) else [], frame)
@@ -112,7 +112,7 @@ def _fit_scalings(
     local, peaks = np.transpose([measure(one) for one in errors])
     scaling_of = scaling.in_surprise if is_soft else scaling.in_deviations
     found.local = scaling_of(local)
-    found.diffuse = [scaling_of(part) for part in np.transpose(diffuse)]
+    found.diffuse = [scaling_of(term) for term in np.transpose(diffuse)]
     if old:
         anchor = scaling.TAIL_START if is_soft else 0.0
         found.local = scaling.blended(found.local, old.local, anchor)

@@ -12,7 +12,7 @@ from offnorm.base.machine import side_by_side
 from offnorm.calibration.cases import Case
 from offnorm.images import changes, geometry
 from offnorm.reconstructors import stored
-from offnorm.reconstructors.base import PLACES
+from offnorm.reconstructors.base import TERM_MAPS
 from offnorm.reconstructors.descriptors import DESCRIPTORS
 from offnorm.reconstructors.known_errors import Arrays
 from offnorm.reconstructors.stored import Trained
@@ -28,7 +28,7 @@ class Reconstructing:
     def __init__(self, trained: Trained, lesson: Lesson = image_graph.NO_LESSON) -> None:
         def errors(image: tf.Tensor, fold: tf.Tensor | None = None) -> image_graph.Named:
             found = image_graph.reconstruct(trained, image, fold, lesson)
-            return {name: found[name] for name in ("errors", "diffuse", PLACES, *DESCRIPTORS) if name in found}
+            return {name: found[name] for name in ("errors", "diffuse", TERM_MAPS, *DESCRIPTORS) if name in found}
 
         frame, image, number = trained.frame, tf.TensorSpec([None, None, 3]), tf.TensorSpec([], tf.int64)
         self._with_all = tf.function(lambda image: errors(image), [image], autograph=False)
@@ -39,7 +39,7 @@ class Reconstructing:
         self.trained, self.decode = trained, functools.partial(geometry.decode, frame=frame)
 
     def errors_of(self, image: tf.Tensor | np.ndarray, fold: int | None) -> Arrays:
-        """Decoded RGB -> `errors` [rows, columns, channels], and any `diffuse`, `places` and descriptors."""
+        """Decoded RGB -> `errors` [rows, columns, channels], and any `diffuse`, `term_maps` and descriptors."""
         found = self._with_all(image) if fold is None else self._without_fold(image, fold)
         arrays = {name: value.numpy() for name, value in found.items()}
         if not all(np.isfinite(value).all() for value in arrays.values()):
@@ -82,8 +82,8 @@ class Judge:
         specs = {"errors": tf.TensorSpec([None, None, fitted.mean.shape[-1]])}
         if fitted.fit.diffuse:
             specs["diffuse"] = tf.TensorSpec([len(fitted.fit.diffuse)])
-        if fitted.fit.places:
-            specs[PLACES] = tf.TensorSpec([None, None, len(fitted.fit.places)])
+        if fitted.fit.term_maps:
+            specs[TERM_MAPS] = tf.TensorSpec([None, None, len(fitted.fit.term_maps)])
         specs |= {name: tf.TensorSpec([None]) for name in fitted.lesson.reads}
         self._inputs = list(specs)
         self._judge = tf.function(lambda found: image_graph.judge(fitted, found, frame), [specs], autograph=False)

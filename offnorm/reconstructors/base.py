@@ -14,7 +14,7 @@ from offnorm.runtime.model.frame import Frame
 
 # How a position's error channels become one value of the map.
 ChannelRule = Literal["mahalanobis", "sum"]
-PLACES = "places"
+TERM_MAPS = "term_maps"
 WHOLE = "whole"  # the kind of an error in `diffuse`, unless the reconstructor names another
 
 
@@ -30,7 +30,7 @@ class Context:
     confirmed: tuple[int, ...] = ()  # the positions of images that a person has found good
 
 
-class Part(NamedTuple):
+class Term(NamedTuple):
     """One of the errors in `Reconstruction.diffuse`."""
 
     reason: str = ""  # what it says of a place, in plain words. Without one, it is of the whole image and has no map
@@ -42,11 +42,11 @@ class Reconstruction(NamedTuple):
     """What a reconstructor makes of a batch of tiles."""
 
     errors: tf.Tensor  # [batch, height, width, channels], at any resolution
-    diffuse: tf.Tensor | None = None  # [batch, parts]: errors of the image as a whole
+    diffuse: tf.Tensor | None = None  # [batch, terms]: errors of the image as a whole
     image: tf.Tensor | None = None  # the rebuilt pixels, in [0, 1]
     latent: tf.Tensor | None = None
     features: dict[str, tf.Tensor] | None = None  # the codebook's, by the name of the book that each is looked up in
-    places: tf.Tensor | None = None  # [batch, height, width, maps]: one for each of the parts that have a reason
+    term_maps: tf.Tensor | None = None  # [batch, height, width, maps]: one for each term that has a reason
 
     def named(self) -> dict[str, tf.Tensor]:
         """As a stored reconstructor gives it."""
@@ -76,7 +76,7 @@ class Reconstructor(tf.Module):
         self.grouping: Grouping | None = None  # set if it has made its folds of other blocks than DataPrep's
         self.latent_size = 0  # above 0, `generate` works
         self.diffuse_parts: tuple[str, ...] = ()  # the kind of each error in `diffuse`; if empty, all are WHOLE
-        self.parts: tuple[Part, ...] = ()  # and what each of them is
+        self.terms: tuple[Term, ...] = ()  # and what each of them is
 
     def learned(self) -> tf.Module:
         """What checkpoints hold."""

@@ -8,7 +8,7 @@ from offnorm.base import files
 from offnorm.data.grouping import Grouping
 from offnorm.engine import graphs
 from offnorm.migrations.stored import Stored
-from offnorm.reconstructors.base import ChannelRule, Part, Reconstruction, Reconstructor
+from offnorm.reconstructors.base import ChannelRule, Reconstruction, Reconstructor, Term
 from offnorm.runtime.model.frame import Frame
 
 GRAPH = "graph"
@@ -24,7 +24,7 @@ class Description(Stored):
     grouping: Grouping | None = None
     latent_size: int = 0
     diffuse_parts: list[str] = []
-    parts: list[Part] = []
+    terms: list[Term] = []
     suspects: list[str] = []
 
 

@@ -120,7 +120,7 @@ def train(examples: records.Examples, settings: TrainerSettings, checkpoints: st
             grouping=reconstructor.grouping,
             latent_size=reconstructor.latent_size,
             diffuse_parts=list(reconstructor.diffuse_parts),
-            parts=list(reconstructor.parts),
+            terms=list(reconstructor.terms),
             suspects=list(suspects),
         )
         if not worker:

@@ -12,9 +12,9 @@ import tensorflow as tf
 from offnorm.base import files
 from offnorm.images.filters import blur
 from offnorm.migrations.stored import Stored
-from offnorm.reconstructors.base import PLACES, ChannelRule, Part
+from offnorm.reconstructors.base import TERM_MAPS, ChannelRule, Term
 from offnorm.runtime.model.frame import Frame
-from offnorm.scoring import places
+from offnorm.scoring.evidence import SURFACE, Evidence, soft_maximum
 from offnorm.scoring.lesson import Lesson, peaks_of
 from offnorm.scoring.scaling import Scaling
 
@@ -36,7 +36,7 @@ class ScoreRule(pydantic.BaseModel):
     surround: float = 0.0
     combine: Literal["mean", "soft_maximum"] = "mean"
     diffuse_weights: list[float] = []  # one for each whole-image error
-    parts: list[Part] = []  # what each of them is, where the reconstructor has said so
+    terms: list[Term] = []  # what each of them is, where the reconstructor has said so
 
 
 class Fit(Stored):
@@ -54,7 +54,7 @@ class Fit(Stored):
     overall: Scaling = (0.0, 1.0)  # of the soft maximum
     highest_median: float = 0.0  # of the normal images' maps
     lowest_median: float | None = None
-    places: list[Scaling] = []  # of the values in each of the whole-image errors' maps
+    term_maps: list[Scaling] = []  # of the values in each of the whole-image errors' maps
     map_peak: Scaling = (0.0, 1.0)  # likewise used with the soft maximum alone
 
 
@@ -83,8 +83,8 @@ class Distribution:
 
     @property
     def reasons(self) -> list[str]:
-        """What each part of the map says of a place."""
-        return [places.SURFACE, *(part.reason for part in self.fit.rule.parts if part.reason)]
+        """What each error that has a map says of a place."""
+        return [SURFACE, *(term.reason for term in self.fit.rule.terms if term.reason)]
 
     def distances(self, errors: tf.Tensor) -> tf.Tensor:
         """[rows, columns, channels] -> [rows, columns], as the score takes them."""
@@ -145,29 +145,29 @@ class Distribution:
         return _scaled(self.combined(local, diffuse), self.fit.overall)
 
     def combined(self, local: tf.Tensor, diffuse: tf.Tensor | None) -> tf.Tensor:
-        """One number from the local score and the whole-image errors [parts]."""
+        """One number from the local score and the whole-image errors [terms]."""
         local = _scaled(local, self.fit.local)
         if diffuse is None or not self.fit.diffuse:
             return local
         weights, weighted = np.array(self.fit.rule.diffuse_weights, np.float32), self._weighted(diffuse)
         if self.fit.rule.combine == "mean":
             return (local + tf.reduce_mean(weighted)) / (1 + weights.mean())
-        return places.soft_maximum(tf.concat([local[None], tf.gather(weighted, np.flatnonzero(weights))], 0))
+        return soft_maximum(tf.concat([local[None], tf.gather(weighted, np.flatnonzero(weights))], 0))
 
     def explained(self, found: Named, local: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """For one image with this local score: the distances to draw, each one's reason, and the peak's shortfall."""
         distances, rule = self.map_distances(found["errors"]), self.fit.rule
-        if rule.combine == "mean" or not (rule.parts and self.fit.diffuse):
+        if rule.combine == "mean" or not (rule.terms and self.fit.diffuse):
             return distances, tf.zeros_like(distances), tf.constant(0.0)
-        has_map = np.array([bool(part.reason) for part in rule.parts])
+        has_map = np.array([bool(term.reason) for term in rule.terms])
         weighted = self._weighted(found["diffuse"]) - np.float32(NEVER) * np.equal(rule.diffuse_weights, 0)
         maps, surprises = distances[..., None], _scaled(local, self.fit.local)[None]
         if has_map.any():
-            centres, spreads = np.array(self.fit.places, np.float32).T
-            maps = tf.concat([maps, (found[PLACES] - centres) / spreads], -1)
+            centres, spreads = np.array(self.fit.term_maps, np.float32).T
+            maps = tf.concat([maps, (found[TERM_MAPS] - centres) / spreads], -1)
             surprises = tf.concat([surprises, tf.gather(weighted, np.flatnonzero(has_map))], 0)
-        is_coarse = [False, *(part.is_coarse for part in rule.parts if part.reason)]
-        evidence, shortfall = places.Evidence(maps, surprises, is_coarse), tf.constant(0.0)
+        is_coarse = [False, *(term.is_coarse for term in rule.terms if term.reason)]
+        evidence, shortfall = Evidence(maps, surprises, is_coarse), tf.constant(0.0)
         if not has_map.all():
             shortfall = evidence.shortfall(tf.gather(weighted, np.flatnonzero(~has_map))) / self.fit.overall[1]
         return evidence.joined(), evidence.reasons(), shortfall

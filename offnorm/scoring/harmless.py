@@ -28,7 +28,7 @@ ABSENT = 1e3  # taken off the closeness of an entry that a trial must do without
 
 class Rebuilt(NamedTuple):
     errors: tf.Tensor  # [features]
-    allowances: tf.Tensor  # [features, parts]: the highest among the entries that were mixed
+    allowances: tf.Tensor  # [features, terms]: the highest among the entries that were mixed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Bank:
     """Features of good images. Unlike a codebook it lies outside the trained graph, so it can grow and shrink."""
 
     entries: np.ndarray  # [entries, width]
-    allowances: np.ndarray  # [entries, parts]: how far the whole-image errors of its image lay above the usual ones
+    allowances: np.ndarray  # [entries, terms]: how far the whole-image errors of its image lay above the usual ones
     owners: np.ndarray  # [entries]: a number for its image
 
     def only(self, rows: np.ndarray) -> "Bank":

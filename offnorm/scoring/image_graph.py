@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from offnorm.images import geometry
 from offnorm.reconstructors import descriptors
-from offnorm.reconstructors.base import PLACES
+from offnorm.reconstructors.base import TERM_MAPS
 from offnorm.reconstructors.stored import Trained
 from offnorm.runtime.model.frame import Frame
 from offnorm.runtime.model.regions import names_output
@@ -16,7 +16,7 @@ from offnorm.scoring.lesson import PEAKS, Lesson
 TILES_AT_ONCE = 8
 REASONS = names_output("reason")
 NO_LESSON = Lesson()
-_BY_CELL = ("errors", PLACES)
+_BY_CELL = ("errors", TERM_MAPS)
 Named = dict[str, tf.Tensor]
 
 
@@ -33,7 +33,7 @@ def typical_cells(frame: Frame) -> list[int]:
 
 
 def reconstruct(trained: Trained, image: tf.Tensor, fold: tf.Tensor | None = None, lesson: Lesson = NO_LESSON) -> Named:
-    """Decoded RGB -> `errors` for the whole image, and any `diffuse`, `places`, `image`, `latent` and descriptors."""
+    """Decoded RGB -> `errors` for the whole image, and any `diffuse`, `term_maps`, `image`, `latent` and descriptors."""
     frame = trained.frame
     working = geometry.fit(image, frame)
     size = tf.shape(working)[:2]

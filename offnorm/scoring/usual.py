@@ -19,7 +19,7 @@ class Usual:
 
     level: np.ndarray  # [channels]: of a cell's errors
     top: np.ndarray  # [channels]
-    numbers: np.ndarray  # [parts]: the whole-image errors
+    numbers: np.ndarray  # [terms]: the whole-image errors
     centre: np.ndarray  # [width]: of the features
     axes: np.ndarray  # [width, axes]: along which they vary most
     shrinkage: np.ndarray  # [axes]: the share that `evened` takes off along each

@@ -16,7 +16,7 @@ from scipy.cluster import vq
 from offnorm.base.robust import blatant
 from offnorm.config.reconstructors import ReconstructorSettings, View
 from offnorm.images import poses
-from offnorm.reconstructors.base import Context, Part
+from offnorm.reconstructors.base import Context, Term
 from offnorm.reconstructors.codebook.books import zeros
 from offnorm.reconstructors.codebook.kind import Described, ErrorKind, Errors, Look, Material, Variables
 from offnorm.reconstructors.codebook.plan import Plan
@@ -68,7 +68,7 @@ class InventoryError(ErrorKind):
         trust = float(np.interp(looseness(shares[:originals]), [STEADY, UNSTEADY], [1, 0]))
         self.is_useful = trust > 0
         if self.is_useful:
-            self.parts = [Part(WRONG_NUMBER, trust * WEIGHT, is_coarse=True)]
+            self.terms = [Term(WRONG_NUMBER, trust * WEIGHT, is_coarse=True)]
             book.fit(shares, material.left_out(images))
 
     def describe(self, look: Look) -> dict[str, tf.Tensor]:
@@ -76,7 +76,7 @@ class InventoryError(ErrorKind):
 
     def errors(self, features: Described, fold: tf.Tensor | None) -> Errors:
         error, by_cell = self.books[self.kind](features[self.kind], fold)
-        return Errors(numbers=[error], places=[self._sketch.as_maps(by_cell)])
+        return Errors(numbers=[error], term_maps=[self._sketch.as_maps(by_cell)])
 
     @classmethod
     def extend(cls, variables: Variables, images: Sequence[np.ndarray], folds: np.ndarray) -> "_MoreAmounts":

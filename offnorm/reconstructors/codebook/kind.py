@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from offnorm.config.reconstructors import ReconstructorSettings, View
-from offnorm.reconstructors.base import Context, Part
+from offnorm.reconstructors.base import Context, Term
 from offnorm.reconstructors.codebook.plan import Plan
 
 Tables = Any  # one table, or a list of them
@@ -26,7 +26,7 @@ class Look(NamedTuple):
 class Errors(NamedTuple):
     maps: Sequence[tf.Tensor] = ()  # each [batch, rows, columns]
     numbers: Sequence[tf.Tensor] = ()  # each [batch], for the tile as a whole
-    places: Sequence[tf.Tensor] = ()  # each [batch, rows, columns]: where those numbers arise whose part has a reason
+    term_maps: Sequence[tf.Tensor] = ()  # each [batch, rows, columns]: one for each term that has a reason
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,7 +83,7 @@ class ErrorKind(tf.Module):
         """`widths` has the length of each view's features."""
         super().__init__()
         self.books: dict[str, Any] = {}  # by name. Each has `adaptable()`, the variables that `extend` gets
-        self.parts: list[Part] = []  # one for each of `Errors.numbers`
+        self.terms: list[Term] = []  # one for each of `Errors.numbers`
         self.is_useful = True  # `fit` may find that it is not, on these images. The model then lacks the kind
 
     def row_specs(self, plan: Plan) -> Tables:

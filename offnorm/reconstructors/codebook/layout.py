@@ -13,7 +13,7 @@ from offnorm.backbones.resnet import ResNet
 from offnorm.config.backbones import BackboneSettings
 from offnorm.config.reconstructors import ReconstructorSettings
 from offnorm.images import poses
-from offnorm.reconstructors.base import Context, Part
+from offnorm.reconstructors.base import Context, Term
 from offnorm.reconstructors.codebook import mixing
 from offnorm.reconstructors.codebook.books import zeros
 from offnorm.reconstructors.codebook.kind import Described, ErrorKind, Errors, Look, Material, Variables
@@ -43,7 +43,7 @@ class LayoutError(ErrorKind):
         assert context.settings.layout_backbone
         self.features = LayoutFeatures(context.settings.layout_backbone, context.settings.codebook.layout_size)
         self.books = {self.kind: Layout(self.features.positions, self.features.width)}
-        self.parts = [Part(OUT_OF_PLACE, is_coarse=True)]
+        self.terms = [Term(OUT_OF_PLACE, is_coarse=True)]
 
     def row_specs(self, plan: Plan) -> tf.TensorSpec:
         return tf.TensorSpec([self.features.positions, self.features.width])
@@ -61,7 +61,7 @@ class LayoutError(ErrorKind):
     def errors(self, features: Described, fold: tf.Tensor | None) -> Errors:
         distances, side = self.books[self.kind](features[self.kind], fold), math.isqrt(self.features.positions)
         worst = tf.math.top_k(distances, max(1, round(TOP_SHARE * side**2))).values
-        return Errors(numbers=[tf.reduce_mean(worst, 1)], places=[tf.reshape(distances, [-1, side, side])])
+        return Errors(numbers=[tf.reduce_mean(worst, 1)], term_maps=[tf.reshape(distances, [-1, side, side])])
 
     @classmethod
     def extend(cls, variables: Variables, images: Sequence[np.ndarray], folds: np.ndarray) -> "_Moved":

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from offnorm.config.reconstructors import ReconstructorSettings, View
 from offnorm.images import poses
-from offnorm.reconstructors.base import Context, Part
+from offnorm.reconstructors.base import Context, Term
 from offnorm.reconstructors.codebook import coreset, screening
 from offnorm.reconstructors.codebook.books import zeros
 from offnorm.reconstructors.codebook.kind import Described, ErrorKind, Errors, Look, Material, Variables
@@ -69,7 +69,7 @@ class MissingError(ErrorKind):
         trust = _trust(sketches[:originals].astype(np.float32), material.fold_of[0, images[:originals]])
         self.is_useful = trust > 0
         if self.is_useful:
-            self.parts = [Part(MISSING, trust * MISSING_WEIGHT), Part(OUT_OF_PLACE, trust * OUT_OF_PLACE_WEIGHT)]
+            self.terms = [Term(MISSING, trust * MISSING_WEIGHT), Term(OUT_OF_PLACE, trust * OUT_OF_PLACE_WEIGHT)]
             self.books[self.kind].fit(sketches, material.left_out(images), random)
 
     def describe(self, look: Look) -> dict[str, tf.Tensor]:
@@ -77,7 +77,7 @@ class MissingError(ErrorKind):
 
     def errors(self, features: Described, fold: tf.Tensor | None) -> Errors:
         both = self.books[self.kind](features[self.kind], fold)
-        return Errors(numbers=[_top(one) for one in both], places=[self._sketch.as_maps(one) for one in both])
+        return Errors(numbers=[_top(one) for one in both], term_maps=[self._sketch.as_maps(one) for one in both])
 
     @classmethod
     def extend(cls, variables: Variables, images: Sequence[np.ndarray], folds: np.ndarray) -> "_MoreReferences":

@@ -101,8 +101,8 @@ class Codebook(Reconstructor):
                 progress.advance("filling the books", done, len(self.kinds))
                 of_copies = copies.tables_of(kind) if copies else None
                 kind.fit(Material(tables[kind], of_copies, trusted, screened.doubtful, fold_of, self.folds), random)
-        self.diffuse_parts = tuple(kind.kind for kind in self._useful() for _ in kind.parts)
-        self.parts = tuple(part for kind in self._useful() for part in kind.parts)
+        self.diffuse_parts = tuple(kind.kind for kind in self._useful() for _ in kind.terms)
+        self.terms = tuple(term for kind in self._useful() for term in kind.terms)
         return screened.suspects.tolist()
 
     def cross_fitted_errors(self) -> dict[str, known_errors.Arrays]:
@@ -150,5 +150,5 @@ class Codebook(Reconstructor):
             on_cells([one for own in errors for one in own.maps]),
             tf.stack(numbers, 1) if numbers else None,
             features={name: features[name] for kind in self._useful() for name in kind.books},
-            places=on_cells([one for own in errors for one in own.places]),
+            term_maps=on_cells([one for own in errors for one in own.term_maps]),
         )

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from offnorm.config.reconstructors import CodebookSettings, ReconstructorSettings, View
-from offnorm.reconstructors.base import WHOLE, Context, Part
+from offnorm.reconstructors.base import WHOLE, Context, Term
 from offnorm.reconstructors.codebook import coreset, relative, screening
 from offnorm.reconstructors.codebook.books import Book
 from offnorm.reconstructors.codebook.candidates import Candidates
@@ -45,7 +45,7 @@ class WholeError(ErrorKind):
             f"{self.kind}_{view}": book(size, length, length, settings.diffuse_neighbours, WHOLE_RIDGE)
             for view, length in enumerate(self._lengths)
         }
-        self.parts = [Part()] * len(self.books)
+        self.terms = [Term()] * len(self.books)
 
     def row_specs(self, plan: Plan) -> list[tf.TensorSpec]:
         return [tf.TensorSpec([len(plan.poses), length]) for length in self._lengths]
