@@ -33,7 +33,7 @@ def typical_cells(frame: Frame) -> list[int]:
 
 
 def reconstruct(trained: Trained, image: tf.Tensor, fold: tf.Tensor | None = None, lesson: Lesson = NO_LESSON) -> Named:
-    """Decoded RGB -> `errors` for the whole image, and any `diffuse`, `term_maps`, `image`, `latent` and descriptors."""
+    """Decoded RGB -> the fields of a `Reconstruction` for the whole image, and any descriptors."""
     frame = trained.frame
     working = geometry.fit(image, frame)
     size = tf.shape(working)[:2]
