@@ -239,6 +239,15 @@ def test_a_box_gives_up_a_soft_shadow_and_keeps_a_faint_piece():
     assert not found[~ndimage.binary_dilation(body | faint, iterations=6)].any()
 
 
+def test_a_hard_shadow_whose_length_varies_is_no_part_of_the_silhouette():
+    rows, columns = np.indices((256, 256))
+    body = (abs(rows - 110) < 30) & (abs(columns - 128) < 40)
+    shadows = [np.any([np.roll(body, step, 0) for step in range(length)], 0) for length in range(4, 48, 5)]
+    pictures = np.stack([np.where(body, 0.1, 0.8 - 0.15 * shadow) for shadow in shadows])[..., None].repeat(3, -1)
+    found = silhouette.within((abs(rows - 128) < 75) & (abs(columns - 128) < 75), pictures)
+    assert found[ndimage.binary_erosion(body, iterations=2)].all() and not found[150:].any()
+
+
 @pytest.mark.thorough
 def test_a_round_part_is_never_turned():
     part = studied(figures.washer, laid(figures.washer(), 100, 75, 0), BOX)

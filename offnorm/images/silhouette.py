@@ -35,8 +35,8 @@ def belt_around(pictures: np.ndarray, mask: np.ndarray) -> np.ndarray:
 
 def within(box: np.ndarray, pictures: np.ndarray) -> np.ndarray:
     """All that the part's edges enclose in a box, and so no soft shadow. The box, if that is next to nothing."""
-    ring, usual, belts = _ring(box), np.median(pictures, 0), belt_around(pictures, box)[:, None, None]
-    slopes = _slopes(usual, SMOOTHING)
+    ring, belts = _ring(box), belt_around(pictures, box)[:, None, None]
+    slopes = _slopes(pictures, SMOOTHING)
     offsets = np.abs(ndimage.gaussian_filter(pictures, (0, SMOOTHING, SMOOTHING, 0)) - belts).max(-1)
     covered = np.quantile(offsets, MOST, 0)  # also by what only some parts reach
 
@@ -45,7 +45,7 @@ def within(box: np.ndarray, pictures: np.ndarray) -> np.ndarray:
         return box & (values > level + max(DEVIATIONS * 1.48 * np.median(np.abs(values[ring] - level)), least))
 
     # An edge loses its slope when it is blurred, and a shadow does not. The strongest edges show how sharp any can be.
-    sharpness = slopes / (_slopes(usual, BLUR) + 1e-4)
+    sharpness = slopes / (_slopes(pictures, BLUR) + 1e-4)
     sharpest = np.median(sharpness[box & (slopes >= np.quantile(slopes[box], 0.99))])
     edges = stands_out(slopes, LEAST_SLOPE) & (sharpness > (1 + sharpest) / 2)
     marked = edges | stands_out(covered, PLAINLY * np.quantile(covered[box], 0.99))
@@ -98,8 +98,10 @@ def resampled(values: np.ndarray, size: tuple[int, int], window: Window) -> np.n
     return np.stack(sampled, -1).reshape(*size, -1)
 
 
-def _slopes(picture: np.ndarray, width: float) -> np.ndarray:
-    return np.asarray(np.max([ndimage.gaussian_gradient_magnitude(picture[..., at], width) for at in range(3)], 0))
+def _slopes(pictures: np.ndarray, width: float) -> np.ndarray:
+    """Those that most pictures have. Their median would also show an edge where half of them have a shadow."""
+    down, across = (ndimage.gaussian_filter(pictures, width, order, axes=(1, 2)) for order in ((1, 0), (0, 1)))
+    return np.asarray(np.hypot(np.median(down, 0), np.median(across, 0)).max(-1))
 
 
 def _ring(mask: np.ndarray) -> np.ndarray:
