@@ -53,9 +53,8 @@ class Trials:
         self.examiner = examining.Examiner.of(Parts.of(self.model))
         self.old, self.random = self.examiner.inspector(self.examiner.parts), np.random.default_rng(args.seed)
         paths = self.random.permutation(sorted(data.glob("test/*/*"))).tolist()
-        good, self.all_bad = (
-            [one for one in paths if (one.parent.name == "good") == wanted] for wanted in (True, False)
-        )
+        self.all_good = good = [one for one in paths if one.parent.name == "good"]
+        self.all_bad = [one for one in paths if one.parent.name != "good"]
         self.judged, self.bad = good[:VERDICTS], self.all_bad[: args.images]
         self.good, self.drawn_on = good[VERDICTS:][: args.images], (good[VERDICTS:] * args.images)[: args.images]
 
@@ -115,6 +114,15 @@ class Trials:
 def harmless_marks(trials: Trials, args: argparse.Namespace) -> None:
     for name in args.marks:
         trials.generalising("marks", name, trials.marking(name))
+
+
+def ordinary(trials: Trials, args: argparse.Namespace) -> None:
+    """What it costs to judge many unmarked good images, false alarms included."""
+    new = trials.study(trials.entries(trials.all_good)).inspector
+    before, after = (trials.rejected(model, trials.all_bad) for model in (trials.old, new))
+    common.show(
+        "ordinary", set=trials.name, verdicts=len(trials.all_good), bad=len(trials.all_bad), found=[before, after]
+    )
 
 
 def conditions(trials: Trials, args: argparse.Namespace) -> None:
@@ -199,7 +207,14 @@ def command(trials: Trials, args: argparse.Namespace) -> None:
     )
 
 
-CASES = {"marks": harmless_marks, "conditions": conditions, "slips": slips, "kinds": kinds, "command": command}
+CASES = {
+    "marks": harmless_marks,
+    "ordinary": ordinary,
+    "conditions": conditions,
+    "slips": slips,
+    "kinds": kinds,
+    "command": command,
+}
 
 
 def main() -> None:

@@ -19,9 +19,10 @@ from offnorm.scoring.usual import Usual
 NEIGHBOURS, AXES = 8, 64
 POOL_CELLS, POOL_FROM = 0.9, 0.45  # a cell is judged with its neighbours, as far as those have more than this heat
 # Each pair has the value at which something begins to count, and that from which it counts in full.
-ALIKE = 1.0, 0.9  # an error by the judged images, as a share of that by the training images
-# A bold mark may lie on a part of the image where no verdict showed it. Evened features still tell it.
-BOLD, BOLD_ALIKE, BOLD_RATIO = (1.1, 1.4), (0.83, 0.77), (1.25, 1.15)
+# The first two are for an error by the judged images, as a share of that by the training images.
+SAME_CONDITION, SAME_MARK = (1.0, 0.9), (1.05, 0.95)
+# A mark may lie on a ground on which no verdict showed it. A higher share then counts, if evened features agree.
+MARK_ELSEWHERE, EVENED_ERROR = (1.35, 1.25), (0.88, 0.82)
 SHOWN = 0.5, 1.0  # the forgiven heat of a mark that excuses the whole-image errors
 ABSENT = 1e3  # taken off the closeness of an entry that a trial must do without
 
@@ -86,9 +87,8 @@ class Harmless:
         weights = tf.square(tf.maximum(heat - POOL_FROM, 0.01))
         pooled = blur(weights * tf.stack(measures, -1), POOL_CELLS) / blur(weights, POOL_CELLS)
         ratios, unlikeness = pooled[..., :1], pooled[..., 1:]
-        is_bold = _between(tf.nn.max_pool2d(heat, 3, 1, "SAME"), *BOLD)
-        as_bold = is_bold * _between(unlikeness, *BOLD_ALIKE) * _between(ratios, *BOLD_RATIO)
-        forgiven = tf.maximum(_between(ratios, *ALIKE), as_bold)
+        elsewhere = _between(ratios, *MARK_ELSEWHERE) * _between(unlikeness, *EVENED_ERROR)
+        forgiven = tf.maximum(_between(ratios, *SAME_MARK), elsewhere)
         result = outputs | {"errors": errors - forgiven * tf.maximum(errors - usual.level, 0.0)}
         if "diffuse" in outputs:
             shown = _between(forgiven * heat, *SHOWN)
@@ -99,11 +99,10 @@ class Harmless:
         """One image's results, with its whole-image errors lowered by what its marks and its condition allow."""
         allowed = [tf.reduce_max(found[ALLOWED], [0, 1])] if ALLOWED in found else []
         if self.conditions and self.ordinary:
-            by_judged, by_ordinary = (
-                self.conditions(found[SUMMARY][None], self.without),
-                self.ordinary(found[SUMMARY][None]),
-            )
-            allowed.append(_between(by_judged.errors / (by_ordinary.errors + 1e-6), *ALIKE) * by_judged.allowances[0])
+            summary = found[SUMMARY][None]
+            by_judged, by_ordinary = self.conditions(summary, self.without), self.ordinary(summary)
+            is_under_it = _between(by_judged.errors / (by_ordinary.errors + 1e-6), *SAME_CONDITION)
+            allowed.append(is_under_it * by_judged.allowances[0])
         if not allowed:
             return found
         excess = tf.maximum(found["diffuse"] - usual.numbers, 0.0)

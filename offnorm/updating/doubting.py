@@ -48,7 +48,7 @@ class Doubter:
 
     def doubts(self, scores: Mapping[str, float], thresholds: Thresholds) -> list[Doubt]:
         """One for each image at most. `scores` are by heads that were fitted without the image."""
-        found = [*self._twins(), *self._look_alikes(), *self._blatant(scores, thresholds)]
+        found = [*self._twins(), *self._look_alikes(thresholds.image), *self._blatant(scores, thresholds)]
         first = {doubt.entry.path: doubt for doubt in reversed(found)}
         return sorted(first.values(), key=lambda doubt: doubt.entry.name)
 
@@ -67,8 +67,12 @@ class Doubter:
             doubt for pair in pairs for doubt in self._about(*pair, TWIN.format(label="bad"), TWIN.format(label="good"))
         ]
 
-    def _look_alikes(self) -> list[Doubt]:
-        good, bad = self._sides([image for image in self.images if image.heat > SPOT_HEAT])
+    def _look_alikes(self, threshold: float) -> list[Doubt]:
+        def has_a_spot(image: Judged) -> bool:
+            plain_score = self.cases[image.digest].plain.score if image.digest in self.cases else image.score
+            return image.look is not None and (image.heat > SPOT_HEAT or plain_score > threshold)
+
+        good, bad = self._sides(list(filter(has_a_spot, self.images)))
         if not good or not bad:
             return []
         evened = self.examiner.usual.evened

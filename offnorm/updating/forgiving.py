@@ -17,6 +17,7 @@ from offnorm.updating.examining import Examined, Examiner, Given
 MOST_IMAGES = 200  # of one round: those that score highest
 MOST_ENTRIES, MOST_OF_A_COPY, MOST_ORDINARY = 2048, 96, 256
 MARK_PEAK, MARK_RIM = 0.8, 0.45  # heats: a mark reaches the first, and ends at the second
+FAINT_PEAK = 0.9  # of the image's highest heat, if that is less. On a restless surface a faint mark rejects it too
 # In cells. A mark's features depend on how the grid cuts it, so it is learned in several positions.
 SHIFTS = ((0.0, 0.0), (0.5, 0.5), (-0.3, 0.35), (0.35, -0.3))
 NEARLY_REJECTED = 0.75  # of the way from the usual score to the threshold
@@ -41,7 +42,7 @@ def harmless(
         allowances = np.tile(np.maximum(numbers - examiner.usual.numbers, 0), (len(entries), 1))
         return Bank(entries, allowances, np.full(len(entries), examining.owner_of(given.digest)))
 
-    marked = [given for given in highest if plain[given.digest].heat.max() > MARK_PEAK]
+    marked = [given for given in highest if areas_of(plain[given.digest].heat)]
     cells = examining.for_each("learning", lambda given: _cells(given, plain[given.digest], examiner), marked)
     marks = [bank(given, cells[given.digest]) for given in marked]
     changed = [given for given in highest if _shows_a_condition(plain[given.digest], examiner)]
@@ -56,7 +57,8 @@ def harmless(
 def areas_of(heat: np.ndarray) -> list[np.ndarray]:
     """A mask for each mark."""
     numbered, _ = ndimage.label(heat > MARK_RIM, AROUND)
-    return [numbered == number for number in np.unique(numbered[heat > MARK_PEAK])]
+    peaks = heat > max(MARK_RIM, min(MARK_PEAK, FAINT_PEAK * heat.max()))
+    return [numbered == number for number in np.unique(numbered[peaks])]
 
 
 def owners_in(harmless: Harmless) -> set[int]:
