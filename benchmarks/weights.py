@@ -2,7 +2,6 @@
 
 import argparse
 import itertools
-import math
 import pathlib
 
 import common
@@ -10,7 +9,6 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 FACTORS = (0.0, 0.5, 0.75, 1.0, 1.5, 2.0)  # on today's weights
-RATE = 0.05
 
 
 def record(data: pathlib.Path, run: pathlib.Path) -> None:
@@ -44,25 +42,15 @@ class Surprises:
         def local_score(errors: np.ndarray) -> float:
             return float(fitted.local_score(fitted.distances(errors), frame))
 
-        def of(images: dict[str, known_errors.Arrays]) -> dict[str, np.ndarray]:
-            raw = [[local_score(one["errors"]), *one["diffuse"]] for one in images.values()]
-            weighted = (np.array(raw) - centres) / spreads * [1, *fit.rule.diffuse_weights]
-            return dict(zip(names, weighted.T, strict=True))
-
         tested = known_errors.load(f"{run}/errors")
-        self.normal, self.test = of(known_errors.load(f"{run}/distribution")), of(tested)
+        raw = [[local_score(one["errors"]), *one["diffuse"]] for one in tested.values()]
+        weighted = (np.array(raw) - centres) / spreads * [1, *fit.rule.diffuse_weights]
+        self.test = dict(zip(names, weighted.T, strict=True))
         self.is_bad = np.array([not name.startswith("good ") for name in tested])
 
-    def figures(self, factors: dict[str, float]) -> tuple[float, float]:
-        """Image AUROC, and the recall at the normal images' quantile."""
-
-        def scores(errors: dict[str, np.ndarray]) -> np.ndarray:
-            counted = [factors.get(name, 1) * values for name, values in errors.items() if factors.get(name, 1)]
-            return np.logaddexp.reduce(counted)
-
-        normal, test = scores(self.normal), scores(self.test)
-        threshold = np.sort(normal)[min(len(normal), math.ceil((len(normal) + 1) * (1 - RATE))) - 1]
-        return 100 * roc_auc_score(self.is_bad, test), 100 * np.mean(test[self.is_bad] > threshold)
+    def auroc(self, factors: dict[str, float]) -> float:
+        counted = [factors.get(name, 1) * values for name, values in self.test.items() if factors.get(name, 1)]
+        return round(100 * roc_auc_score(self.is_bad, np.logaddexp.reduce(counted)), 2)
 
 
 def main() -> None:
@@ -79,13 +67,12 @@ def main() -> None:
     names = sorted({name for run in runs.values() for name in run.test} - {"local"})
     # One weight at a time, since ten sets cannot settle all combinations.
     tried = [{name: factor} for name, factor in itertools.product(names, FACTORS)]
-    figures = np.array([[run.figures(factors) for run in runs.values()] for factors in tried])
+    figures = np.array([[run.auroc(factors) for run in runs.values()] for factors in tried])
     for at, (name, run) in enumerate(runs.items()):
-        merits = np.delete(figures[..., 0], at, 1).mean(1).reshape(len(names), len(FACTORS))
+        merits = np.delete(figures, at, 1).mean(1).reshape(len(names), len(FACTORS))
         nearest_today = merits - 1e-6 * np.abs(np.subtract(FACTORS, 1))
         chosen = {error: FACTORS[best] for error, best in zip(names, nearest_today.argmax(1), strict=True)}
-        today, left_out = (np.round(run.figures(factors), 1).tolist() for factors in ({}, chosen))
-        common.show("weights", set=name, today=today, left_out=left_out, factors=list(chosen.values()))
+        common.show("weights", set=name, today=run.auroc({}), left_out=run.auroc(chosen), factors=list(chosen.values()))
     common.show("weights", errors=names)
 
 

@@ -21,7 +21,7 @@ from offnorm.scoring import naming
 from offnorm.scoring.harmless import Bank, Harmless
 from offnorm.scoring.lesson import KINDS, Lesson
 from offnorm.scoring.usual import Usual
-from offnorm.updating import examining, learning, releasing, verdicts
+from offnorm.updating import examining, forgiving, learning, releasing, verdicts
 from tests import cloths, in_process, support
 
 WIDTH = 96
@@ -76,6 +76,14 @@ def test_a_mark_is_forgiven_anywhere_and_a_defect_beside_it_is_not(usual):
     assert np.array_equal(after["errors"][5:7, 7:9], before["errors"][0, 5:7, 7:9])
     assert after["diffuse"][0] == pytest.approx(3.0) and ALLOWED in lesson.maps
     assert of_image(lesson, outputs({(5, 7): HOLE}, number=7.0))["diffuse"][0] == 7.0
+
+
+@pytest.mark.parametrize(("peaks", "marks"), [((0.7, 0.55), 1), ((2.0, 0.9), 2), ((2.0, 0.7), 1), ((0.4, 0.3), 0)])
+def test_an_images_worst_spot_is_a_mark_also_where_it_is_faint(peaks, marks):
+    heat = np.zeros((12, 12))
+    heat[2, 2], heat[8, 8] = peaks
+    areas = forgiving.areas_of(heat)
+    assert len(areas) == marks and all(area[2, 2] for area in areas[:1])
 
 
 def test_a_condition_excuses_only_images_under_it(usual):
