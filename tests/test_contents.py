@@ -11,7 +11,7 @@ from offnorm.calibration import fitting
 from offnorm.config.reconstructors import ReconstructorSettings
 from offnorm.config.scoring import DistributionSettings
 from offnorm.reconstructors.base import Context, Term
-from offnorm.reconstructors.codebook import whole
+from offnorm.reconstructors.codebook import inventory, whole
 from offnorm.reconstructors.codebook.inventory import InventoryError
 from offnorm.reconstructors.codebook.kind import Material
 from offnorm.reconstructors.codebook.missing import MissingError
@@ -42,10 +42,10 @@ def loose(count, random):
     return sketch(random.permutation(SIDE**2)[:count], random)
 
 
-def fitted(kind_class, sketches):
+def fitted(kind_class, sketches, copies=None):
     kind = kind_class(Context(ReconstructorSettings(), FRAME), [4])
     everyone, fold_of = np.ones(len(sketches), bool), np.arange(len(sketches))[None] % FOLDS
-    kind.fit(Material(np.array(sketches), None, everyone, ~everyone, fold_of, FOLDS), np.random.default_rng(0))
+    kind.fit(Material(np.array(sketches), copies, everyone, ~everyone, fold_of, FOLDS), np.random.default_rng(0))
     return kind
 
 
@@ -72,6 +72,32 @@ def test_both_searches_are_the_least_distance_within_one_cell_among_the_five_lik
         out_of_place[row, column] = min(np.linalg.norm(one[near] - own[row, column], axis=-1).min() for one in likest)
     np.testing.assert_allclose(np.concatenate(found.term_maps), [missing, out_of_place], atol=2e-3)
     assert (missing.argmax(), out_of_place.argmax()) == (50, 27)
+
+
+def test_what_differs_all_over_counts_for_less_than_a_missing_thing(random):
+    kind, restless = fitted(MissingError, [sketch(FIXED, random) for _ in range(IMAGES)]), sketch(FIXED, random)
+    restless += random.normal(0, 0.15, restless.shape)
+    all_over, lacking = errors(kind, restless), errors(kind, sketch(FIXED[:3], random))
+    assert np.max(all_over.term_maps[0]) > np.max(lacking.term_maps[0]) and all_over.numbers[0] < lacking.numbers[0]
+    highest = np.sort(np.ravel(all_over.term_maps[0]))[::-1]
+    assert float(all_over.numbers[0][0]) == pytest.approx(highest[:3].mean() - 0.8 * highest[12], rel=1e-4)
+
+
+def test_a_few_copies_show_the_inventory_what_a_move_changes(random, monkeypatch):
+    def moved(one):
+        """A shadow enters at the rim."""
+        return np.vstack([np.float32([-THING] * 2), one[2:]])
+
+    def share_of_a_missing_thing():
+        kind = fitted(InventoryError, sketches, np.array([moved(one) for one in sketches[:2]]))
+        return (
+            errors(kind, moved(sketch(FIXED, random))).numbers[0] / errors(kind, sketch(FIXED[:3], random)).numbers[0]
+        )
+
+    sketches = [sketch(2 + random.permutation(SIDE**2 - 2)[:4], random) for _ in range(IMAGES)]
+    with_changes = share_of_a_missing_thing()
+    monkeypatch.setattr(inventory, "CHANGES", 0.0)
+    assert with_changes < 0.5 and with_changes < share_of_a_missing_thing() / 2
 
 
 def test_each_kind_counts_only_where_the_good_images_suit_it(random):

@@ -5,6 +5,7 @@ that move about but are always there make some sums of amounts far steadier than
 those sums stray.
 """
 
+import functools
 import warnings
 from collections.abc import Mapping, Sequence
 
@@ -28,6 +29,7 @@ SUMS = 3
 CLUSTERED = 5000  # cells
 SOFTNESS = 0.5  # in mean squared distances from a cell to its nearest sort
 RIDGE = 0.1  # of the amounts' mean variance by chance
+CHANGES = 6.0  # the weight of what the copies change, so that no sum is taken for steady that a small move would upset
 KEPT_IMAGES = 400
 LEAST_IMAGES = SORTS  # with fewer, some sums are steady by chance
 # `looseness` up to which the error counts in full, and from which it is left out.
@@ -69,7 +71,9 @@ class InventoryError(ErrorKind):
         self.is_useful = trust > 0
         if self.is_useful:
             self.terms = [Term(WRONG_NUMBER, trust * WEIGHT, is_coarse=True)]
-            book.fit(shares, material.left_out(images))
+            amounts = shares.mean(1)
+            changes = amounts[originals:] - amounts[np.searchsorted(images[:originals], images[originals:])]
+            book.fit(shares, changes, material.left_out(images))
 
     def describe(self, look: Look) -> dict[str, tf.Tensor]:
         return {self.kind: self._sketch(look)}
@@ -91,7 +95,7 @@ class Inventory(tf.Module):
         self.usual, self.sums = zeros(SORTS), zeros(SORTS, SUMS)
 
     def adaptable(self) -> dict[str, tf.Variable]:
-        """After `fit`, also the good images' `amounts` and their covariance by `chance`."""
+        """After `fit`, also the good images' `amounts`, and their covariance by `chance` and by `change`."""
         return {name: value for name, value in vars(self).items() if name in _KEPT}
 
     def find_sorts(self, sketches: np.ndarray, random: np.random.Generator) -> None:
@@ -103,17 +107,26 @@ class Inventory(tf.Module):
         self.sorts.assign(2 * centres.T / temperature)
         self.sort_offsets.assign(-np.square(centres).sum(1) / temperature)
 
-    def fit(self, shares: np.ndarray, left_out: np.ndarray) -> None:
-        """`shares` is [images, cells, sorts], and `left_out` [folds, images] says which each fold's book lacks."""
-        amounts, chance = shares.mean(1), by_chance(shares)
-        usual, sums = steady_sums(amounts, chance)
+    def fit(self, shares: np.ndarray, changes: np.ndarray, left_out: np.ndarray) -> None:
+        """`shares` is [images, cells, sorts], and `left_out` [folds, images] says which each fold's book lacks.
+
+        `changes` [copies, sorts] has each copy's amounts less its image's.
+        """
+        amounts, chance, change = (
+            shares.mean(1),
+            by_chance(shares),
+            CHANGES * changes.T @ changes / max(1, len(changes)),
+        )
+        steady_in = functools.partial(steady_sums, chance=chance, change=change)
+        usual, sums = steady_in(amounts)
         # A few images with a wrong number would make that number normal.
         is_sound = ~blatant(np.linalg.norm((amounts - usual) @ sums, axis=1))
-        for variable, values in zip((self.usual, self.sums), steady_sums(amounts[is_sound], chance), strict=True):
+        for variable, values in zip((self.usual, self.sums), steady_in(amounts[is_sound]), strict=True):
             variable.assign(values)
-        self.amounts, self.chance = tf.Variable(amounts[is_sound][:KEPT_IMAGES], False), tf.Variable(chance, False)
+        self.amounts = tf.Variable(amounts[is_sound][:KEPT_IMAGES], False)
+        self.chance, self.change = tf.Variable(chance, False), tf.Variable(change, False)
         others = [is_sound & ~lacking for lacking in left_out]
-        by_fold = [steady_sums(amounts[rows if rows.sum() > 1 else is_sound], chance) for rows in others]
+        by_fold = [steady_in(amounts[rows if rows.sum() > 1 else is_sound]) for rows in others]
         self.fold_usual, self.fold_sums = (
             tf.Variable(np.array([one[at] for one in by_fold], np.float32), False) for at in (0, 1)
         )
@@ -128,7 +141,7 @@ class Inventory(tf.Module):
         return error, tf.abs(tf.reduce_sum(of_cells * strayed, 2)) / error[:, None]
 
 
-_KEPT = ("sorts", "sort_offsets", "usual", "sums", "amounts", "chance")
+_KEPT = ("sorts", "sort_offsets", "usual", "sums", "amounts", "chance", "change")
 
 
 class _MoreAmounts:
@@ -143,7 +156,7 @@ class _MoreAmounts:
 
     def leave_out(self, fold: int | None) -> None:
         amounts = np.concatenate([self._old, self._new[self._folds != fold]])
-        usual, sums = steady_sums(amounts, self._variables["chance"].numpy())
+        usual, sums = steady_sums(amounts, self._variables["chance"].numpy(), self._variables["change"].numpy())
         self._variables["usual"].assign(usual)
         self._variables["sums"].assign(sums)
 
@@ -168,13 +181,15 @@ def looseness(shares: np.ndarray) -> float:
     return float(amounts.var(0).sum() / (np.trace(chance) + 1e-12) * _steadiest(amounts, chance)[0][0])
 
 
-def steady_sums(amounts: np.ndarray, chance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def steady_sums(amounts: np.ndarray, chance: np.ndarray, change: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean amounts, and the weights [sorts, SUMS] of the sums that vary least against chance."""
-    ratios, weights = _steadiest(amounts, chance)
+    ratios, weights = _steadiest(amounts, chance, change)
     return amounts.mean(0), (weights / ratios).astype(np.float32)  # so the steadiest counts most
 
 
-def _steadiest(amounts: np.ndarray, chance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _steadiest(
+    amounts: np.ndarray, chance: np.ndarray, change: np.ndarray | float = 0.0
+) -> tuple[np.ndarray, np.ndarray]:
     """The sums' variances [SUMS] as shares of those by chance, and their weights."""
     ridge = (RIDGE * np.trace(chance) / len(chance) + 1e-12) * np.eye(len(chance))
-    return scipy.linalg.eigh(np.cov(amounts.T) + ridge, chance + ridge, subset_by_index=[0, SUMS - 1])
+    return scipy.linalg.eigh(np.cov(amounts.T) + change + ridge, chance + ridge, subset_by_index=[0, SUMS - 1])

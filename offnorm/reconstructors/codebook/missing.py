@@ -23,6 +23,8 @@ MISSING = "something is missing"
 REFERENCES = 128
 COMPARED = 5
 TOP_CELLS = 3
+# A small move raises the error along every edge. So this much of what a fifth of the cells reach is taken off.
+BACKGROUND, BACKGROUND_CELLS = 0.8, 0.2
 UNUSED = 1e6  # added to the distance of a reference that must not be compared
 OUT_OF_REACH = 1e3
 # `restlessness` up to which the errors count in full, and from which they are left out.
@@ -183,4 +185,7 @@ def _covering(flat: np.ndarray, count: int, random: np.random.Generator) -> np.n
 
 
 def _top(errors: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_mean(tf.math.top_k(errors, min(TOP_CELLS, errors.shape[-1])).values, 1)
+    """[batch, cells] -> [batch]"""
+    cells = errors.shape[-1]
+    highest = tf.math.top_k(errors, min(cells, max(2 * TOP_CELLS, round(BACKGROUND_CELLS * cells)))).values
+    return tf.reduce_mean(highest[:, :TOP_CELLS], 1) - BACKGROUND * tf.reduce_min(highest, 1)
