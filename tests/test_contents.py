@@ -84,20 +84,22 @@ def test_what_differs_all_over_counts_for_less_than_a_missing_thing(random):
 
 
 def test_a_few_copies_show_the_inventory_what_a_move_changes(random, monkeypatch):
-    def moved(one):
-        """A shadow enters at the rim."""
-        return np.vstack([np.float32([-THING] * 2), one[2:]])
+    def scene(things, others):
+        places = random.permutation(SIDE**2)
+        cells = sketch(places[:things], random)
+        cells[places[things:][:others]] -= 2 * np.float32(GROUND)
+        return cells
 
     def share_of_a_missing_thing():
-        kind = fitted(InventoryError, sketches, np.array([moved(one) for one in sketches[:2]]))
-        return (
-            errors(kind, moved(sketch(FIXED, random))).numbers[0] / errors(kind, sketch(FIXED[:3], random)).numbers[0]
-        )
+        """A move takes one of the others out of view."""
+        kind = fitted(InventoryError, sketches, np.array([scene(4, 3), scene(4, 3)]))
+        moved, lacking = (float(errors(kind, one).numbers[0][0]) for one in (scene(4, 3), scene(3, 4)))
+        return moved / lacking
 
-    sketches = [sketch(2 + random.permutation(SIDE**2 - 2)[:4], random) for _ in range(IMAGES)]
-    with_changes = share_of_a_missing_thing()
+    sketches = [scene(4, 4) for _ in range(IMAGES)]
+    assert share_of_a_missing_thing() < 0.2
     monkeypatch.setattr(inventory, "CHANGES", 0.0)
-    assert with_changes < 0.5 and with_changes < share_of_a_missing_thing() / 2
+    assert share_of_a_missing_thing() > 0.5
 
 
 def test_each_kind_counts_only_where_the_good_images_suit_it(random):
