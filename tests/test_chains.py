@@ -22,9 +22,10 @@ def updated(model, update, line, folder):
     out = str(folder / "model")
     if update == "learn":
         entries = line.write(folder / "good", 4) + line.write(folder / "bad", 8, line.faint, is_bad=True)
-        entries += line.write(folder / "good", 5, line.dotted)
+        dotted = line.write(folder / "good", 5, line.dotted)
+        entries += dotted
         entries += [dataclasses.replace(one, kind="hole") for one in line.write(folder / "bad", 3, line.holed, True)]
-        learning.learn(model.folder, entries, out)
+        learning.learn(model.folder, entries, out, checked=[one.name for one in dotted])  # a ring's rim is a streak
         return offnorm.load(out), entries
     if update == "adapt":
         line.lamp = 1.6 - line.lamp

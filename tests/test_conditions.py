@@ -41,8 +41,11 @@ def p_values_if_the_rate_holds(model, good, bad):
     most = stats.betabinom(len(good), calibration.independent + 1 - calibration.rank, calibration.rank).isf(0.01)
     usual = model.predict(good)
     assert flagged(usual) <= most and flagged(model.predict(bad)) == len(bad)
-    relit = model.predict(np.uint8(image * (0.92, 0.9, 0.88) + 0.5) for image in good[:10])
-    assert [found.score for found in relit] == pytest.approx([found.score for found in usual[:10]], abs=0.5)
+    relit, scores = [image * (0.92, 0.9, 0.88) for image in good[:10]], [found.score for found in usual[:10]]
+    exact = model.predict(np.uint16(257 * image + 0.5) for image in relit)
+    assert [found.score for found in exact] == pytest.approx(scores, abs=0.1)
+    rounded = model.predict(np.uint8(image + 0.5) for image in relit)  # which adds noise that no gain undoes
+    assert np.mean(np.abs(np.subtract([found.score for found in rounded], scores))) < 0.25
     return [found.p_value for found in usual]
 
 

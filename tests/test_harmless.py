@@ -63,7 +63,7 @@ def test_a_bank_gives_the_error_of_the_best_mix_and_can_do_without_an_image():
     gram = offsets @ offsets.T
     weights = np.linalg.solve(gram + mixing.PATCH_RIDGE * np.trace(gram) * np.eye(8), np.ones(8))
     expected = np.linalg.norm(weights / weights.sum() @ others - query)
-    assert bank(tf.constant(query), tf.constant([2], tf.int64)).errors[0] == pytest.approx(expected, rel=1e-3)
+    assert bank(tf.constant(query), tf.constant([2], tf.int64)).errors.numpy()[0] == pytest.approx(expected, rel=1e-3)
     assert bank(tf.constant(query), tf.range(4, dtype=tf.int64)).errors[0] > 100
 
 
@@ -74,7 +74,7 @@ def test_a_mark_is_forgiven_anywhere_and_a_defect_beside_it_is_not(usual):
     assert np.all(after["errors"] <= before["errors"][0])
     assert after["errors"][2:4, 7:9].numpy() == pytest.approx(0.2, abs=1e-3)
     assert np.array_equal(after["errors"][5:7, 7:9], before["errors"][0, 5:7, 7:9])
-    assert after["diffuse"][0] == pytest.approx(3.0) and ALLOWED in lesson.maps
+    assert after["diffuse"].numpy()[0] == pytest.approx(3.0) and ALLOWED in lesson.maps
     assert of_image(lesson, outputs({(5, 7): HOLE}, number=7.0))["diffuse"][0] == 7.0
 
 
@@ -90,7 +90,7 @@ def test_a_condition_excuses_only_images_under_it(usual):
     harmless = Harmless(conditions=bank_of(MARK, allowance=4), ordinary=bank_of(0 * MARK))
     for summary, number, expected in ((MARK, 7.0, 3.0), (MARK, 2.0, 1.0), (0 * MARK, 7.0, 7.0), (HOLE, 7.0, 7.0)):
         found = harmless.on_image({SUMMARY: tf.constant(summary), "diffuse": tf.constant([number])}, usual)
-        assert found["diffuse"][0] == pytest.approx(expected)
+        assert found["diffuse"].numpy()[0] == pytest.approx(expected)
 
 
 def test_each_place_gets_its_own_kind_also_from_a_stored_lesson(usual, tmp_path):
@@ -172,7 +172,6 @@ def rejected(result, make):
     return sum(result.inspector(np.float32(image[..., None] / 255).repeat(3, 2)).rejected for image in images)
 
 
-@pytest.mark.thorough
 def test_a_mark_outlasts_a_second_round_and_is_forgotten_with_its_verdicts(cloth_model, tmp_path):
     line = cloths.Line(12, region=True, tiling=True)
     dotted = line.write(tmp_path, 6, line.dotted)

@@ -213,7 +213,7 @@ def test_a_huge_image_in_strips_is_the_image_as_a_whole(monkeypatch):
     digest, expected = whole.digest(), geometry.load(tf.constant(whole.encoded()), frame)
     monkeypatch.setattr(geometry, "HUGE_PIXELS", 5000)
     monkeypatch.setattr(geometry, "_decoder", geometry._decoder.__wrapped__)  # the kept graphs have the usual limit
-    for module in ("images.geometry", "runtime.images.picture"):
+    for module in ("images.strips", "runtime.images.picture"):
         monkeypatch.setattr(f"offnorm.{module}.STRIP_PIXELS", 1000)
     in_strips = reading.decode(encoded(source))
     np.testing.assert_array_equal(in_strips.pixels, source)

@@ -138,7 +138,7 @@ def test_tiles_a_region_of_interest_a_stain_and_products_convert(model, photo):
     parts.trained.description.frame = frame
     distribution = dataclasses.replace(parts.distribution, roi=np.hypot(*np.indices((53, 41)) - 20.3) < 19)
     summary = model.predict(support.encoded(photo))[0].descriptors["summary"]
-    recogniser = Recogniser(np.stack([-summary, summary]), np.array([0, 1]), np.array([9, 9], np.float32))
+    recogniser = Recogniser(np.stack([-summary, summary]), np.array([0, 1]), np.float32([9, 9]), np.float32([0, 0]))
     products = {"nut": parts.thresholds, "bolt": parts.thresholds.model_copy(update={"image": 1e6})}
     thresholds = parts.thresholds.model_copy(update={"products": products})
     pixels = saved.Detector(parts.trained, distribution, thresholds, ["error"], recogniser).functions()[0]["pixels"]

@@ -110,7 +110,7 @@ def test_the_warm_up_request_runs(model, run):
     (record,) = tf.data.TFRecordDataset(str(run / "serving/1/assets.extra/tf_serving_warmup_requests"))
     request = prediction_log_pb2.PredictionLog.FromString(record.numpy()).predict_log.request
     outputs = model.run(request.model_spec.signature_name, list(tf.make_ndarray(request.inputs["image_bytes"])))
-    assert set(outputs) == {"score", "p_value", "is_anomaly", "anomaly_map"}
+    assert set(outputs) == {"score", "p_value", "is_anomaly", "anomaly_map", "reason_map"}
 
 
 @pytest.mark.thorough

@@ -157,7 +157,9 @@ def test_the_record_gives_the_thresholds_back(setting):
 
 
 def test_a_confirmed_image_of_no_known_product_gets_the_nearest():
-    recogniser = Recogniser(np.float32([[0] * 24, [100] + [0] * 23]), np.array([0, 1]), np.float32([1, 1]))
+    recogniser = Recogniser(
+        np.float32([[0] * 24, [100] + [0] * 23]), np.array([0, 1]), np.float32([1, 1]), np.float32([0, 0])
+    )
     world = World(7)
     good, bad = world.images(1, moved=90), world.images(1, True, moved=20)
     extended = confirming.recognising(recogniser, good + bad)

@@ -42,8 +42,7 @@ def recognising(recogniser: Recogniser, images: Sequence[Judged]) -> Recogniser:
     """An image of no known product is flagged, so each such good one becomes an example of the nearest."""
     good = [image.descriptors[SUMMARY] for image in images if not image.is_bad]
     strangers = [summary for summary in good if recogniser(summary) == UNKNOWN]
-    owners = np.array([*recogniser.owners, *map(recogniser.nearest, strangers)])
-    return Recogniser(np.vstack([recogniser.examples, *strangers]), owners, recogniser.reach)
+    return recogniser.with_strangers(np.array(strangers)) if strangers else recogniser
 
 
 def keep(

@@ -15,6 +15,7 @@ from offnorm.reconstructors.descriptors import SUMMARY
 FILE = "products.safetensors"
 EXAMPLES = 100  # of each product
 MARGIN = 1.25  # on the distance of a product's most unusual good image
+STRANGERS, STRANGER_MARGIN = 3, 1.5  # so many show how far apart images like them lie, as a median
 UNKNOWN = -1
 
 
@@ -25,13 +26,14 @@ class Recogniser:
     examples: np.ndarray  # [examples, width]: summaries of good images
     owners: np.ndarray  # [examples]: each one's product
     reach: np.ndarray  # [products]: how far from its nearest example an image of the product may lie
+    further: np.ndarray  # [examples]: the same for one that a verdict has added, if that is more; else 0
 
     @classmethod
     def fit(cls, by_product: Sequence[Sequence[NormalImage]]) -> "Recogniser":
         examples = [_summaries(images[:EXAMPLES]) for images in by_product]
         owners = np.repeat(np.arange(len(examples)), [len(own) for own in examples])
         reach = np.array([_reach(images) for images in by_product], np.float32)
-        return cls(np.concatenate(examples), owners, reach)
+        return cls(np.concatenate(examples), owners, reach, np.zeros(len(owners), np.float32))
 
     def nearest(self, summary: np.ndarray) -> int:
         """The product that is most like this image, however far it is."""
@@ -39,14 +41,30 @@ class Recogniser:
 
     def extended(self, images: Sequence[NormalImage], products: Sequence[int]) -> "Recogniser":
         """With these images as further examples of those products."""
-        examples = np.concatenate([self.examples, _summaries(images)])
-        return Recogniser(examples, np.concatenate([self.owners, products]), self.reach)
+        return self._with(_summaries(images), products, np.zeros(len(images)))
+
+    def with_strangers(self, summaries: np.ndarray) -> "Recogniser":
+        """Good images of no known product become examples of the nearest. A mark spreads them, so they reach further."""
+        products, further = np.array([self.nearest(one) for one in summaries]), np.zeros(len(summaries))
+        apart = distance.cdist(summaries, summaries) + np.diag(np.full(len(summaries), np.inf))
+        for is_own in products == np.unique(products)[:, None]:
+            if is_own.sum() >= STRANGERS:
+                further[is_own] = STRANGER_MARGIN * np.median(apart[is_own][:, is_own].min(1))
+        return self._with(summaries, products, further)
+
+    def only(self, kept: np.ndarray) -> "Recogniser":
+        return Recogniser(self.examples[kept], self.owners[kept], self.reach, self.further[kept])
+
+    def _with(self, summaries: np.ndarray, products: Sequence[int] | np.ndarray, further: np.ndarray) -> "Recogniser":
+        examples, owners = np.concatenate([self.examples, summaries]), np.concatenate([self.owners, products])
+        return Recogniser(examples, owners, self.reach, np.concatenate([self.further, further], dtype=np.float32))
 
     def __call__(self, summary: tf.Tensor) -> tf.Tensor:
         """[width] -> the product's number, or UNKNOWN. It is a float, as all that a batch may have to void."""
         distances = tf.sqrt(tf.reduce_sum(tf.square(self.examples - summary), 1))
         nearest = tf.argmin(distances)
         is_known = tf.reduce_min(distances) <= tf.gather(self.reach[self.owners], nearest)
+        is_known |= tf.reduce_min(distances - self.further) < 0
         return tf.where(is_known, tf.gather(self.owners.astype(np.float32), nearest), float(UNKNOWN))
 
     def save(self, folder: str) -> None:
@@ -56,7 +74,10 @@ class Recogniser:
     def load(cls, folder: str) -> "Recogniser | None":
         """None for a model of one product."""
         path = files.join(folder, FILE)
-        return cls(**safetensors.numpy.load(files.read(path))) if files.exists(path) else None
+        if not files.exists(path):
+            return None
+        arrays = safetensors.numpy.load(files.read(path))
+        return cls(**{"further": np.zeros(len(arrays["owners"]), np.float32)} | arrays)
 
 
 def _summaries(images: Sequence[NormalImage]) -> np.ndarray:

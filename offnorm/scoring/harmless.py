@@ -23,6 +23,7 @@ POOL_CELLS, POOL_FROM = 0.9, 0.45  # a cell is judged with its neighbours, as fa
 SAME_CONDITION, SAME_MARK = (1.0, 0.9), (1.05, 0.95)
 # A mark may lie on a ground on which no verdict showed it. A higher share then counts, if evened features agree.
 MARK_ELSEWHERE, EVENED_ERROR = (1.35, 1.25), (0.88, 0.82)
+STILL_BLATANT = 5.5, 4.5  # the heat that is left by the judged images. So much is a defect, whatever share it is
 SHOWN = 0.5, 1.0  # the forgiven heat of a mark that excuses the whole-image errors
 ABSENT = 1e3  # taken off the closeness of an entry that a trial must do without
 
@@ -82,13 +83,18 @@ class Harmless:
         rebuilt = self.marks(queries, self.without)
         evened = self.marks.evened(usual)(usual.evened(queries), self.without)
         by_books = tf.sqrt(tf.reduce_sum(tf.square(errors[..., : len(descriptors.grids(outputs))]), -1))
-        measures = [tf.reshape(rebuilt.errors, cells) / (by_books + 1e-6), tf.reshape(evened.errors, cells)]
+        measures = [
+            tf.reshape(rebuilt.errors, cells) / (by_books + 1e-6),
+            tf.reshape(evened.errors, cells),
+            heat[..., 0],
+        ]
         # A mark's rim holds much of the part below, and so is told by the mark's middle.
         weights = tf.square(tf.maximum(heat - POOL_FROM, 0.01))
         pooled = blur(weights * tf.stack(measures, -1), POOL_CELLS) / blur(weights, POOL_CELLS)
-        ratios, unlikeness = pooled[..., :1], pooled[..., 1:]
+        ratios, unlikeness, heat_around = (pooled[..., at : at + 1] for at in range(3))
         elsewhere = _between(ratios, *MARK_ELSEWHERE) * _between(unlikeness, *EVENED_ERROR)
         forgiven = tf.maximum(_between(ratios, *SAME_MARK), elsewhere)
+        forgiven *= _between(ratios * heat_around, *STILL_BLATANT)
         result = outputs | {"errors": errors - forgiven * tf.maximum(errors - usual.level, 0.0)}
         if "diffuse" in outputs:
             shown = _between(forgiven * heat, *SHOWN)

@@ -155,9 +155,7 @@ def _recognising(recogniser: Recogniser, earlier: Sequence[Judged], images: Sequ
         one.descriptors[SUMMARY].tobytes() for one in earlier if not one.is_bad and one.digest not in still_good
     }
     kept = [example.tobytes() not in withdrawn for example in recogniser.examples]
-    return confirming.recognising(
-        Recogniser(recogniser.examples[kept], recogniser.owners[kept], recogniser.reach), images
-    )
+    return confirming.recognising(recogniser.only(np.array(kept)), images)
 
 
 def _guard(before: Inspector, after: Inspector, new: Parts, cases: Sequence[Case]) -> blinding.Effect:

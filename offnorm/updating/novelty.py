@@ -25,7 +25,7 @@ MOST_REACH = 0.65  # of a single good image's: where most images lie beyond this
 WIDESPREAD = 0.9  # a defect covers less than a tenth of an image, so this quantile of its distances shows no defect
 USUAL_WIDESPREAD = 1.3  # of distances that are standard normal
 # Another scene has a whole-image error above both: so many usual ones, and this share of its summary's length.
-FOREIGN_TIMES, FOREIGN_SHARE = 6.0, 0.22
+FOREIGN_TIMES, FOREIGN_SHARE = 4.5, 0.22
 RELATIVE_SHARE = 0.35  # for a relative book, whose summary is by default the mean alone, and so is shorter
 
 

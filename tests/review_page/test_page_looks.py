@@ -101,11 +101,13 @@ def test_on_a_tablet_long_names_can_be_read_and_a_box_is_drawn_and_removed_by_to
     assert is_whole("#path") and is_whole(".row .name span:last-child")
     expect(page.locator(".row .name span:last-child").first).to_contain_text("000417.png")
     fingers = page.context.new_cdp_session(page)
-    for start, end in (((0.25, 0.25), (0.5, 0.5)), ((0.5, 0.5), (0.75, 0.75))):
+    for count, (start, end) in enumerate((((0.25, 0.25), (0.5, 0.5)), ((0.5, 0.5), (0.75, 0.75))), 1):
         page.tap("#box")
+        expect(page.locator("#box")).to_have_attribute("aria-pressed", "true")
         for kind, at in (("touchStart", [start]), ("touchMove", [end]), ("touchEnd", [])):
             points = [dict(zip("xy", point_at(page, shares), strict=True)) for shares in at]
             fingers.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+        expect(page.locator("#boxes button")).to_have_count(count)
     assert min(button(page, "Remove box 1").bounding_box()[side] for side in ("width", "height")) >= 44
     button(page, "Remove box 1").tap()
     page.tap("#bad")
