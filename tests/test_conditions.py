@@ -77,6 +77,7 @@ def test_adapting_needs_only_the_model_and_twenty_images(run, model, fresh, tmp_
     assert roc_auc_score([0] * 30 + [1] * len(bad), [one.score for one in found]) > 0.9
 
 
+@pytest.mark.thorough
 def test_a_pipeline_releases_the_model_that_it_has_adapted_and_taught(tmp_path):
     def write(name, seeds, gain, is_spotted=False):
         (tmp_path / name).mkdir(parents=True)

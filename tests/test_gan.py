@@ -212,6 +212,7 @@ def test_a_whole_image_error_is_a_mahalanobis_distance_with_a_ridge():
     assert usual.error(tf.constant(new)).numpy()[:, 0] == pytest.approx(expected, rel=1e-4)
 
 
+@pytest.mark.thorough
 def test_a_gan_flags_a_tile_that_is_smoother_than_normal_though_it_rebuilds_it_better(tmp_path):
     (tmp_path / "data").mkdir()
     for seed in range(80):

@@ -201,6 +201,7 @@ def test_huge_images_and_the_models_levels(old_gan, monkeypatch):
 
 
 @pytest.mark.usefixtures("graphs_kept")
+@pytest.mark.thorough
 def test_the_command_writes_an_int8_copy_with_thresholds_of_its_own(run, data, model, onnx_folder, tmp_path):
     said = in_process.offnorm(
         "export", run, "--format", "onnx", "--precision", "int8", "--check", data / "test", "--out", tmp_path

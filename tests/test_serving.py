@@ -133,9 +133,8 @@ def test_recalibration_keeps_the_scores_and_moves_the_verdicts(run, model, tmp_p
     assert sum(found.is_anomaly for found in before) >= 8 and sum(found.is_anomaly for found in after) <= 2
 
 
-@pytest.mark.parametrize(
-    ("quantise", "tolerance"), [pytest.param(False, 0.02, marks=pytest.mark.thorough), (True, 0.5)]
-)
+@pytest.mark.thorough
+@pytest.mark.parametrize(("quantise", "tolerance"), [(False, 0.02), (True, 0.5)])
 def test_the_litert_export_agrees(quantise, tolerance, model, data, tmp_path):
     agreement = litert.export(model, quantise, [str(path) for path in data.glob("test/*/*")], str(tmp_path))
     assert agreement.images == 12 and agreement.same_verdicts >= 12 - quantise
