@@ -85,9 +85,8 @@ def test_what_differs_all_over_counts_for_less_than_a_missing_thing(random):
 
 def test_a_few_copies_show_the_inventory_what_a_move_changes(random, monkeypatch):
     def scene(things, others):
-        places = random.permutation(SIDE**2)
-        cells = sketch(places[:things], random)
-        cells[places[things:][:others]] -= 2 * np.float32(GROUND)
+        cells = sketch(FIXED[:things], random)
+        cells[:others] -= 2 * np.float32(GROUND)
         return cells
 
     def share_of_a_missing_thing():
@@ -97,9 +96,15 @@ def test_a_few_copies_show_the_inventory_what_a_move_changes(random, monkeypatch
         return moved / lacking
 
     sketches = [scene(4, 4) for _ in range(IMAGES)]
-    assert share_of_a_missing_thing() < 0.2
+    with_changes = share_of_a_missing_thing()
     monkeypatch.setattr(inventory, "CHANGES", 0.0)
-    assert share_of_a_missing_thing() > 0.5
+    assert with_changes < 0.5 < share_of_a_missing_thing()
+
+
+def test_copies_do_not_blunt_the_count_of_things_that_lie_anywhere(random):
+    kind = fitted(InventoryError, [loose(6, random) for _ in range(IMAGES)], np.array([loose(5, random)] * 2))
+    assert errors(kind, loose(5, random)).numbers[0] > 5 * errors(kind, loose(6, random)).numbers[0]
+    assert not np.any(kind.books[kind.kind].change)
 
 
 def test_each_kind_counts_only_where_the_good_images_suit_it(random):

@@ -44,7 +44,7 @@ class Recogniser:
         return self._with(_summaries(images), products, np.zeros(len(images)))
 
     def with_strangers(self, summaries: np.ndarray) -> "Recogniser":
-        """Good images of no known product become examples of the nearest. A mark spreads them, so they reach further."""
+        """Good images of no known product become examples of the nearest. A mark spreads them, so they reach far."""
         products, further = np.array([self.nearest(one) for one in summaries]), np.zeros(len(summaries))
         apart = distance.cdist(summaries, summaries) + np.diag(np.full(len(summaries), np.inf))
         for is_own in products == np.unique(products)[:, None]:

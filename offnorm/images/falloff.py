@@ -48,7 +48,7 @@ def fit(levels: np.ndarray, tolerance: float, roi: Roi | None = None) -> Falloff
 
 def undo(image: tf.Tensor, falloff: Falloff) -> tf.Tensor:
     """RGB [height, width, 3], lit as evenly as in training. A falloff past the limit stays, and so can be seen."""
-    limits = np.float32([[0.5], [0.5], [1]]) * falloff.most
+    limits = np.array([[0.5], [0.5], [1]], np.float32) * falloff.most
     amounts = tf.minimum(tf.maximum(_amounts(levels_of(image), falloff), -limits), limits)
 
     def gains(axis: int) -> tf.Tensor:
@@ -68,8 +68,8 @@ def _amounts(levels: tf.Tensor, falloff: Falloff) -> tf.Tensor:
     """[3, 1]: of the slopes across and down, and of the bowl. By least squares, in which outliers lose weight."""
     x, y, one = np.repeat(posing.grid((CELLS, CELLS), (2, 2)), len(RANKS), 1)
     shapes = np.stack([x, y, (x * x + y * y) / 2 - BOWL_MEAN, one])
-    steadiness = np.float32([falloff.weights])
-    offsets = tf.math.log(tf.maximum(levels, light.DARK)) - np.float32([falloff.reference])
+    steadiness = np.array([falloff.weights], np.float32)
+    offsets = tf.math.log(tf.maximum(levels, light.DARK)) - np.array([falloff.reference], np.float32)
     usable = steadiness / ALIKE * light.measurable(levels)
     prior = np.diag(np.float32(1 / (falloff.most * np.array(LIKELY)) ** 2))
     weights = usable

@@ -47,7 +47,7 @@ class Found(NamedTuple):
 
     def place(self, part: Part) -> tuple[tf.Tensor, ...]:
         """x, y and the angle, as in a `places.Place`."""
-        x, y = ((row @ np.float32([*part.anchor, 1])[:, None])[0, 0] for row in posing.matrix_of(self.pose))
+        x, y = ((row @ np.array([*part.anchor, 1], np.float32)[:, None])[0, 0] for row in posing.matrix_of(self.pose))
         turns = (part.tilt - self.pose[0, 2]) / (2 * np.pi)
         return x * self.zoom, y * self.zoom, 360 * (turns - tf.floor(turns + 0.5))
 
@@ -77,7 +77,9 @@ class Locator:
         extent = tf.cast(size, tf.float32) / zoom
         pose, match, rival = self._search(shot, size, extent)
         # An empty belt matches a little in many places, and rounding would pick another on each device.
-        middle = tf.concat([extent[None, 1:] / 2, extent[None, :1] / 2, np.float32([[self._part.tilt, 0, 0, 0]])], 1)
+        middle = tf.concat(
+            [extent[None, 1:] / 2, extent[None, :1] / 2, np.array([[self._part.tilt, 0, 0, 0]], np.float32)], 1
+        )
         is_there = tf.cast(match >= self._part.least_match, tf.float32)
         pose = middle + is_there * (pose - middle)
 
@@ -91,14 +93,15 @@ class Locator:
 
     def _zoom(self, size: tf.Tensor) -> tf.Tensor:
         """An image of the usual shape shows the usual scene in other pixels. One of another shape is another crop."""
-        down, across = tf.unstack(tf.cast(size, tf.float32) / np.float32(self._part.scene), 2)
+        down, across = tf.unstack(tf.cast(size, tf.float32) / np.array(self._part.scene, np.float32), 2)
         is_resized = (tf.abs(down - across) < SAME_SHAPE * down) | (down * across > MOST_CROPPING)
         return tf.where(is_resized & (down * across > LEAST_ZOOM**2), tf.sqrt(down * across), 1.0)
 
     def _search(self, shot: decoding.Shot, size: tf.Tensor, extent: tf.Tensor) -> tuple[tf.Tensor, ...]:
         """The best pose [1, 6], its match, and its rival's."""
         cells = _cells(extent, self._middle.pitch)
-        overview = self._in_one_channel(decoding.in_colour(shot(lambda *stored: strips.resize(*stored, cells))))
+        shrunk = shot(lambda pixels, shade: strips.resize(pixels, shade, cells))
+        overview = self._in_one_channel(decoding.in_colour(shrunk))
         middle = View.of(overview, tf.zeros(2), extent)
         coarse = View.of(_resized(overview, _cells(extent, self._coarse.pitch)), tf.zeros(2), extent)
         poses = self._coarse.refined(coarse, self._candidates(coarse), self._limits)

@@ -71,7 +71,7 @@ class Template:
             change = (weights * tf.clip_by_value(seen - expected, -OUTLIER, OUTLIER)) @ self._steps
             change += poses @ self._pull
             # The shift is along the part's own axes.
-            shift, angle = change * np.float32([1, 1, 0, 0, 0, 0]), poses[:, posing.ANGLE]
+            shift, angle = change * np.array([1, 1, 0, 0, 0, 0], np.float32), poses[:, posing.ANGLE]
             change += (tf.cos(angle) - 1) * shift + tf.sin(angle) * (shift @ _QUARTER_TURN)
             return done + 1, tf.minimum(tf.maximum(poses - change, limits[:1]), limits[1:])
 
@@ -130,7 +130,7 @@ class Template:
         )
 
 
-_QUARTER_TURN = np.pad(np.float32([[0, 1], [-1, 0]]), (0, 4))
+_QUARTER_TURN = np.pad(np.array([[0, 1], [-1, 0]], np.float32), (0, 4))
 
 
 def _compared(part: Part, cells: int) -> np.ndarray:

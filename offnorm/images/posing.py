@@ -33,7 +33,7 @@ class View(NamedTuple):
         firsts, shares, depths = [], [], []
         sides = self.size[1], self.size[0]
         for row, corner, density, side in zip(matrix_of(poses), self.corner, self.density, sides, strict=True):
-            shift = (corner * density + 0.5) * np.float32([0, 0, 1])
+            shift = (corner * density + 0.5) * np.array([0, 0, 1], np.float32)
             wanted = tf.reshape((row * density - shift) @ points, [1, -1])
             last = tf.cast(side - 1, tf.float32)
             nearest = tf.clip_by_value(wanted, 0.0, last)
@@ -54,9 +54,13 @@ class View(NamedTuple):
 def matrix_of(poses: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """[poses, 6] -> two rows [poses, 3], whose products with `grid`'s points are x and y in the image."""
     cos, sin = tf.cos(poses[:, ANGLE]), tf.sin(poses[:, ANGLE])
-    strained_x = poses[:, STRAIN] @ np.float32([[1, 0, 0], [1, 0, 0], [0, 1, 0]]) + np.float32([1, 0, 0])
-    strained_y = poses[:, STRAIN] @ np.float32([[0, 1, 0], [0, -1, 0], [1, 0, 0]]) + np.float32([0, 1, 0])
-    x, y = (poses[:, at : at + 1] * np.float32([0, 0, 1]) for at in (0, 1))
+    strained_x = poses[:, STRAIN] @ np.array([[1, 0, 0], [1, 0, 0], [0, 1, 0]], np.float32) + np.array(
+        [1, 0, 0], np.float32
+    )
+    strained_y = poses[:, STRAIN] @ np.array([[0, 1, 0], [0, -1, 0], [1, 0, 0]], np.float32) + np.array(
+        [0, 1, 0], np.float32
+    )
+    x, y = (poses[:, at : at + 1] * np.array([0, 0, 1], np.float32) for at in (0, 1))
     return cos * strained_x - sin * strained_y + x, sin * strained_x + cos * strained_y + y
 
 

@@ -53,7 +53,7 @@ class _Sketch(NamedTuple):
 def study(example: np.ndarray, mask: np.ndarray, images: Sequence[Opener], scene: tuple[int, int]) -> Part | None:
     """None if the good `images` hardly show what `mask` marks in the RGB `example`. `settled` completes the part."""
     rows, columns = np.nonzero(mask)
-    is_box = len(rows) >= BOX * (np.ptp(rows) + 1) * (np.ptp(columns) + 1)
+    is_box = bool(len(rows) >= BOX * (np.ptp(rows) + 1) * (np.ptp(columns) + 1))
     anchor = np.array([columns.mean(), rows.mean()]) - (np.array(mask.shape[::-1]) - 1) / 2
     mask = _tightened(mask, example) if is_box else mask
     sketch = _best_reading(example, mask, is_box, images, scene)
@@ -152,9 +152,10 @@ def _laid_on(belt: np.ndarray, picture: np.ndarray, shape: np.ndarray) -> np.nda
 
 
 def _rim_colour(shot: decoding.Shot) -> np.ndarray:
-    edges = (lambda pixels: pixels[:1], lambda pixels: pixels[-1:], lambda pixels: pixels[:, :1])
-    rims = [decoding.in_colour(shot(lambda pixels, shade, edge=edge: shade(edge(pixels)))) for edge in edges]
-    return np.asarray(np.median(np.concatenate([np.reshape(rim, (-1, 3)) for rim in rims]), 0))
+    def along(edge: slice | tuple[slice, slice]) -> np.ndarray:
+        return np.reshape(decoding.in_colour(shot(lambda pixels, shade: shade(pixels[edge]))), (-1, 3))
+
+    return np.asarray(np.median(np.concatenate([along(np.s_[:1]), along(np.s_[-1:]), along(np.s_[:, :1])]), 0))
 
 
 def _found(sketch: _Sketch, images: Sequence[Opener], scene: tuple[int, int]) -> list[locating.Found]:

@@ -97,7 +97,7 @@ class Worker(logging.Handler):
     def _next(self) -> _Job | None:
         with self._changed:
             job = self._running = self._due()
-            self.activity, self._interrupted = job and Activity(job.name), False
+            self.activity, self._interrupted = Activity(job.name) if job else None, False
             self._changed.notify_all()
             return job
 

@@ -42,7 +42,7 @@ class Evidence(NamedTuple):
         return gap * tf.clip_by_value(unplaced - placed, 0.0, 1.0)
 
     def _by_share(self) -> tf.Tensor:
-        head_starts = np.float32([HEAD_START] + [0] * (len(self.is_coarse) - 1))
+        head_starts = np.array([HEAD_START] + [0] * (len(self.is_coarse) - 1), np.float32)
         favoured = tf.minimum(self.surprises, np.float32(np.where(self.is_coarse, COARSE_SURPRISE, 1e9))) + head_starts
         return self.maps * tf.exp(favoured - soft_maximum(favoured))
 

@@ -94,14 +94,15 @@ class Doubter:
         def doubt(given: Given) -> Doubt | None:
             case = self.cases[given.digest]
             own = thresholds.of(self.examiner.parts.nearest_product(case.plain.found[SUMMARY]))
-            limit = max(np.median(own.scores) + suspects.reach(own.scores), own.image)
+            usual_score = float(np.median(own.scores))
+            limit = max(usual_score + suspects.reach(own.scores), own.image)
             if case.plain.score > limit:
                 # Two slips of one sort would vouch for each other.
                 witnesses = forgiving.closest_witness(self.examiner.harmless, case.left_out)
                 alone = self.examiner(given, {*case.left_out, *witnesses})
                 if self._score_of_the_unexplained(case.plain, alone) > limit:
                     return Doubt(given.entry, BLATANT, box=self._box(case, alone))
-            if scores[given.digest] - max(case.held_out.score - np.median(own.scores), 0) > limit:
+            if scores[given.digest] - max(case.held_out.score - usual_score, 0) > limit:
                 return self._like_the_bad(case)
             return None
 

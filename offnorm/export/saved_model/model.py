@@ -117,7 +117,7 @@ class Model(BaseModel):
         if found.anomaly_map is None:
             return found
         found = self._past_specks(found, item.picture)
-        if "pixel_flags" in own and self.judge.options != Options():
+        if "pixel_flags" in own and self.judge.options != Options() and found.anomaly_map is not None:
             drawn, threshold = self.judge.outlined(found)
             flags = np.minimum(drawn, found.anomaly_map) > threshold
             own |= {"pixel_flags": flags, "flagged_pixels": flags.sum(), "flagged_share": flags.mean(dtype=np.float32)}

@@ -20,6 +20,7 @@ from offnorm.images import poses
 from offnorm.reconstructors.base import Context, Term
 from offnorm.reconstructors.codebook.books import zeros
 from offnorm.reconstructors.codebook.kind import Described, ErrorKind, Errors, Look, Material, Variables
+from offnorm.reconstructors.codebook.missing import stillness
 from offnorm.reconstructors.codebook.plan import Plan
 from offnorm.reconstructors.codebook.sketch import WIDTH, Sketch
 
@@ -71,9 +72,11 @@ class InventoryError(ErrorKind):
         self.is_useful = trust > 0
         if self.is_useful:
             self.terms = [Term(WRONG_NUMBER, trust * WEIGHT, is_coarse=True)]
-            amounts = shares.mean(1)
-            changes = amounts[originals:] - amounts[np.searchsorted(images[:originals], images[originals:])]
-            book.fit(shares, changes, material.left_out(images))
+            amounts, own = shares.mean(1), images[:originals]
+            changes = amounts[originals:] - amounts[np.searchsorted(own, images[originals:])]
+            # Where things lie anywhere, the images themselves show what a move does.
+            still = stillness(sketches[:originals].astype(np.float32), material.fold_of[0, own])
+            book.fit(shares, still * changes, material.left_out(images))
 
     def describe(self, look: Look) -> dict[str, tf.Tensor]:
         return {self.kind: self._sketch(look)}

@@ -57,7 +57,7 @@ class MissingError(ErrorKind):
     def oddness(self, tables: np.ndarray, blocks: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """Only what is beyond chance, so that it does not blur what the other kinds see."""
         sketches, own_blocks, odd = tables.astype(np.float32), blocks[: len(tables)], np.zeros(len(blocks))
-        if _trust(sketches, own_blocks):
+        if stillness(sketches, own_blocks):
             errors = [
                 _top(self.books[self.kind].compare(sketch[None], sketches[rows][None])[0])[0]
                 for sketch, rows in zip(sketches, _likest(sketches, own_blocks), strict=True)
@@ -68,7 +68,7 @@ class MissingError(ErrorKind):
     def fit(self, material: Material, random: np.random.Generator) -> None:
         sketches, images = material.with_copies(material.undoubted)
         originals = len(set(images))
-        trust = _trust(sketches[:originals].astype(np.float32), material.fold_of[0, images[:originals]])
+        trust = stillness(sketches[:originals].astype(np.float32), material.fold_of[0, images[:originals]])
         self.is_useful = trust > 0
         if self.is_useful:
             self.terms = [Term(MISSING, trust * MISSING_WEIGHT), Term(OUT_OF_PLACE, trust * OUT_OF_PLACE_WEIGHT)]
@@ -157,7 +157,7 @@ def restlessness(sketches: np.ndarray, blocks: np.ndarray) -> float:
     return float(np.median(as_they_are / (shuffled + 1e-12)))
 
 
-def _trust(sketches: np.ndarray, blocks: np.ndarray) -> float:
+def stillness(sketches: np.ndarray, blocks: np.ndarray) -> float:
     """1 where things keep their place, and 0 where they do not, or where too few images can tell."""
     if len(blocks) < 2 * COMPARED:
         return 0.0
