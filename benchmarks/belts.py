@@ -113,14 +113,14 @@ def judged(run: pathlib.Path, data: pathlib.Path) -> dict[str, Any]:
 
 def milliseconds(runs: dict[str, pathlib.Path], data: pathlib.Path) -> dict[str, float]:
     """Of CPU time on one thread in ONNX Runtime, for the same decoded frames. The models take turns."""
-    from offnorm import runtime
     from offnorm.export.onnx import onnx_export
+    from offnorm.runtime.model import onnx_model
 
     paths, models, times = sorted(data.glob("test/good/*"))[:TIMED], {}, collections.defaultdict(list)
     for name, run in runs.items():
         if not (run / "onnx").exists():
             onnx_export.export(offnorm.load(run), list(map(str, paths)), str(run / "onnx"))
-        models[name] = runtime.load(run / "onnx", threads=1, device="cpu")
+        models[name] = onnx_model.load(run / "onnx", threads=1, device="cpu")
     for image in [np.asarray(Image.open(path)) for path in paths] * 2:
         for name, model in models.items():
             began = time.process_time()
