@@ -107,6 +107,7 @@ def test_on_a_tablet_long_names_can_be_read_and_a_box_is_drawn_and_removed_by_to
         for kind, at in (("touchStart", [start]), ("touchMove", [end]), ("touchEnd", [])):
             points = [dict(zip("xy", point_at(page, shares), strict=True)) for shares in at]
             fingers.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+            page.wait_for_timeout(150)  # or Chromium sees a fling, and spends the next tap on stopping it
         expect(page.locator("#boxes button")).to_have_count(count)
     assert min(button(page, "Remove box 1").bounding_box()[side] for side in ("width", "height")) >= 44
     button(page, "Remove box 1").tap()
