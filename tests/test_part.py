@@ -200,7 +200,7 @@ def test_every_onnx_engine_agrees_and_litert_is_refused(exported, tmp_path):
     )
     fixed, names = (tmp_path / "model-fixed.onnx").read_bytes(), ["score", "is_anomaly", *places.OUTPUTS]
     feed = {inputs.INPUTS["uint8"]: np.float32(images[1].transpose(2, 0, 1)[None])}
-    wanted = [expected[1].score, True, *dataclasses.astuple(expected[1].place), places.FOUND]
+    wanted = [expected[1].score, 1.0, *dataclasses.astuple(expected[1].place), places.FOUND]
     for run in (onnx_models.in_opencv, onnx_models.in_openvino):
         assert [float(np.ravel(one)[0]) for one in run(fixed, names, feed)] == pytest.approx(wanted, rel=1e-3, abs=0.02)
     with pytest.raises(OffnormError, match="Export it to ONNX"):
