@@ -54,13 +54,10 @@ class View(NamedTuple):
 def matrix_of(poses: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """[poses, 6] -> two rows [poses, 3], whose products with `grid`'s points are x and y in the image."""
     cos, sin = tf.cos(poses[:, ANGLE]), tf.sin(poses[:, ANGLE])
-    strained_x = poses[:, STRAIN] @ np.array([[1, 0, 0], [1, 0, 0], [0, 1, 0]], np.float32) + np.array(
-        [1, 0, 0], np.float32
-    )
-    strained_y = poses[:, STRAIN] @ np.array([[0, 1, 0], [0, -1, 0], [1, 0, 0]], np.float32) + np.array(
-        [0, 1, 0], np.float32
-    )
-    x, y = (poses[:, at : at + 1] * np.array([0, 0, 1], np.float32) for at in (0, 1))
+    along_x, along_y, shift = np.eye(3, dtype=np.float32)
+    strained_x = poses[:, STRAIN] @ np.array([[1, 0, 0], [1, 0, 0], [0, 1, 0]], np.float32) + along_x
+    strained_y = poses[:, STRAIN] @ np.array([[0, 1, 0], [0, -1, 0], [1, 0, 0]], np.float32) + along_y
+    x, y = (poses[:, at : at + 1] * shift for at in (0, 1))
     return cos * strained_x - sin * strained_y + x, sin * strained_x + cos * strained_y + y
 
 

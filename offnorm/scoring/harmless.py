@@ -83,11 +83,8 @@ class Harmless:
         rebuilt = self.marks(queries, self.without)
         evened = self.marks.evened(usual)(usual.evened(queries), self.without)
         by_books = tf.sqrt(tf.reduce_sum(tf.square(errors[..., : len(descriptors.grids(outputs))]), -1))
-        measures = [
-            tf.reshape(rebuilt.errors, cells) / (by_books + 1e-6),
-            tf.reshape(evened.errors, cells),
-            heat[..., 0],
-        ]
+        shares = tf.reshape(rebuilt.errors, cells) / (by_books + 1e-6)
+        measures = [shares, tf.reshape(evened.errors, cells), heat[..., 0]]
         # A mark's rim holds much of the part below, and so is told by the mark's middle.
         weights = tf.square(tf.maximum(heat - POOL_FROM, 0.01))
         pooled = blur(weights * tf.stack(measures, -1), POOL_CELLS) / blur(weights, POOL_CELLS)

@@ -115,11 +115,8 @@ class Inventory(tf.Module):
 
         `changes` [copies, sorts] has each copy's amounts less its image's.
         """
-        amounts, chance, change = (
-            shares.mean(1),
-            by_chance(shares),
-            CHANGES * changes.T @ changes / max(1, len(changes)),
-        )
+        amounts, chance = shares.mean(1), by_chance(shares)
+        change = CHANGES * changes.T @ changes / max(1, len(changes))
         steady_in = functools.partial(steady_sums, chance=chance, change=change)
         usual, sums = steady_in(amounts)
         # A few images with a wrong number would make that number normal.
