@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import uuid
 from collections.abc import Sequence
 
 import shapely
@@ -45,6 +46,7 @@ class Review:
 
     def __init__(self, model: str, sources: Sources, folder: str, line: Line | None = None) -> None:
         self.folder, self.line, self.worker = files.absolute(folder), line, Worker()
+        self.launch = uuid.uuid4().hex  # by which an open page notices a restart, however quick
         self.records = Records(self.folder)
         self.lock = self.records.lock
         for name in (judging.COPIES, findings.CACHE):

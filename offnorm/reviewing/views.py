@@ -30,6 +30,7 @@ def state(review: Review) -> Json:
     failures = {name: failure for name, failure in review.worker.failures.items() if name in (SCORING, RELEASING)}
     failures |= {LEARNING: reason if stage == "failed" else "", "exporting": review.records.export_failure}
     return {
+        "launch": review.launch,
         "model": found.card.id,
         "activity": activity and dataclasses.asdict(activity),
         "is_scoring": is_scoring,

@@ -22,6 +22,7 @@ def windows():
         def window(size):
             if size not in made:
                 made[size] = browser.new_context(**SIZES[size])
+                made[size].set_default_timeout(1000 * driving.PATIENCE_S)
                 made[size].add_init_script(ASK_SOONER)
                 made[size].new_page()
             return made[size]

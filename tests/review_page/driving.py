@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import time
 
 import numpy as np
 from playwright.sync_api import expect
@@ -9,7 +10,8 @@ from playwright.sync_api import expect
 from offnorm.reviewing import store
 from tests import reviews
 
-expect.set_options(timeout=60_000)
+PATIENCE_S = 60
+expect.set_options(timeout=1000 * PATIENCE_S)
 
 
 class Session:
@@ -46,6 +48,27 @@ class Session:
 
 def stem(path):
     return path.rpartition("/")[2].removesuffix(".png")
+
+
+def until(page, condition):
+    """Waits for what `expect` cannot see. The page's routes are served meanwhile."""
+    deadline = time.monotonic() + PATIENCE_S
+    while not condition():
+        assert time.monotonic() < deadline
+        page.wait_for_timeout(20)
+
+
+@contextlib.contextmanager
+def between_two_polls(page):
+    """The page asks for no news during the block, and has taken in all of it afterwards."""
+    held = []
+    page.route("**/api/state", lambda route: held.append(route))
+    until(page, lambda: held)
+    yield
+    held.pop().continue_()
+    until(page, lambda: held)
+    held.pop().continue_()
+    page.unroute("**/api/state")
 
 
 def ready(page, name=""):

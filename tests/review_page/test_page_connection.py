@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from offnorm.runtime.images import reading
 from tests import support
-from tests.review_page.driving import draw_box, painted, press, ready
+from tests.review_page.driving import between_two_polls, button, draw_box, open_screen, painted, press, ready
 
 
 def lose(page, method, after_arriving):
@@ -155,10 +155,11 @@ def test_verdicts_outlast_the_cameras_files_and_can_still_be_corrected(page, ses
     rows = support.rows(session.out / "verdicts.csv")
     assert [reading.read(row["path"]).digest() for row in rows] == list(keys.values())
 
-    session.stop()
-    shutil.rmtree(session.camera)
-    shutil.rmtree(session.out / "cache")
-    session.start()
+    with between_two_polls(page):  # so no failed request tells the page of the restart
+        session.stop()
+        shutil.rmtree(session.camera)
+        shutil.rmtree(session.out / "cache")
+        session.start()
     page.select_option("#filter-verdict", "good")
     expect(page.locator(".row .name")).to_have_text(["hole-0.png", "plain-0.png"])
     ready(page, "hole-0")
@@ -168,6 +169,19 @@ def test_verdicts_outlast_the_cameras_files_and_can_still_be_corrected(page, ses
     press(page, "b")
     expect(page.locator("#tally")).to_have_text("1 good, 1 bad")
     assert session.saved() == {"plain-0": ("good", "", 0), "hole-0": ("bad", "", 1)}
+
+
+def test_news_does_not_take_a_button_from_under_a_finger(page, session):
+    session.judge("good", "stamp-0")
+    open_screen(page, "Learn")
+    expect(button(page, "Learn")).to_be_enabled()
+    button(page, "Learn").hover()
+    page.mouse.down()
+    with page.expect_response("**/api/state"):
+        session.judge("good", "stamp-1")
+    page.wait_for_timeout(300)  # in which the page would draw the button anew
+    page.mouse.up()
+    expect(button(page, "Accept")).to_be_visible()
 
 
 def test_a_manifest_that_cannot_be_written_is_told_and_costs_no_verdict(page, session):

@@ -15,7 +15,7 @@ from offnorm.reviewing.refusals import ConflictError
 from offnorm.runtime.model import card
 from offnorm.updating import releasing, verdicts
 from tests import stand_in
-from tests.review_page.driving import button, open_screen, press, ready
+from tests.review_page.driving import between_two_polls, button, open_screen, press, ready
 
 STAMPS = [f"stamp-{number}" for number in range(4)]
 
@@ -144,7 +144,8 @@ def test_doubtful_verdicts_are_shown_and_asked_about_before_learning(page, sessi
     first.get_by_role("button", name="No, it is bad").click()
     second.get_by_role("button", name="Yes, it is good").click()
     expect(page.locator("#lesson")).to_contain_text("Every question is answered")
-    session.start()  # the answers are kept
+    with between_two_polls(page):
+        session.start()  # the answers are kept
     button(page, "Learn").click()
     assert [name for name, *_ in changes(page)] == ["hole-1.png", "stamp-0.png"]
 
@@ -158,7 +159,8 @@ def test_threshold_counts_learned_images_as_if_they_were_new(page, session):
     expect(page.get_by_role("row", name="You said good").locator("td")).to_have_text(["You said good", "1", "3"])
 
     session.model = stand_in.write(session.out.parent / "other", "other", seen=map(session.key, STAMPS))
-    session.start()
+    with between_two_polls(page):
+        session.start()
     expect(page.locator("#memorised")).to_contain_text("Not counted: 4 images")
     expect(page.get_by_role("row", name="You said good").locator("td")).to_have_text(["You said good", "1", "0"])
 
@@ -218,7 +220,8 @@ def test_accepting_releases_to_the_line_unless_the_gate_objects(session, new_tab
         button(page, "Accept, and release").click()
         expect(page.locator("#failure")).to_have_text("The release to the line failed. It misses too many.")
         gate.side_effect = release
-        session.start(session.review.line)
+        with between_two_polls(page):
+            session.start(session.review.line)
         open_screen(page, "Review")
         page.get_by_text("The model in use has not been released to the line").click()
         button(page, "Release the model in use").click()

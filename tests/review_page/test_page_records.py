@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from offnorm.runtime.images import masks
 from tests import support
-from tests.review_page.driving import button, draw_box, painted, press, ready
+from tests.review_page.driving import button, draw_box, painted, press, ready, until
 
 # Does something in the very moment in which the next picture appears.
 AT_THE_NEXT_PICTURE = """new MutationObserver((_, observer) => { observer.disconnect(); ACTION; })
@@ -68,8 +68,8 @@ def test_a_double_tap_judges_one_image(page, session):
     expect(page.locator("#hasty")).to_contain_text("did not count")
     held = []
     page.route("**/api/verdicts", lambda route: held.append(route) if route.request.post_data else route.continue_())
-    with page.expect_request(lambda request: request.method == "POST"):
-        page.keyboard.type("bgs1")  # ahead of the server's answer
+    page.keyboard.type("bgs1")  # ahead of the server's answer
+    until(page, lambda: held)
     expect(page.locator("#hasty")).to_be_visible()
     held[0].continue_()
     ready(page, "stamp-0")

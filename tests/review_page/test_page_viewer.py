@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from offnorm.slides import synthetic
 from tests import released, reviews
-from tests.review_page.driving import drag, open_screen, painted, press, ready
+from tests.review_page.driving import drag, open_screen, painted, press, ready, until
 
 
 def queue(page):
@@ -56,7 +56,7 @@ def test_the_viewer_zooms_pans_shows_the_map_and_takes_a_box(page, session):
     assert first["outline"] > 50 and plain["outline"] == 0
     with page.expect_response(re.compile("/heat")):
         page.keyboard.press("m")
-    assert any(painted(page) != plain for _ in range(100))  # once it is decoded
+    until(page, lambda: painted(page) != plain)  # once it is decoded
     page.keyboard.type("m+")
     drag(page, (0.5, 0.5), (0.7, 0.5))
     page.keyboard.press("x")
@@ -88,6 +88,7 @@ def test_a_long_queue_draws_only_what_is_in_sight(page):
     page.locator("#list").evaluate("(list) => list.scrollTo(0, list.scrollHeight)")
     # The first picture arrives only now, and must not take the list back to its top.
     expect(page.locator("#words")).to_have_text("Loading…")
+    until(page, lambda: held)
     held[0].continue_()
     expect(page.locator("#answer")).to_have_text("Flagged.")
     expect(page.locator(".row").last).to_contain_text(more[-1]["name"])

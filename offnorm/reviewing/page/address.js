@@ -6,8 +6,8 @@ const SETTINGS = { verdict: "todo", product: "", folder: "", rate: "", check: ""
 export const place = { screen: "review", key: "", ...SETTINGS };
 
 /** A link within the page names only what it changes. */
-export function read() {
-  const [path, query] = location.hash.slice(1).split("?");
+export function read(url) {
+  const [path, query] = new URL(url).hash.slice(1).split("?");
   const [screen, key] = path.split("/");
   place.screen = SCREENS.includes(screen) ? screen : "review";
   if (key || query) place.key = key ?? "";

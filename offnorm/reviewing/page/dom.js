@@ -1,6 +1,8 @@
 // Building the page. Strings always become text, never markup.
 
 const NAME_END = 14;
+const PRESS_STEP_MS = 50;
+const PRESS_STEPS = 100;
 
 export const $ = (selector) => document.querySelector(selector);
 
@@ -15,6 +17,13 @@ export function element(name, properties = {}, ...children) {
 
 export function fill(node, ...children) {
   node.replaceChildren(...children.flat(Infinity).filter((child) => child !== null && child !== false));
+}
+
+/** Waits for a press to end, though not for ever. What moves or is replaced below a finger loses the click. */
+export async function untouched() {
+  for (let step = 0; step < PRESS_STEPS && $(":is(button, a, input, canvas, .row):active"); step++) {
+    await new Promise((resolve) => setTimeout(resolve, PRESS_STEP_MS));
+  }
 }
 
 export const paragraph = (text, classes = "") => element(`p${classes}`, {}, text);

@@ -18,7 +18,7 @@ export function listen(viewer, { isBoxing = () => false, onBox, onClick } = {}) 
     if (!viewer.scene || event.button) return;
     canvas.setPointerCapture(event.pointerId);
     pointers.set(event.pointerId, at(event));
-    drag = pointers.size === 1 ? { start: at(event), isBox: isBoxing(event), hasMoved: false, scene: viewer.scene } : null;
+    drag = pointers.size === 1 ? { start: at(event), isBox: isBoxing(event), hasMoved: false, key: viewer.scene.key } : null;
   };
 
   canvas.onpointermove = (event) => {
@@ -41,7 +41,7 @@ export function listen(viewer, { isBoxing = () => false, onBox, onClick } = {}) 
     const { sketch } = viewer;
     viewer.sketch = null;
     viewer.redraw();
-    if (sketch && drag?.scene === viewer.scene && event.type === "pointerup") onBox(sketch);
+    if (sketch && drag?.key === viewer.scene?.key && event.type === "pointerup") onBox(sketch);
     else if (drag && !drag.hasMoved && event.type === "pointerup") onClick?.(at(event));
     drag = null;
   };

@@ -31,7 +31,7 @@ async function fetchItem(key) {
   return {
     slide: facts.type === "slide" ? key : null,
     ...facts,
-    scene: { size, picture: own, tiles: facts.tiles && new Tiles(key, size, facts.tiles) },
+    scene: { key, size, picture: own, tiles: facts.tiles && new Tiles(key, size, facts.tiles) },
     similarScene: other && { size: similar.size, picture: other },
     outlines: (facts.regions ?? [{ outline: facts.outline }]).map((one) => ({ key: one.key, ...shapeOf(one.outline) })),
     // Its address is new each time, or the browser would show an earlier model's map.

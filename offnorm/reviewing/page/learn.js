@@ -1,7 +1,7 @@
 // The Learn screen: making a model from the verdicts, deciding on it, and bringing back an earlier one.
 
 import { act, call, get } from "./api.js";
-import { $, button, cards, count, element, fill, number, paragraph, showActivity, table } from "./dom.js";
+import { $, button, cards, count, element, fill, number, paragraph, showActivity, table, untouched } from "./dom.js";
 
 const OPPOSITE = { good: "bad", bad: "good" };
 
@@ -19,7 +19,7 @@ export class LearnScreen {
   }
 
   async draw(state) {
-    const view = await get("learning");
+    const view = await get("learning").finally(untouched);
     const judged = { good: this.queue.count("good"), bad: this.queue.count("bad") };
     // Drawing the same again would take the focus from a button.
     const facts = JSON.stringify([view, judged]);

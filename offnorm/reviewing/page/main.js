@@ -2,7 +2,7 @@
 
 import * as address from "./address.js";
 import { get, inTurn } from "./api.js";
-import { $, count, element, fill, paragraph, showActivity, tell } from "./dom.js";
+import { $, count, element, fill, paragraph, showActivity, tell, untouched } from "./dom.js";
 import * as keys from "./keys.js";
 import { LearnScreen } from "./learn.js";
 import { Queue } from "./queue.js";
@@ -43,7 +43,8 @@ function refresh() {
 }
 
 async function catchUp() {
-  const [before, state] = [known, await get("state")];
+  const state = await get("state").finally(untouched);
+  const before = state.launch === known.launch ? known : {};
   const hasChanged = (...names) => names.some((name) => JSON.stringify(before[name]) !== JSON.stringify(state[name]));
   if (!$("#offline").hidden) tell($("#error"), "");
   $("#offline").hidden = true;
@@ -53,6 +54,7 @@ async function catchUp() {
   await inTurn(async () => {
     // Fetched in turn, so that they cannot lack a verdict that this tab has just given.
     const verdicts = hasChanged("verdict_revision") ? await get("verdicts") : undefined;
+    await untouched();
     if (hasChanged("model")) threshold.forget();
     if (hasChanged("model", "marked_regions", "copies")) review.forgetItems();
     if (hasChanged("numbered")) queue.numbered = state.numbered;
@@ -84,8 +86,8 @@ function drawBanners({ activity, failures, problems, round, outdated, is_line_be
 }
 
 /** On loading, and after a link or the Back button has changed the address. */
-async function followAddress() {
-  address.read();
+async function followAddress(url) {
+  address.read(url);
   const { screen, key, verdict, product, folder } = address.place;
   for (const name of address.SCREENS) {
     $(`#${name}`).hidden = name !== screen;
@@ -108,5 +110,6 @@ $("#show-problems").onclick = async () => {
   $("#problems").showModal();
 };
 keys.listen(review);
-addEventListener("hashchange", followAddress);
-followAddress().then(poll);
+// By the time of the event, the page may have written its old place over the new address.
+addEventListener("hashchange", ({ newURL }) => followAddress(newURL));
+followAddress(location.href).then(poll);

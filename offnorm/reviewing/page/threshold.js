@@ -2,7 +2,7 @@
 
 import * as address from "./address.js";
 import { get } from "./api.js";
-import { $, cards, count, element, fill, number, paragraph, table, tell } from "./dom.js";
+import { $, cards, count, element, fill, number, paragraph, table, tell, untouched } from "./dom.js";
 
 const RATES = [0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5];
 
@@ -40,7 +40,7 @@ export class ThresholdScreen {
     const query = new URLSearchParams();
     if (rate !== this.#ownRate) query.set("false_alarm_rate", rate);
     if (checkRate) query.set("check_rate", checkRate);
-    const view = await get(`rates?${query}`);
+    const view = await get(`rates?${query}`).finally(() => $("#rate-results:active") && untouched());
     if (request !== this.#requests) return; // the slider has moved on
     $("#promise").textContent = view.promise;
     const isTooLow = checkRate && !view.has_check;

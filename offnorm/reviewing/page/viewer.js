@@ -38,7 +38,7 @@ export function shapeOf(geometry) {
 }
 
 export class Viewer {
-  scene = null; // { size: [width, height], picture, tiles }
+  scene = null; // { key, size: [width, height], picture, tiles }
   heat = null;
   outlines = []; // { key, path, parts, colour, width }
   boxes = []; // { box: [x, y, width, height], isSaved }
