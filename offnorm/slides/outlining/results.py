@@ -2,19 +2,21 @@
 
 import io
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import pydantic
-from matplotlib.figure import Figure
 from PIL import Image
 
 from offnorm.base import files, text
-from offnorm.evaluation import charts, pages
 from offnorm.migrations.stored import Stored
 from offnorm.runtime.model import conformal
-from offnorm.slides.outlining.agreement import MARGINS, OutlineMetrics
 from offnorm.slides.outlining.evidence import MOST_SHIFT
+
+if TYPE_CHECKING:  # the report's libraries take seconds to import, and a review opens results without them
+    from matplotlib.figure import Figure
+
+    from offnorm.slides.outlining.agreement import OutlineMetrics
 
 MOST_BLURRED = 0.1  # of a slide's tiles. Ordinary slides have a few, at bubbles and the cover slip's edge
 
@@ -130,6 +132,9 @@ class SlideResult(Stored):
 
 def write_report(result: SlideResult, folder: str) -> None:
     """`report.html`, from the other files in the slide's folder."""
+    from offnorm.evaluation import pages
+    from offnorm.slides.outlining.agreement import OutlineMetrics
+
     agreement = OutlineMetrics.load(folder) if OutlineMetrics.is_in(folder) else None
     picture = Image.open(io.BytesIO(files.read(files.join(folder, "overlay.png"))))
     page = pages.render(
@@ -138,7 +143,10 @@ def write_report(result: SlideResult, folder: str) -> None:
     files.write(files.join(folder, "report.html"), page)
 
 
-def _sweep_chart(agreement: OutlineMetrics) -> Figure:
+def _sweep_chart(agreement: "OutlineMetrics") -> "Figure":
+    from offnorm.evaluation import charts
+    from offnorm.slides.outlining.agreement import MARGINS
+
     figure, axes = charts.panels(4, 4, 2.7)
     for panel, name in zip(axes, ("f1", "sensitivity", "specificity", "lesion_recall"), strict=True):
         for margin in MARGINS:

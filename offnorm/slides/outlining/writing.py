@@ -21,6 +21,7 @@ from offnorm.slides.reading.opening import Slide
 
 TIFF_TILE = 256
 OVERLAY_SIDE = 1600
+HATCH_STEP = 10  # in the overlay's pixels
 
 
 def write_pyramid(
@@ -83,6 +84,7 @@ def overlay(
         (width, height), Image.Resampling.BILINEAR, covered
     )
     image.paste((255, 190, 0), mask=heat.point(lambda value: max(0, value - 64) * 0.35))
+    image = _hatched(image, mosaic, zoom)
     pen = ImageDraw.Draw(image)
     for shape, colour in outlines:
         for ring in shapely.get_rings(shapes.polygons_of(shape)) if not shape.is_empty else ():
@@ -90,6 +92,18 @@ def overlay(
             pen.line(points, "black", 5)
             pen.line(points, colour, 3)
     return image
+
+
+def _hatched(image: Image.Image, mosaic: Mosaic, zoom: float) -> Image.Image:
+    """With stripes over the tiles that were not scored, which would otherwise look as cold as normal tissue."""
+    unscored, step = np.zeros((image.height, image.width), bool), mosaic.grid.pitch / zoom
+    for row, column in mosaic.tiles["places"][mosaic.tiles["status"] > Status.SCORED].tolist():
+        rows, columns = (slice(int(at * step), math.ceil((at + 1) * step)) for at in (row, column))
+        unscored[rows, columns] = True
+    pixels, stripe = np.array(image), np.indices(unscored.shape).sum(0) % HATCH_STEP
+    pixels[unscored & (stripe < 2)] = 0
+    pixels[unscored & (stripe == 2)] = 255
+    return Image.fromarray(pixels)
 
 
 def write_png(path: str, image: Image.Image) -> None:
