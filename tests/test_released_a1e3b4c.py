@@ -198,6 +198,7 @@ def test_a_review_goes_on_with_every_verdict_and_the_model_that_was_accepted(old
     )
     for details in (one["details"] for one in standing):
         details["boxes"] = [box] if (box := details.pop("box")) else []
+        details |= {"corners": [], "places": [], "result": ""}
     as_written = (folder / store.FILE).read_bytes()
     assert store.entries(str(folder)) and (folder / store.FILE).read_bytes() == as_written  # `learn` only reads
     with reviews.opened(old / "run/model", [old / "verdicts"], folder) as review:

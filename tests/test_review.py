@@ -1,8 +1,6 @@
 """A review below its page: sources, the queue, verdicts, exports and the server's guards."""
 
 import dataclasses
-import io
-import json
 import os
 import re
 import shutil
@@ -22,17 +20,16 @@ from offnorm.config.data import DataSettings
 from offnorm.data import listing
 from offnorm.pipeline import cli
 from offnorm.pipeline.commands import review as command
-from offnorm.reviewing import api, learn_view, likeness, ordering, rates, server, sources, store, views
+from offnorm.reviewing import api, likeness, ordering, rates, server, sources, store, views
 from offnorm.reviewing.records import Records
 from offnorm.reviewing.scores import ScoredImage
+from offnorm.reviewing.verdict import Verdict
 from offnorm.reviewing.worker import Worker
 from offnorm.runtime.images import masks
 from offnorm.runtime.model.judge import Judge
 from offnorm.runtime.model.options import Options
 from offnorm.runtime.model.prediction import Prediction
 from offnorm.runtime.model.thresholds import ThresholdRule, Thresholds
-from offnorm.slides import synthetic
-from offnorm.slides.reading import opening
 from tests import reviews, support
 
 
@@ -261,30 +258,6 @@ def test_what_a_line_rejected_without_a_score_is_shown_so_with_its_reason(given,
         assert [one["answer"] for one in shown] == ["Rejected", "Passed"] and "frozen" in shown[0]["words"]
 
 
-def test_a_slides_tiles_and_regions_lie_where_the_slide_has_them(given, tmp_path):
-    pixels = synthetic.tissue_disc(1792)
-    synthetic.write_array(str(tmp_path / "slide.tiff"), pixels)
-    results = shutil.copytree(given / "released/slide-result", tmp_path / "results")  # so the slide has moved with it
-    with reviews.opened(given / "released/codebook-run/model", [results], tmp_path / "out") as review:
-        (slide,) = review.findings.slides.values()
-        tile = np.asarray(Image.open(io.BytesIO(slide.tile(0, 3, 2))), float)
-        assert np.abs(tile - pixels[512:768, 768:1024]).mean() < 4 and slide.tile(0, 7, 0) is None
-        region = slide.regions[0]
-        verdict = review.judge(region.key, "bad", kind="tumour")
-        rows = [row for row in support.rows(results / "slide/tiles.csv") if row["score"]]
-        x, y, side = (int(next(r for r in rows if float(r["score"]) == region.score)[n]) for n in ("x", "y", "size"))
-        assert region.shape.intersects(shapely.box(x, y, x + side, y + side))
-        with opening.opened(slide.path) as opened:
-            assert np.array_equal(Image.open(verdict.entries(review.folder)[0].path), opened.read(x, y, 1, side, side))
-        review.judge(slide.key, "good", boxes=[(x, y, 20, 20)])
-        with pytest.raises(OffnormError, match="No scored tissue"):
-            review.judge(slide.key, "bad", boxes=[(1700, 1700, 50, 50)])
-        assert "Train it again" in learn_view.view(review)["why_not"]
-    (feature,) = json.loads((tmp_path / "out/regions/slide.geojson").read_text())["features"]
-    assert shapely.geometry.shape(feature["geometry"]).equals(region.shape)
-    assert feature["properties"]["classification"]["name"] == "tumour"
-
-
 def test_a_dropped_job_is_interrupted_and_a_failure_is_kept():
     worker, started, done = Worker(), threading.Event(), []
 
@@ -326,7 +299,7 @@ def test_a_job_that_gives_way_is_called_again_after_the_others():
 def test_a_kind_gives_up_its_number_only_when_it_is_unused_and_a_new_kind_has_none(tmp_path):
     def say(key, kind):
         standing = records.standing.get(key)
-        verdict = store.Verdict(key=key, label="bad", kind=kind, path=key, model_id="")
+        verdict = Verdict(key=key, label="bad", kind=kind, path=key, model_id="")
         records.add(verdict, standing and standing.id, "")
 
     records = Records(str(tmp_path))

@@ -10,6 +10,7 @@ from offnorm.calibration.cases import CrossFitted
 from offnorm.config.data import DataSettings
 from offnorm.data import splitting
 from offnorm.reviewing import store, verdict_lists
+from offnorm.reviewing.verdict import Details, Verdict, stamp_of
 from offnorm.runtime.datasets import manifest
 from tests import codebooks, support
 
@@ -30,8 +31,8 @@ def test_folders_a_manifest_and_a_review_give_the_same_verdicts(tmp_path):
     with pytest.raises(OffnormError, match="no good or bad verdict yet"):
         read(tmp_path / "review")
     for path, label in ((good, "good"), (bad, "bad")):
-        details = store.Details(stamp=store.stamp_of(str(path)))
-        review.add(store.Verdict(key=label, label=label, path=str(path), model_id="", details=details))
+        details = Details(stamp=stamp_of(str(path)))
+        review.add(Verdict(key=label, label=label, path=str(path), model_id="", details=details))
     for location in ("sorted", "list.csv", "review", f"review/{store.FILE}"):
         assert read(tmp_path / location) == {"a.png": False, "b.png": True}
     assert read(tmp_path / "sorted/OK") == {"a.png": False}

@@ -12,13 +12,23 @@ from fastapi.staticfiles import StaticFiles
 
 from offnorm.base import text
 from offnorm.base.errors import OffnormError
-from offnorm.reviewing import judging, learn_view, pictures, rates, store, verdict_files, views
+from offnorm.reviewing import (
+    judging,
+    learn_view,
+    pictures,
+    rates,
+    slide_pictures,
+    slide_views,
+    verdict_files,
+    views,
+)
 from offnorm.reviewing.guard import Guard
 from offnorm.reviewing.refusals import ConflictError, NotFoundError
 from offnorm.reviewing.review import Review
 from offnorm.reviewing.scores import ScoredImage
-from offnorm.reviewing.slides import OutlinedSlide, Region
+from offnorm.reviewing.slides import Region
 from offnorm.reviewing.tokens import Tokens
+from offnorm.reviewing.verdict import Box, Label
 from offnorm.runtime.images import reading
 
 PAGE = pathlib.Path(__file__).with_name("page")
@@ -32,20 +42,32 @@ def _review_of(request: fastapi.Request) -> Review:
     return request.app.state.review  # type: ignore[no-any-return]
 
 
+Coordinate = Annotated[int, pydantic.Field(gt=-(2**31), lt=2**31)]
 Current = Annotated[Review, fastapi.Depends(_review_of)]
 
 
-class Judgement(pydantic.BaseModel):
-    """The arguments of `Review.judge`."""
+class Change(pydantic.BaseModel):
+    """What every new verdict comes with."""
 
     model_config = pydantic.ConfigDict(extra="forbid")
 
     key: str
-    label: store.Label
     kind: str = pydantic.Field("", max_length=KIND_LENGTH)
-    boxes: list[store.Box] = pydantic.Field([], max_length=MOST_BOXES)
     replaces: int | None = None
     request: str = pydantic.Field("", pattern=r"^[\w-]{0,64}$")
+
+
+class Judgement(Change):
+    """The arguments of `Review.judge`."""
+
+    label: Label
+    boxes: list[Box] = pydantic.Field([], max_length=MOST_BOXES)
+
+
+class Mark(Change):
+    """The arguments of `Review.mark`."""
+
+    corners: list[tuple[Coordinate, Coordinate]] = pydantic.Field(min_length=3, max_length=slide_views.MOST_CORNERS)
 
 
 def create(review: Review, tokens: Tokens) -> fastapi.FastAPI:
@@ -105,7 +127,7 @@ def item(review: Current, key: str) -> Response:
 def picture(review: Current, key: str) -> Response:
     shown = review.findings.training.get(key) or review.item(key)
     if not isinstance(shown, ScoredImage):
-        return _picture(_slide(review, key).overview)
+        return _picture(slide_pictures.overview(review.slide(key)))
     return _picture(pictures.for_browser(reading.decode(judging.bytes_of(shown, review.folder))))
 
 
@@ -114,32 +136,37 @@ def thumbnail(review: Current, key: str) -> Response:
     shown = review.item(key)
     if isinstance(shown, ScoredImage):
         return _picture(review.findings.cache.drawings(key).thumbnail)
-    return _picture(shown.slide.thumbnail(shown) if isinstance(shown, Region) else shown.thumbnail(None))
+    if isinstance(shown, Region):
+        return _picture(slide_pictures.region_thumbnail(shown))
+    return _picture(slide_pictures.slide_thumbnail(shown))
 
 
 @router.get("/items/{key}/heat")
 def heat(review: Current, key: str) -> Response:
-    is_image = isinstance(review.item(key), ScoredImage)
-    data = review.findings.cache.drawings(key).heat if is_image else _slide(review, key).heat()
-    return Response(data, media_type="image/png")  # not to be cached, as it changes with the model
+    if not isinstance(review.item(key), ScoredImage):
+        raise NotFoundError("A slide's map comes in tiles.")
+    # Not to be cached, as it changes with the model.
+    return Response(review.findings.cache.drawings(key).heat, media_type="image/png")
+
+
+@router.get("/items/{key}/heat/{level}/{column}/{row}")
+def heat_tile(review: Current, key: str, level: int, column: int, row: int) -> Response:
+    return Response(slide_pictures.heat(review.slide(key), level, column, row), media_type="image/png")
 
 
 @router.get("/items/{key}/tiles/{level}/{column}/{row}")
 def tile(review: Current, key: str, level: int, column: int, row: int) -> Response:
-    if data := _slide(review, key).tile(level, column, row):
-        return _picture(data)
-    raise NotFoundError("The slide has no such tile.")
+    return _picture(slide_pictures.tile(review.slide(key), level, column, row))
 
 
 @router.get("/items/{key}/confirmed.geojson")
 def confirmed_regions(review: Current, key: str) -> Response:
-    return _json(verdict_files.confirmed_regions(review.verdicts.values(), _slide(review, key).key))
+    return _json(verdict_files.confirmed_regions(review.verdicts_on(review.slide(key))))
 
 
-def _slide(review: Review, key: str) -> OutlinedSlide:
-    if slide := review.findings.slides.get(key):
-        return slide
-    raise NotFoundError("The review has no such slide.")
+@router.get("/items/{key}/rejected.geojson")
+def rejected_regions(review: Current, key: str) -> Response:
+    return _json(verdict_files.rejected_regions(review.verdicts_on(review.slide(key))))
 
 
 @router.get("/verdicts")
@@ -150,6 +177,11 @@ def verdicts(review: Current) -> Response:
 @router.post("/verdicts")
 def judge(review: Current, said: Judgement) -> Response:
     return _json(views.verdict(review.judge(**dict(said))) | {"numbered": review.records.numbered})
+
+
+@router.post("/marks")
+def mark(review: Current, drawn: Mark) -> Response:
+    return _json(views.verdict(review.mark(**dict(drawn))))
 
 
 @router.delete("/verdicts/{verdict_id}")
@@ -169,6 +201,11 @@ def manifest(review: Current) -> Response:
     return Response(
         text.printable(verdict_files.manifest(review.verdicts.values(), review.folder)), media_type="text/csv"
     )
+
+
+@router.get("/slide-verdicts.csv")
+def slide_table(review: Current) -> Response:
+    return Response(verdict_files.slide_table(review.verdicts.values()), media_type="text/csv")
 
 
 @router.get("/rates")

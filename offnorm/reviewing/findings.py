@@ -1,18 +1,20 @@
 """What one model finds in a review's images and slides. It fills up in the background while the page reads it."""
 
 import collections
+import contextlib
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from offnorm.base import files, progress
-from offnorm.base.errors import OffnormError, UnreadableError
+from offnorm.base.errors import OffnormError
 from offnorm.config.slides import SlideSettings
 from offnorm.export.saved_model import batch
-from offnorm.reviewing import likeness, scores, store
+from offnorm.reviewing import likeness, scores, slides
 from offnorm.reviewing.scores import Problem, ScoredImage
 from offnorm.reviewing.slides import OutlinedSlide
 from offnorm.reviewing.sources import Sources
+from offnorm.reviewing.verdict import Verdict, stamp_of
 from offnorm.runtime.model import card
 
 CACHE = "cache"
@@ -22,7 +24,7 @@ HEAD_START = 32  # images that are scored before the training images, so that th
 class Findings:
     """Only `fill` adds to it. Other threads copy a dictionary before they loop over it."""
 
-    def __init__(self, model: str, sources: Sources, folder: str, verdicts: Iterable[store.Verdict]) -> None:
+    def __init__(self, model: str, sources: Sources, folder: str, verdicts: Iterable[Verdict]) -> None:
         self.model, self.card, self.sources = model, card.Card.load(model), sources
         self._folder = files.join(folder, CACHE)
         self.cache = scores.Cache(self._folder, self.card.id)
@@ -51,7 +53,7 @@ class Findings:
         pending = [path for path in self.sources.images if path not in self._done]
         self._score(pending[:HEAD_START], self._report)
         waiting = set(pending) - self._done
-        self._restore(lambda one: one.path not in waiting or one.details.stamp != store.stamp_of(one.path))
+        self._restore(lambda one: one.path not in waiting or one.details.stamp != stamp_of(one.path))
         if self.sources.images:
             self.training_names = likeness.unpack_training_images(run_model, files.join(self._folder, "good"))
             self._take_from_cache(list(self.training_names))
@@ -68,7 +70,7 @@ class Findings:
         self._score(paths, lambda done, total: progress.advance(step, done, total))
         self._restore(lambda _: True)
 
-    def _restore(self, is_due: Callable[[store.Verdict], bool]) -> None:
+    def _restore(self, is_due: Callable[[Verdict], bool]) -> None:
         """Adds judged images from the review's own files, so that a verdict can be seen and corrected for good."""
         missing = (path for path, one in self._judged.items() if one.key not in self.images and is_due(one))
         paths = list(filter(files.exists, missing))
@@ -125,15 +127,25 @@ class Findings:
         self._unscored.discard(path)
 
     def _open_slides(self, folders: Sequence[str]) -> None:
-        for number, folder in enumerate(folders):
-            progress.advance("opening slides", number, len(folders))
-            try:
-                if folder not in self._done:
-                    slide = OutlinedSlide(folder)
-                    self.slides.setdefault(slide.key, slide)
-                    self._done.add(folder)
-            except (UnreadableError, OffnormError) as error:
-                self._fail(Problem(folder, str(error)))
+        """The most suspicious first, so that the queue begins as it will stay."""
+        results = {}
+        for folder in (folder for folder in folders if folder not in self._done):
+            progress.advance("opening slides", 0, len(folders))
+            with self._failing_alone(folder):
+                results[folder] = slides.result_in(folder)
+        for number, folder in enumerate(sorted(results, key=lambda folder: slides.rank(results[folder]))):
+            progress.advance("opening slides", number, len(results))
+            with self._failing_alone(folder):
+                slide = OutlinedSlide(folder, results[folder])
+                self.slides.setdefault(slide.key, slide)
+                self._done.add(folder)
+
+    @contextlib.contextmanager
+    def _failing_alone(self, folder: str) -> Iterator[None]:
+        try:
+            yield
+        except (OffnormError, OSError) as error:
+            self._fail(Problem(folder, str(error)))
 
     def _outline_slides(self) -> None:
         from offnorm.slides.outlining import job

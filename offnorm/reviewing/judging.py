@@ -1,6 +1,7 @@
 """From what a person says to a verdict that no longer depends on the file that was shown."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -8,16 +9,17 @@ import numpy as np
 
 from offnorm.base import access, digests, files, limits
 from offnorm.base.errors import OffnormError, UnreadableError
-from offnorm.reviewing import store
 from offnorm.reviewing.scores import ScoredImage
 from offnorm.reviewing.slides import Region
+from offnorm.reviewing.verdict import Box, Details, Verdict
 from offnorm.runtime.images import discovery, masks, reading
 from offnorm.runtime.model.frame import Frame
 
 COPIES = "images"
+KEPT_TILES = 16  # of a region, to learn from
 
 
-def clipped(box: store.Box, size: tuple[int, int]) -> store.Box:
+def clipped(box: Box, size: tuple[int, int]) -> Box:
     """The part of the box that lies on an image of that height and width."""
     left, top = max(0, box[0]), max(0, box[1])
     right, bottom = min(size[1], box[0] + box[2]), min(size[0], box[1] + box[3])
@@ -26,9 +28,9 @@ def clipped(box: store.Box, size: tuple[int, int]) -> store.Box:
     return left, top, right - left, bottom - top
 
 
-def keep_image(image: ScoredImage, boxes: Sequence[store.Box], folder: str) -> store.Details:
+def keep_image(image: ScoredImage, boxes: Sequence[Box], folder: str) -> Details:
     """Copies the image into the review folder, since a camera's files come and go, and paints the boxes as a mask."""
-    details = store.Details(product=image.product or "", stamp=image.stamp, copies=[_copy_of(image)])
+    details = Details(product=image.product or "", stamp=image.stamp, copies=[_copy_of(image)])
     details.boxes = list(dict.fromkeys(clipped(box, image.size) for box in boxes))
     if not files.exists(copy := files.join(folder, _copy_of(image))):
         files.write(copy, bytes_of(image, folder), access.PRIVATE)
@@ -60,16 +62,25 @@ def bytes_of(image: ScoredImage, folder: str) -> bytes:
     )
 
 
-def keep_region(region: Region, frame: Frame, folder: str) -> store.Details:
-    """Cuts out the tiles from which a model learns."""
+def keep_region(region: Region, frame: Frame, folder: str) -> Details:
+    """Cuts out the highest of the scored tiles that lie mostly in the region, as the model has seen them."""
+    slide, side = region.slide, round(math.sqrt(math.prod(frame.typical)))
+    tiles, pitch = list(itertools.islice(slide.tiles.mostly_in(region.shape), KEPT_TILES)), slide.tiles.pitch
     try:
-        tiles = region.slide.tiles_of(region, round(math.sqrt(math.prod(frame.typical))))
+        with slide.opened() as opened:
+            cut = [reading.from_array(opened.read(x, y, pitch / side, side, side)) for x, y, _ in tiles]
     except UnreadableError as error:
-        raise OffnormError(f"Cannot use {region.slide.path}: {error}. Skip this region.") from error
-    if not tiles and not region.is_outlined:
-        raise OffnormError("No scored tissue lies in that box. Draw it on the tissue.")
-    details = store.Details(outline=region.outline)
-    for tile in map(reading.from_array, tiles):
-        details.copies.append(f"{COPIES}/{tile.digest()}.png")
-        files.write(files.join(folder, details.copies[-1]), tile.encoded(), access.PRIVATE)
+        raise OffnormError(f"Cannot use {slide.path}: {error}. Restore the slide, or skip this region.") from error
+    details = Details(outline=region.outline, corners=list(region.corners), result=region.result)
+    for tile, picture in zip(tiles, cut, strict=True):
+        details.copies.append(f"{COPIES}/{picture.digest()}.png")
+        details.places.append((round(tile.x), round(tile.y), round(pitch)))
+        if not files.exists(copy := files.join(folder, details.copies[-1])):
+            files.write(copy, picture.encoded(), access.PRIVATE)
     return details
+
+
+def has_its_tiles(verdict: Verdict, folder: str) -> bool:
+    """Whether each tile of a region has its file and its place."""
+    copies = [files.join(folder, copy) for copy in verdict.details.copies]
+    return len(verdict.details.places) == len(copies) and all(map(files.exists, copies))

@@ -4,7 +4,7 @@ import posixpath
 from typing import Any
 
 from offnorm.base import files
-from offnorm.reviewing import comparing, models, store
+from offnorm.reviewing import comparing, examples, models
 from offnorm.reviewing.review import COMPARING, LEARNING, RELEASING, Review
 from offnorm.reviewing.rounds import Doubt, Round
 from offnorm.updating import verdicts as teaching
@@ -40,7 +40,7 @@ def view(review: Review) -> Json:
     with review.lock:
         (name, reason), current = stage(review), review.rounds.current
         verdicts, in_use = review.records.decided, review.models.in_use
-        entries, installed = store.entries_of(verdicts, review.folder), files.join(review.folder, models.IN_USE)
+        entries, installed = examples.entries_of(verdicts, review.folder), files.join(review.folder, models.IN_USE)
         return {
             "why_not": teaching.why_not(review.models.folder_of(review.models.start)),
             "too_few": teaching.too_few(entries),
@@ -92,7 +92,9 @@ def _doubt(review: Review, asked: Round, doubt: Doubt) -> Json:
 def _judged(review: Review, key: str) -> Json:
     verdict, image = review.verdicts.get(key), review.findings.images.get(key)
     path = image.path if image else verdict.path if verdict else ""
-    said = verdict.model_dump(include={"id", "label", "kind"}) if verdict and verdict.label != "skip" else None
+    said = None
+    if verdict and verdict.is_decided:
+        said = verdict.model_dump(include={"id", "label", "kind"}) | {"slide": verdict.slide_key}
     return {"key": key, "name": posixpath.basename(path), "is_image": image is not None, "said": said}
 
 

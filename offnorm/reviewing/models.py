@@ -8,6 +8,7 @@ import pydantic
 from offnorm.base import files, outputs
 from offnorm.base.errors import OffnormError
 from offnorm.reviewing import store
+from offnorm.reviewing.verdict import Verdict, now
 from offnorm.runtime.model import card
 
 IN_USE, KEPT = "model", "models"
@@ -25,14 +26,14 @@ class Version(pydantic.BaseModel):
     """One model. `origin` is where the user's own lay. The fields after it are for one that the review learned."""
 
     id: str
-    time: str = pydantic.Field(default_factory=store.now)
+    time: str = pydantic.Field(default_factory=now)
     origin: str = ""
     start: str = ""  # the id of the user's model from which it was made
     verdicts: int = 0  # how many it learned from
     contents: list[str] = []  # of those verdicts
     held_out: dict[str, HeldOut] = {}  # by the digest of each image
 
-    def outdated(self, verdicts: Iterable[store.Verdict]) -> int:
+    def outdated(self, verdicts: Iterable[Verdict]) -> int:
         """How many of the verdicts that it learned from are not among these."""
         return len(set(self.contents) - {one.content for one in verdicts})
 

@@ -2,21 +2,22 @@
 
 import json
 import threading
+from collections.abc import Sequence
 
 from offnorm.base import files
-from offnorm.reviewing import store, verdict_files, worker
+from offnorm.reviewing import examples, store, verdict_files, worker
 from offnorm.reviewing.refusals import ConflictError
-from offnorm.reviewing.store import Verdict
+from offnorm.reviewing.verdict import Verdict
 from offnorm.runtime.datasets.entries import word
 
 KINDS, NUMBER_KEYS = "kinds", 9
 
 
 class Records:
-    """`standing` and `numbered` are replaced on each change, so that readers need no lock."""
+    """`standing`, `on_slides` and `numbered` are replaced on each change, so that readers need no lock."""
 
     def __init__(self, folder: str) -> None:
-        self._folder, self.lock = folder, threading.RLock()
+        self._writer, self.lock = verdict_files.Writer(folder), threading.RLock()
         self.store = store.Store(files.join(folder, store.FILE), create=True)
         self.standing = self.store.current()
         self.numbered: list[str] = json.loads(self.store.note(KINDS) or "[]")  # the kinds of the keys 1 to 9
@@ -26,7 +27,7 @@ class Records:
     @property
     def decided(self) -> list[Verdict]:
         """The good and the bad ones."""
-        return [one for one in self.standing.values() if one.label != "skip"]
+        return [one for one in self.standing.values() if one.is_decided]
 
     @property
     def kinds(self) -> list[str]:
@@ -44,18 +45,27 @@ class Records:
             if earlier := self.store.given_by(request):
                 return earlier
             standing = self.standing.get(verdict.key)
-            if standing and standing.label != "skip":
+            if standing and standing.is_decided:
                 if verdict.label == "skip":  # passing over an image takes nothing back
                     return standing
                 if standing.id != replaces and standing.content != verdict.content:
                     raise ConflictError(
-                        f"This was judged {standing.label} in another tab meanwhile. To change that, judge it again."
+                        f"This was judged {standing.said} in another tab meanwhile. To change that, judge it again."
                     )
             verdict = self.store.add(verdict, request)
             others = {key: one for key, one in self.standing.items() if key != verdict.key}
             self.standing = others | {verdict.key: verdict}
             self._follow()
         return verdict
+
+    def set_details(self, changed: Sequence[Verdict]) -> None:
+        """Those of the verdicts that still stand get other tiles. They say the same as before."""
+        with self.lock:
+            ids = {one.id for one in self.standing.values()}
+            for verdict in (one for one in changed if one.id in ids):
+                self.store.set_details(verdict)
+                self.standing = self.standing | {verdict.key: verdict}
+            self._follow()
 
     def undo(self, verdict_id: int, key: str) -> None:
         """`key` must be that verdict's, since a tab may remember ids from another review at the same address."""
@@ -66,7 +76,7 @@ class Records:
             if standing is None or standing.id < verdict_id:
                 raise ConflictError("Nothing was undone: that verdict is not of this review.")
             if standing.id > verdict_id:
-                said = "skipped" if standing.label == "skip" else f"judged {standing.label}"
+                said = {"skip": "skipped", "deleted": "deleted"}.get(standing.label, f"judged {standing.said}")
                 raise ConflictError(f"Nothing was undone: this was {said} in another tab since, and that stands.")
             self.store.undo(verdict_id)
             self.standing = self.store.current()
@@ -74,6 +84,7 @@ class Records:
 
     def _follow(self) -> None:
         """Brings all that depends on the verdicts up to date. The verdicts themselves are safe whatever happens."""
+        self.on_slides = examples.by_slide(self.standing.values())
         numbered = _numbered(self.numbered, self.kinds)
         if numbered != self.numbered:
             self.store.set_note(KINDS, json.dumps(numbered))
@@ -84,7 +95,7 @@ class Records:
         """Writes the manifest and the GeoJSON files. It may fail, as while a spreadsheet has the manifest open."""
         with self.lock:
             try:
-                verdict_files.write_all(self.standing.values(), self._folder)
+                self._writer.write(self.standing.values())
                 self.export_failure = ""
             except OSError as error:
                 self.export_failure = worker.explained(error)

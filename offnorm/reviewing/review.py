@@ -5,12 +5,9 @@ import functools
 import uuid
 from collections.abc import Sequence
 
-import shapely
-import shapely.geometry
-
 from offnorm.base import access, files, progress, text
 from offnorm.base.errors import OffnormError
-from offnorm.reviewing import findings, judging, models, scores, store, verdict_files
+from offnorm.reviewing import examples, findings, judging, models, open_slides, scores, store, verdict_files
 from offnorm.reviewing.comparing import Comparison
 from offnorm.reviewing.findings import Findings
 from offnorm.reviewing.line import Line
@@ -20,15 +17,14 @@ from offnorm.reviewing.rounds import Round, Rounds
 from offnorm.reviewing.scores import ScoredImage
 from offnorm.reviewing.slides import OutlinedSlide, Region
 from offnorm.reviewing.sources import Sources
-from offnorm.reviewing.store import Verdict
+from offnorm.reviewing.verdict import Box, Details, Label, Point, Verdict
 from offnorm.reviewing.worker import Worker
 from offnorm.updating import verdicts as teaching
 
 # All that it writes in the review folder.
 NAMES = (
     store.FILE,
-    verdict_files.MANIFEST,
-    verdict_files.REGIONS,
+    *verdict_files.NAMES,
     judging.COPIES,
     findings.CACHE,
     models.IN_USE,
@@ -74,9 +70,24 @@ class Review:
     def _score(self, sources: Sources) -> None:
         """With the model in use."""
         self.findings = self._findings_of(self.models.in_use.id, sources)
-        self.worker.put(SCORING, functools.partial(self.findings.fill, self.models.named_folder), gives_way=True)
+        self.worker.put(SCORING, functools.partial(self._fill, self.findings), gives_way=True)
         if self.rounds.proposal:
             self.worker.put(COMPARING, self._compare)
+
+    def _fill(self, found: Findings) -> None:
+        found.fill(self.models.named_folder)
+        for slide in found.slides.values():
+            self._cut_lacking_tiles(slide)
+
+    def _cut_lacking_tiles(self, slide: OutlinedSlide) -> None:
+        lacking = {one.key: one for one in self.verdicts_on(slide) if not judging.has_its_tiles(one, self.folder)}
+        mended = []
+        for region in (region for region in self.regions_of(slide) if region.key in lacking):
+            progress.advance("cutting out tiles", len(mended), len(lacking))
+            details = judging.keep_region(region, self.findings.card.frame, self.folder)
+            mended.append(lacking[region.key].model_copy(update={"details": details}))
+        if mended:
+            self.records.set_details(mended)
 
     def item(self, key: str) -> Item:
         """An image, a slide or a region of the queue."""
@@ -87,48 +98,72 @@ class Review:
             return item
         raise NotFoundError("This is not in the queue at present. Wait for the scoring, or choose another.")
 
+    def slide(self, key: str) -> OutlinedSlide:
+        if slide := self.findings.slides.get(key):
+            return slide
+        raise NotFoundError("The review has no such slide.")
+
+    def verdicts_on(self, slide: OutlinedSlide) -> list[Verdict]:
+        """The good and the bad ones, on the whole of it and on its regions."""
+        return self.records.on_slides.get(slide.key, [])
+
     def regions_of(self, slide: OutlinedSlide) -> list[Region]:
-        """Those that the model outlines, and then any others that have a verdict."""
-        outlined = {region.key for region in slide.regions}
-        others = (one for one in self.verdicts.values() if one.slide_key == slide.key and one.key not in outlined)
-        return [*slide.regions, *(slide.region(shapely.geometry.shape(one.details.outline)) for one in others)]
+        """Those that the model outlines, and then the marks."""
+        return slide.regions(self.verdicts_on(slide))
 
     def judge(
         self,
         key: str,
-        label: store.Label,
+        label: Label,
         kind: str = "",
-        boxes: Sequence[store.Box] = (),
+        boxes: Sequence[Box] = (),
         replaces: int | None = None,
         request: str = "",
     ) -> Verdict:
         """It is on the disk when this returns. The last two arguments are as for `Records.add`.
 
-        On a whole slide, the box becomes a new region, and the verdict is on that.
+        On a slide or a region of one, `bad` is a lesion and `good` is normal tissue.
         """
         if earlier := self.records.store.given_by(request):  # its image need not be in the queue any more
             return earlier
         item = self.item(key)
-        if isinstance(item, OutlinedSlide) and label != "skip":
-            if len(boxes) != 1:
-                raise OffnormError(
-                    "A whole slide takes no verdict. Drag a box with Shift held, or skip to its regions."
-                )
-            x, y, width, height = judging.clipped(boxes[0], item.size)
-            item = item.region(shapely.box(x, y, x + width, y + height))
-        verdict = Verdict(
+        if label == "deleted" and (not isinstance(item, Region) or item.is_outlined):
+            raise OffnormError("Only a mark can be deleted. Judge this, or skip it.")
+        if boxes and not isinstance(item, ScoredImage):
+            raise OffnormError("A slide takes no boxes with its verdict. Draw each lesion as a mark of its own.")
+        if label == "good" and isinstance(item, OutlinedSlide) and any(one.is_lesion for one in self.verdicts_on(item)):
+            raise OffnormError("You have a lesion on this slide, so it is not normal. Change or delete that first.")
+        return self.records.add(self._verdict(item, label, kind, boxes), replaces, request)
+
+    def mark(
+        self, key: str, corners: Sequence[Point], kind: str = "", replaces: int | None = None, request: str = ""
+    ) -> Verdict:
+        """With a slide's key, a new lesion of that `kind`. With a mark's, another shape for that mark."""
+        if earlier := self.records.store.given_by(request):
+            return earlier
+        slide = self.slide(key.partition("-")[0])
+        if key == slide.key:
+            return self.records.add(self._verdict(slide.marked(corners), "bad", kind), None, request)
+        standing, marks = self.verdicts.get(key), {one.key for one in self.regions_of(slide) if not one.is_outlined}
+        if not standing or key not in marks:
+            raise ConflictError("That mark has been deleted meanwhile. Draw it again.")
+        verdict = self._verdict(slide.marked(corners, key), standing.label, standing.kind)
+        return self.records.add(verdict, replaces, request)
+
+    def _verdict(self, item: Item, label: Label, kind: str, boxes: Sequence[Box] = ()) -> Verdict:
+        source = item.slide if isinstance(item, Region) else item
+        return Verdict(
             key=item.key,
             label=label,
             kind=self.records.spelled(" ".join(text.printable(kind).split()), item.key) if label == "bad" else "",
-            path=text.printable(item.slide.path if isinstance(item, Region) else item.path),
-            model_id=item.slide.result.model_id if isinstance(item, Region) else self.findings.card.id,
-            details=self._keep(item, label, boxes if label == "bad" else ()),
+            path=text.printable(source.path),
+            model_id=source.result.model_id if isinstance(source, OutlinedSlide) else self.findings.card.id,
+            details=self._keep(item, boxes if label == "bad" else ()) if label in ("good", "bad") else Details(),
         )
-        return self.records.add(verdict, replaces, request)
 
-    def _keep(self, item: Item, label: store.Label, boxes: Sequence[store.Box]) -> store.Details:
-        if label == "skip" or isinstance(item, OutlinedSlide):
-            return store.Details()
+    def _keep(self, item: Item, boxes: Sequence[Box]) -> Details:
+        if isinstance(item, OutlinedSlide):  # nobody has looked at each of its tiles, so none is kept
+            return Details(result=item.result.key)
         if isinstance(item, Region):
             return judging.keep_region(item, self.findings.card.frame, self.folder)
         return judging.keep_image(item, boxes, self.folder)
@@ -137,7 +172,7 @@ class Review:
         """Starts a round with the verdicts that stand, ahead of any scoring."""
         with self.lock:
             verdicts = self.records.decided
-            if reason := teaching.too_few(store.entries_of(verdicts, self.folder)):
+            if reason := teaching.too_few(examples.entries_of(verdicts, self.folder)):
                 raise OffnormError(reason)
             begun = Round(start=self.models.start, contents={one.key: one.content for one in verdicts})
             if begun == self.rounds.current and self.worker.has(LEARNING):
@@ -220,7 +255,7 @@ class Review:
             if self.line is None:
                 raise OffnormError("This review has no serving folder. Start it again with --release FOLDER.")
             model = self.models.folder_of(self.models.in_use.id)
-            entries = store.entries_of(self.records.decided, self.folder)
+            entries = examples.entries_of(self.records.decided, self.folder)
             self.worker.put(RELEASING, functools.partial(self.line.release, model, entries))
 
     def close(self) -> None:
@@ -230,4 +265,5 @@ class Review:
         if self.worker.activity:
             progress.say("Every verdict is saved. Waiting for the work under way to stop.")
         self.worker.wait()
+        open_slides.close_idle()
         self._make_private()

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import pydantic
 
 from offnorm.base import files, progress
-from offnorm.reviewing import store
+from offnorm.reviewing import examples
 from offnorm.reviewing.models import HeldOut, Models, Version
 from offnorm.reviewing.records import Records
 from offnorm.reviewing.refusals import ConflictError
-from offnorm.reviewing.store import Verdict
+from offnorm.reviewing.verdict import Box, Verdict
 from offnorm.runtime.model import card
 from offnorm.updating import verdicts as teaching
 
@@ -24,7 +24,7 @@ class Doubt(pydantic.BaseModel):
     key: str
     reason: str
     like: str = ""
-    box: store.Box | None = None
+    box: Box | None = None
 
 
 class Tried(pydantic.BaseModel):
@@ -113,11 +113,12 @@ class Rounds:
     def _learned(self, begun: Round, verdicts: Sequence[Verdict]) -> Round:
         from offnorm.updating import learning
 
-        verdict_of = {entry.path: one for one in verdicts for entry in one.entries(self._folder)}
+        taught = examples.of_all(verdicts, self._folder)
+        verdict_of = {one.entry.path: one.verdict for one in taught}
         checked = [path for path, one in verdict_of.items() if one.content in self.checked]
         start, out = self._models.folder_of(begun.start), self._models.kept(UNFINISHED)
         try:
-            outcome = learning.learn(start, store.entries_of(verdicts, self._folder), out, checked=checked)
+            outcome = learning.learn(start, [one.entry for one in taught], out, checked=checked)
         except teaching.DoubtError as error:
             doubts = {}  # one for a slide's region, however many of its tiles are doubted
             for entry, reason, like, box in error.doubts:

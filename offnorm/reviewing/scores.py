@@ -18,7 +18,8 @@ import offnorm
 from offnorm.base import access, digests, files, limits
 from offnorm.base.errors import UnreadableError
 from offnorm.evaluation import words
-from offnorm.reviewing import pictures, store
+from offnorm.reviewing import pictures
+from offnorm.reviewing.verdict import stamp_of
 from offnorm.runtime.batch import overlays
 from offnorm.runtime.images import reading
 from offnorm.runtime.model.prediction import Prediction
@@ -86,7 +87,7 @@ def score(model: "Model", paths: Iterable[str]) -> Iterator[Result]:
 
 
 def _read(path: str) -> tuple[Result, bytes]:
-    stamp = store.stamp_of(path)
+    stamp = stamp_of(path)
     try:
         data = limits.read_bounded(path, limits.IMAGE_BYTES)
         picture = reading.decode(data)
@@ -148,7 +149,7 @@ class Cache:
         with self._lock:
             rows = {os.fsdecode(path): rest for path, *rest in self._database.execute("SELECT * FROM images")}
         images = (_image(path, *rows[path]) for path in paths if path in rows)
-        return {image.path: image for image in images if image.stamp == store.stamp_of(image.path)}
+        return {image.path: image for image in images if image.stamp == stamp_of(image.path)}
 
     def drawings(self, key: str) -> Drawings:
         with self._lock:

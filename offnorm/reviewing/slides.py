@@ -1,150 +1,137 @@
-"""A slide with the results of `offnorm slide`: its regions, and the pictures that the viewer asks for."""
+"""A slide with the results of `offnorm slide`, and its regions: the model's outlines and a person's marks."""
 
 import contextlib
-import csv
 import dataclasses
 import functools
-import io
 import math
 import posixpath
-import threading
-from collections.abc import Iterator
-from typing import Any
+import time
+import uuid
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import shapely
 import shapely.geometry
-import tifffile
-from PIL import Image
 
 from offnorm.base import digests, files, limits
-from offnorm.base.errors import UnreadableError
-from offnorm.reviewing import pictures, sources
-from offnorm.slides.reading import opening
+from offnorm.base.errors import OffnormError, UnreadableError
+from offnorm.reviewing import lesions, open_slides, sources
+from offnorm.reviewing.slide_tiles import TileTable
+from offnorm.reviewing.verdict import Point, Verdict
+from offnorm.slides.reading import opening, shapes
 
-TILE = 256  # the viewer's
-OVERVIEW_SIDE = 1600
-KEPT_TILES = 4  # of a region, to learn from
-MOSTLY = 0.5
-HEAT_OPACITY = 0.45
+if TYPE_CHECKING:
+    from offnorm.slides.outlining.results import SlideResult
+
+# What the model can say of a slide, in the queue's order. None of them is `normal`.
+FINDINGS = SUSPICIOUS, PARTLY_SCORED, CLEAR = "suspicious", "not fully scored", "nothing outlined"
 
 
 @dataclasses.dataclass(frozen=True)
 class Region:
-    """A part of a slide that can get a verdict. `score` is that of its highest tile."""
+    """A part of a slide that can get a verdict."""
 
     slide: "OutlinedSlide"
-    key: str
+    key: str  # it begins with the slide's
     shape: shapely.Geometry
-    score: float | None
-    is_outlined: bool  # by the model; otherwise a person drew it, or an earlier model did
+    result: str  # the key of the results that were on show when it came about
+    is_outlined: bool = False  # by the model; otherwise a person drew it, or an earlier model did
+    corners: Sequence[Point] = ()  # as a person drew it
 
     @property
     def outline(self) -> dict[str, Any]:
         """As a GeoJSON geometry."""
         return dict(shapely.geometry.mapping(self.shape))
 
+    @functools.cached_property
+    def score(self) -> float | None:
+        """That of its highest tile."""
+        return self.slide.tiles.score_of(self.shape)
+
+
+def result_in(folder: str) -> "SlideResult":
+    from offnorm.slides.outlining.results import SlideResult  # slow to import, and most reviews have no slide
+
+    return SlideResult.load(folder)
+
+
+def finding(result: "SlideResult") -> str:
+    """One of `FINDINGS`. A slide that is flagged only for want of scores has no p-value."""
+    has_gaps = result.uninspected or result.blurred_tiles
+    if result.regions or (result.is_anomaly and (result.p_value is not None or not has_gaps)):
+        return SUSPICIOUS
+    return PARTLY_SCORED if has_gaps else CLEAR
+
+
+def rank(result: "SlideResult") -> tuple[int, float]:
+    """Lowest for the most suspicious slide."""
+    return FINDINGS.index(finding(result)), -math.inf if result.score is None else -result.score
+
 
 class OutlinedSlide:
     """Coordinates are in full-resolution pixels. Raises UnreadableError if the slide or its results cannot be read."""
 
-    def __init__(self, folder: str) -> None:
-        from offnorm.slides.outlining.results import SlideResult  # slow to import, and most reviews have no slide
-
-        self.folder, self.result = folder, SlideResult.load(folder)
-        self.path, self._lock = _found(self.result.slide, folder), threading.Lock()
+    def __init__(self, folder: str, result: "SlideResult") -> None:
+        self.folder, self.result, self.path = folder, result, _found(result.slide, folder)
         try:
-            with self._opened() as slide:
+            with opening.opened(self.path) as slide:
                 self.size = slide.height, slide.width
-        except UnreadableError as error:
+            self.key = _digest(self.path)
+        except (UnreadableError, OSError) as error:
             raise UnreadableError(f"its slide {self.path} cannot be opened: {error}") from error
-        self.key = _digest(self.path)
         try:
-            table = csv.DictReader(io.StringIO(files.read(files.join(folder, "tiles.csv")).decode()))
-            scored = [[float(row[name]) for name in ("x", "y", "size", "score")] for row in table if row["score"]]
+            self.tiles = TileTable(files.read(files.join(folder, "tiles.csv")).decode(), result.tile_pixels)
             features = files.read_json(files.join(folder, "regions.geojson"))["features"]
             drawn = [one["geometry"] for one in features if one["properties"]["objectType"] == "annotation"]
-        except (OSError, KeyError, ValueError) as error:
+        except (OSError, KeyError, TypeError, ValueError) as error:
             raise UnreadableError(f"its results in {folder} are not whole; run `offnorm slide` again") from error
-        x, y, side, self._scores = np.array(scored).reshape(-1, 4).T
-        self._tiles = shapely.STRtree(shapely.box(x, y, x + side, y + side))
-        self.regions = [self.region(shapely.geometry.shape(outline), is_outlined=True) for outline in drawn]
-        self.regions.sort(key=lambda region: -(region.score or 0))
+        self.outlines = sorted(map(self._outlined, drawn), key=lambda region: -(region.score or 0))
+        self._listed: tuple[list[int], list[Region]] = [], self.outlines
 
     @property
     def name(self) -> str:
         return posixpath.basename(self.path)
 
-    @contextlib.contextmanager
-    def _opened(self) -> Iterator[opening.Slide]:
-        with self._lock:  # a slide opens itself anew after an error
-            yield _kept_open(self.path).slide
+    def opened(self) -> contextlib.AbstractContextManager[opening.Slide]:
+        return open_slides.borrowed(self.path, self.key)
 
-    def region(self, shape: shapely.Geometry, is_outlined: bool = False) -> Region:
-        """Its key begins with the slide's, and is the same for the same outline whichever model drew it."""
+    def _outlined(self, outline: dict[str, Any]) -> Region:
+        """Its key is the same for the same outline, whichever model drew it."""
+        shape = shapely.geometry.shape(outline)
         key = f"{self.key}-{digests.key_of(shapely.to_wkt(shapely.normalize(shape), 1))}"
-        under = self._tiles_under(shape)
-        return Region(self, key, shape, float(self._scores[under[0]]) if under else None, is_outlined)
+        return Region(self, key, shape, self.result.key, is_outlined=True)
 
-    def _tiles_under(self, shape: shapely.Geometry) -> list[int]:
-        """The scored tiles that lie mostly in the shape, highest first; failing that, the one that it covers most."""
-        touched = self._tiles.query(shape, "intersects")
-        boxes = self._tiles.geometries[touched]
-        shares = shapely.area(shapely.intersection(boxes, shapely.make_valid(shape))) / shapely.area(boxes)
-        inside = touched[(shares >= min(MOSTLY, shares.max(initial=0))) & (shares > 0)]
-        return inside[np.argsort(-self._scores[inside])].tolist()
+    def marked(self, corners: Sequence[Sequence[float]], key: str = "") -> Region:
+        """A polygon that a person drew, which may cross itself. Without a `key` it is new, and sorts last."""
+        points = [(round(x), round(y)) for x, y in corners]
+        drawn = shapes.union([shapely.Polygon(points)] if len(points) >= 3 else [])
+        shape = shapes.union([drawn.intersection(shapely.box(0, 0, *self.size[::-1]))])
+        if not shape.area:
+            raise OffnormError("That mark encloses no part of the slide. Draw it again.")
+        key = key or f"{self.key}-{time.time_ns():x}{uuid.uuid4().hex[:8]}"
+        return Region(self, key, shape, self.result.key, corners=points)
 
-    def tiles_of(self, region: Region, side: int) -> list[np.ndarray]:
-        """A few of the region's tiles, as a model that takes `side` pixels has seen them."""
-        pitch, chosen = self.result.tile_pixels, self._tiles_under(region.shape)[:KEPT_TILES]
-        corners = shapely.bounds(self._tiles.geometries[chosen])[:, :2]
-        with self._opened() as slide:
-            return [slide.read(x, y, pitch / side, side, side) for x, y in corners.tolist()]
+    def regions(self, verdicts: Sequence[Verdict]) -> list[Region]:
+        """The model's outlines, and then all else that one of this slide's good or bad `verdicts` is about.
 
-    def thumbnail(self, region: Region | None) -> bytes:
-        """Of a region, or of the whole slide."""
-        overview = Image.open(io.BytesIO(self.overview))
-        left, top, right, bottom = region.shape.bounds if region else (0, 0, *self.size[::-1])
-        zoom = max(1.0, max(right - left, bottom - top) / pictures.THUMBNAIL_SIDE)
-        size = max(1, round((right - left) / zoom)), max(1, round((bottom - top) / zoom))
-        if zoom >= self.overview_zoom:
-            box = [value / self.overview_zoom for value in (left, top, right, bottom)]
-            return pictures.jpeg(overview.crop(box).resize(size))  # type: ignore[arg-type]
-        with self._opened() as slide:
-            return pictures.jpeg(Image.fromarray(slide.read(left, top, zoom, *size)))
-
-    @property
-    def overview_zoom(self) -> float:
-        """Full-resolution pixels for each of the overview's."""
-        return max(1.0, max(self.size) / OVERVIEW_SIDE)
-
-    @functools.cached_property
-    def overview(self) -> bytes:
-        """The whole slide as a JPEG. The viewer lays tiles over it once they are sharper."""
-        height, width = (max(1, round(side / self.overview_zoom)) for side in self.size)
-        with self._opened() as slide:
-            return pictures.jpeg(Image.fromarray(slide.overview(self.overview_zoom, width, height)))
-
-    def tile(self, level: int, column: int, row: int) -> bytes | None:
-        """Each of its pixels covers 2^level of the slide's. None if the slide has no such tile."""
-        if not 0 <= level < math.log2(self.overview_zoom):
-            return None
-        zoom = 2**level
-        x, y = column * TILE * zoom, row * TILE * zoom
-        if not (0 <= x < self.size[1] and 0 <= y < self.size[0]):
-            return None
-        with self._opened() as slide:
-            return pictures.jpeg(Image.fromarray(slide.read(x, y, zoom, TILE, TILE)))
-
-    def heat(self) -> bytes:
-        """`heatmap.tiff` as a PNG that is clear where the map is cold, and where there is no tissue."""
-        with files.opened(files.join(self.folder, "heatmap.tiff")) as file, tifffile.TiffFile(file, name="") as tiff:
-            fitting = (page for page in tiff.pages if max(page.shape) <= pictures.LONGEST_SIDE)
-            colours = next(fitting, tiff.pages[-1]).asarray()
-        # The map's colours grow brighter with its values, and its background is white.
-        brightness = np.asarray(Image.fromarray(colours).convert("L"), np.float32)
-        opacity = np.where(colours.min(-1) == 255, 0, np.clip(1.5 * (brightness - 40), 0, 255 * HEAT_OPACITY))
-        return pictures.png(np.dstack([colours, opacity.astype(np.uint8)]))
+        An outline is left out if it only finds a lesion again that was confirmed before the slide was rescored.
+        """
+        ids, (listed_for, regions) = [one.id for one in verdicts], self._listed
+        if ids == listed_for:
+            return regions
+        judged = {one.key: one for one in verdicts if one.details.outline}
+        earlier = [one.shape for one in judged.values() if one.is_lesion and one.details.result != self.result.key]
+        regions = []
+        for outline in self.outlines:
+            verdict = judged.pop(outline.key, None)
+            if verdict and verdict.details.corners:  # it was redrawn while another model's outlines were on show
+                judged[outline.key] = verdict
+            elif verdict or not lesions.is_found_again(outline.shape, earlier, self.tiles.pitch):
+                regions.append(outline)
+        for key, one in sorted(judged.items()):
+            regions.append(Region(self, key, one.shape, one.details.result, corners=one.details.corners))
+        self._listed = ids, regions
+        return regions
 
 
 def _found(slide: str, results: str) -> str:
@@ -152,17 +139,6 @@ def _found(slide: str, results: str) -> str:
     parts = slide.split("/")
     beside = (files.join(parent, *parts[-depth:]) for parent in sources.parents(results) for depth in (2, 1))
     return slide if files.exists(slide) else next(filter(files.exists, beside), slide)
-
-
-class _OpenSlide:
-    """It stays open for as long as it is kept, since opening one for every tile is slow."""
-
-    def __init__(self, path: str) -> None:
-        self._context = opening.opened(path)
-        self.slide = self._context.__enter__()
-
-
-_kept_open = functools.lru_cache(maxsize=4)(_OpenSlide)
 
 
 def _digest(path: str) -> str:

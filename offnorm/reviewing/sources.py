@@ -15,7 +15,7 @@ from offnorm.runtime.batch import batch_job, tables
 from offnorm.runtime.images import discovery
 from offnorm.slides.reading import opening
 
-SLIDE_FILE = "slide.json"
+SLIDE_FILE, SLIDE_TABLE = "slide.json", "slides.csv"
 
 
 @dataclasses.dataclass
@@ -58,6 +58,7 @@ def find(paths: Sequence[str], judged: Sequence[str] = ()) -> Sources:
         table = path if posixpath.basename(path) == tables.PREDICTIONS else files.join(path, tables.PREDICTIONS)
         outlined = _slide_results(path)
         found.outlined += outlined
+        found.errors += _failed_slides(files.join(path, SLIDE_TABLE)) if outlined else []
         if files.exists(table):
             rows = _rows(table)
             last = {row.path: row for row in rows}
@@ -79,6 +80,17 @@ def _slide_results(folder: str) -> list[str]:
     inside = [files.join(folder, name) for name in files.names(folder)] if files.is_folder(folder) else []
     candidates = [folder, *(path for path in inside if discovery.suffix(path) not in discovery.IMAGE_SUFFIXES)]
     return [path for path in candidates if files.exists(files.join(path, SLIDE_FILE))]
+
+
+def _failed_slides(table: str) -> list[tuple[str, str]]:
+    """Each path and reason. Such a slide has no results, and must not pass for one in which nothing was found."""
+    if not files.exists(table):
+        return []
+    try:
+        rows = csv.DictReader(io.StringIO(text.read_text(table, limits.MANIFEST_BYTES), newline=""))
+        return [(row["slide"], row["error"]) for row in rows if row["error"] and not row["regions"]]
+    except (UnreadableError, csv.Error, KeyError) as error:
+        raise OffnormError(f"{table} is not as offnorm wrote it. Run `offnorm slide` again.") from error
 
 
 def _is_slide(path: str) -> bool:

@@ -1,18 +1,16 @@
-"""The verdicts of a review folder, in SQLite. A verdict is only ever added or marked as undone, never overwritten."""
+"""The verdicts of a review folder, in SQLite. A verdict is only ever added or marked as undone, never changed."""
 
 import contextlib
-import datetime
 import pathlib
 import sqlite3
 import tempfile
-from collections.abc import Iterable, Iterator
-from typing import Any, Literal
+from collections.abc import Iterator
 
-import pydantic
-
-from offnorm.base import digests, files
+from offnorm.base import files
 from offnorm.base.errors import OffnormError
 from offnorm.migrations import databases
+from offnorm.reviewing import examples
+from offnorm.reviewing.verdict import Details, Verdict
 from offnorm.runtime.datasets.entries import Entry
 
 FILE = "verdicts.sqlite"
@@ -24,72 +22,6 @@ CREATE TABLE verdicts (
 CREATE TABLE requests (name TEXT PRIMARY KEY, verdict INTEGER NOT NULL);
 CREATE TABLE notes (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 """
-Label = Literal["good", "bad", "skip"]
-Box = tuple[int, int, int, int]  # x, y, width and height, in the image's pixels
-
-
-def now() -> str:
-    return datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
-
-
-class Details(pydantic.BaseModel):
-    """What only some verdicts have."""
-
-    boxes: list[Box] = []
-    product: str = ""
-    stamp: tuple[int, int] | None = None  # an image file's size and time of last change, when it was judged
-    copies: list[str] = []  # below the review folder: the image, or some tiles of the region
-    mask: str = ""  # likewise: the boxes, painted
-    outline: dict[str, Any] | None = None  # a region's, as a GeoJSON geometry
-
-
-class Verdict(pydantic.BaseModel):
-    """What a person said of an image, or of a region of the slide at `path`. `key` is a digest of its pixels.
-
-    The label, the kind and the boxes are one record: a change to any of them is a new verdict, with a new `id`.
-    """
-
-    model_config = pydantic.ConfigDict(protected_namespaces=())
-
-    id: int = 0
-    key: str
-    label: Label
-    kind: str = ""
-    path: str
-    time: str = pydantic.Field(default_factory=now)
-    model_id: str
-    details: Details = Details()
-
-    @property
-    def slide_key(self) -> str:
-        """A region's key begins with its slide's. Empty for any other verdict."""
-        return self.key.partition("-")[0] if self.details.outline else ""
-
-    @property
-    def content(self) -> str:
-        """The same for two verdicts that say the same of the same image."""
-        return digests.key_of(self.key, self.label, self.kind, repr(sorted(self.details.boxes)))
-
-    def entries(self, folder: str) -> list[Entry]:
-        """The copies in the review folder, since a camera writes over its files. Each is named as its original."""
-        if self.label == "skip":
-            return []
-        root, is_bad = files.absolute(folder), self.label == "bad"
-        named = {files.join(root, copy): copy if self.slide_key else self.path for copy in self.details.copies}
-        if self.details.stamp and not any(map(files.exists, named)) and self.details.stamp == stamp_of(self.path):
-            named = {self.path: self.path}  # the copy has been deleted
-        kind = (self.kind or "bad") if is_bad else ""
-        mask = files.join(root, self.details.mask) if self.details.mask else ""
-        facts: dict[str, Any] = {"kind": kind, "mask": mask, "image_class": self.details.product}
-        return [Entry(path, name, "train", is_bad, confirmed=not is_bad, **facts) for path, name in named.items()]
-
-
-def stamp_of(path: str) -> tuple[int, int] | None:
-    """Changes when the file does. None if it is gone."""
-    try:
-        return files.stat(path)
-    except OSError:
-        return None
 
 
 class Store:
@@ -140,6 +72,12 @@ class Store:
         with self._connected() as database:
             database.execute("UPDATE verdicts SET undone = 1 WHERE id = ?", [verdict_id])
 
+    def set_details(self, verdict: Verdict) -> None:
+        """For a region whose tiles have been cut out again."""
+        details = verdict.details.model_dump_json(exclude_defaults=True)
+        with self._connected() as database:
+            database.execute("UPDATE verdicts SET details = ? WHERE id = ?", [details, verdict.id])
+
     def is_undone(self, verdict_id: int, key: str) -> bool:
         return bool(self._where("id = ? AND key = ? AND undone", verdict_id, key))
 
@@ -174,14 +112,9 @@ def entries(folder: str) -> list[Entry]:
     """An image file for each good or bad verdict that stands. A slide's region gives a few of its tiles."""
     # From a copy, since opening a store may upgrade it, and the folder may be another's or read-only.
     with files.downloaded(files.join(folder, FILE)) as local, tempfile.TemporaryDirectory() as scratch:
-        return entries_of(Store(local, copy=files.join(scratch, FILE)).current().values(), folder)
+        return examples.entries_of(Store(local, copy=files.join(scratch, FILE)).current().values(), folder)
 
 
 def judged_paths(folder: str) -> list[str]:
     """Where the images lay that have a verdict in this folder, if it is a review's."""
     return [entry.name for entry in entries(folder)] if is_review(folder) else []
-
-
-def entries_of(verdicts: Iterable[Verdict], folder: str) -> list[Entry]:
-    """Two regions may share a tile, and then the later verdict counts."""
-    return list({entry.path: entry for verdict in verdicts for entry in verdict.entries(folder)}.values())

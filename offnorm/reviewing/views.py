@@ -7,11 +7,11 @@ from typing import Any
 
 from offnorm.base import digests, text
 from offnorm.evaluation import words
-from offnorm.reviewing import learn_view, likeness, ordering, slides, store
+from offnorm.reviewing import learn_view, likeness, ordering, slide_views
 from offnorm.reviewing.review import LEARNING, RELEASING, SCORING, Item, Review
 from offnorm.reviewing.scores import ScoredImage
-from offnorm.reviewing.slides import OutlinedSlide, Region
-from offnorm.reviewing.store import Verdict
+from offnorm.reviewing.slides import Region
+from offnorm.reviewing.verdict import Verdict, stamp_of
 
 Json = dict[str, Any]
 SHOWN_PROBLEMS = 200
@@ -22,8 +22,7 @@ def state(review: Review) -> Json:
     """All that is small, and revisions that tell when to fetch the queue or the verdicts again."""
     is_scoring = review.worker.has(SCORING)  # first, so that the revisions are of a complete queue if it is false
     found, activity, verdicts = review.findings, review.worker.activity, review.verdicts
-    outlined = {region.key for slide in found.slides.copy().values() for region in slide.regions}
-    marked = sum(bool(one.slide_key) and key not in outlined for key, one in verdicts.items())
+    on_slides = digests.key_of(repr([one.id for one in verdicts.values() if one.slide_key]))
     stage, reason = learn_view.stage(review)
     in_use = review.models.in_use
     line = learn_view.line(review) if len(review.models.ids) > 1 else None
@@ -31,6 +30,7 @@ def state(review: Review) -> Json:
     failures |= {LEARNING: reason if stage == "failed" else "", "exporting": review.records.export_failure}
     return {
         "launch": review.launch,
+        "review": digests.key_of(text.printable(review.folder)),
         "model": found.card.id,
         "activity": activity and dataclasses.asdict(activity),
         "is_scoring": is_scoring,
@@ -40,8 +40,8 @@ def state(review: Review) -> Json:
         "round": stage,
         "outdated": in_use.outdated(verdicts.values()),
         "is_line_behind": bool(line and not line["is_releasing"] and line["served"] != in_use.id),
-        "marked_regions": marked,
-        "queue_revision": f"{found.revision} {marked}",
+        "slide_revision": on_slides,
+        "queue_revision": f"{found.revision} {on_slides}",
         "verdict_revision": digests.key_of(repr([one.id for one in verdicts.values()])),
         "numbered": review.records.numbered,
     }
@@ -52,18 +52,14 @@ def problems(review: Review) -> list[Json]:
 
 
 def verdict(one: Verdict) -> Json:
-    return {"id": one.id, "key": one.key, "label": one.label, "kind": one.kind, "boxes": one.details.boxes}
+    facts = {"id": one.id, "key": one.key, "label": one.label, "kind": one.kind}
+    return facts | {"boxes": one.details.boxes, "slide": one.slide_key}
 
 
 def queue(review: Review) -> list[Json]:
-    """Every item, most useful first. Each slide comes just before its regions."""
+    """Every item, most useful first. Slides come before images."""
     found = review.findings
-    rows: list[Json] = []
-    for slide in found.slides.copy().values():
-        rows.append({"key": slide.key, "name": slide.name, "folder": slide.name, "reason": "slide"})
-        for number, region in enumerate(review.regions_of(slide), 1):
-            reason = "outlined" if region.is_outlined else "marked"
-            rows.append({"key": region.key, "name": f"Region {number}", "folder": slide.name, "reason": reason})
+    rows = list(slide_views.rows(review))
     images = list(found.images.values())
     folders = found.sources.folder_names
     for image, reason in ordering.in_order(images, found.card.thresholds):
@@ -79,7 +75,7 @@ def item(review: Review, shown: Item) -> Json:
     """What the viewer needs. `answer` is the model's, and `words` explain it."""
     if isinstance(shown, ScoredImage):
         return _image(review, shown)
-    return _region(shown) if isinstance(shown, Region) else _slide(review, shown)
+    return slide_views.region(review, shown) if isinstance(shown, Region) else slide_views.slide(review, shown)
 
 
 def _image(review: Review, image: ScoredImage) -> Json:
@@ -95,7 +91,7 @@ def _image(review: Review, image: ScoredImage) -> Json:
         sentences.append(
             f"Its verdict also counts for {text.count(len(copies), 'identical file')}: {text.some(copies)}."
         )
-    if store.stamp_of(image.path) != image.stamp and image.key in review.verdicts:
+    if stamp_of(image.path) != image.stamp and image.key in review.verdicts:
         sentences.append("Its file has changed or gone, so this is the review's own copy.")
     answer = "Flagged" if image.is_anomaly else "Passed"
     if reason := review.findings.sources.rejected.get(image.path):
@@ -105,6 +101,7 @@ def _image(review: Review, image: ScoredImage) -> Json:
         "path": image.path,
         "size": image.size[::-1],
         "answer": answer,
+        "tone": "good" if answer == "Passed" else "bad",
         "words": " ".join(filter(None, sentences)),
         "figures": f"Score {image.score:.2f}, threshold {thresholds.image:.2f}",
         "outline": json.loads(drawings.outline),
@@ -131,34 +128,3 @@ def _similar(review: Review, image: ScoredImage) -> Json | None:
         return None
     name = found.training_names.get(other.path) or posixpath.basename(other.path)
     return {"key": other.key, "name": name, "source": source, "size": other.size[::-1]}
-
-
-def _slide(review: Review, slide: OutlinedSlide) -> Json:
-    result = slide.result
-    outlined = f"{text.count(result.regions, 'region')} outlined, {result.outlined_share:.1%} of the tissue."
-    by_another = "" if result.model_id == review.findings.card.id else " Another model than the one in use drew them."
-    return {
-        "type": "slide",
-        "path": slide.path,
-        "size": slide.size[::-1],
-        "answer": "Whole slide",
-        "words": f"{outlined}{by_another} To mark what was missed, draw a box and judge it. Skip to go on.",
-        "figures": f"{text.count(result.tiles, 'tile')} scored",
-        "tiles": {"side": slides.TILE, "overview_zoom": slide.overview_zoom},
-        "regions": [{"key": region.key, "outline": region.outline} for region in review.regions_of(slide)],
-    }
-
-
-def _region(region: Region) -> Json:
-    mpp, area = region.slide.result.mpp, region.shape.area
-    size = f"{area * mpp**2 / 1e6:.3g} mm²" if mpp else f"{area:,.0f} px²"
-    origin = "The model finds it unlike normal tissue" if region.is_outlined else "The present outlines do not have it"
-    return {
-        "type": "region",
-        "path": region.slide.path,
-        "slide": region.slide.key,
-        "bounds": region.shape.bounds,
-        "answer": "Outlined" if region.is_outlined else "Marked",
-        "words": f"A region of {size}. {origin}.",
-        "figures": "" if region.score is None else f"Its highest tile scores {region.score:.2f}",
-    }

@@ -8,15 +8,20 @@ import pathlib
 import sys
 import threading
 import webbrowser
+from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 from offnorm.base import access, files, outputs, progress
 from offnorm.base.errors import OffnormError
-from offnorm.pipeline.commands import changing
 from offnorm.pipeline.run_folder import LOG
 from offnorm.pipeline.terminal import Terminal
 from offnorm.reviewing import line, models, review, server, sources, store, verdict_files
 from offnorm.reviewing.tokens import Tokens
+from offnorm.reviewing.verdict import Verdict
 from offnorm.runtime.model import card
+
+if TYPE_CHECKING:
+    from offnorm.updating.releasing import Gate
 
 OPENER = ".open.html"
 
@@ -26,7 +31,7 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
     model = card.find(args.model)
     _check_folder(args.out)
     found = sources.find(args.paths, store.judged_paths(args.out))
-    gate = changing.gate_for(argparse.Namespace(**vars(args), set=[]))  # its limits are the run's
+    gate = _gate(args)
     with (
         server.listen(args.port) as listening,
         line.umask(0o077) as usual,  # all that a review writes derives from its images, learned models too
@@ -45,11 +50,26 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
                 threading.Thread(target=webbrowser.open, args=[_opener(args.out, address)], daemon=True).start()
             with contextlib.suppress(KeyboardInterrupt):
                 server.create(current, tokens).run([listening])
-    labels = collections.Counter(verdict.label for verdict in current.verdicts.values())
-    skipped = f", and {labels['skip']:,} skipped" if labels["skip"] else ""
-    manifest = files.join(args.out, verdict_files.MANIFEST)
-    progress.say(f"{labels['good']:,} good and {labels['bad']:,} bad{skipped}: {manifest}")
+    progress.say(f"{_tally(current.verdicts.values())}: {files.join(args.out, verdict_files.MANIFEST)}")
     return 0
+
+
+def _gate(args: argparse.Namespace) -> "Gate | None":
+    if not args.release and not args.test:
+        return None
+    from offnorm.pipeline.commands import changing  # seconds of imports, which the first picture need not wait for
+
+    return changing.gate_for(argparse.Namespace(**vars(args), set=[]))  # its limits are the run's
+
+
+def _tally(verdicts: Collection[Verdict]) -> str:
+    said = collections.Counter(verdict.said for verdict in verdicts)
+    parts = []
+    if any(verdict.slide_key for verdict in verdicts):
+        parts.append(f"{said['normal tissue']:,} normal tissue and {said['lesion']:,} lesion")
+    if said["good"] or said["bad"] or not parts:
+        parts.append(f"{said['good']:,} good and {said['bad']:,} bad")
+    return ", ".join(parts) + (f", and {said['skip']:,} skipped" if said["skip"] else "")
 
 
 def _check_folder(out: str) -> None:

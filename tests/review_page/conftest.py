@@ -5,8 +5,11 @@ import pytest
 from tests import reviews, stand_in
 from tests.review_page import driving
 
-# The page asks the server for news every second, which tests need not wait for.
-ASK_SOONER = "{ const later = setTimeout; window.setTimeout = (call, ms) => later(call, ms === 1000 ? 250 : ms); }"
+# The page asks for news every second, and takes a verdict only 0.3 s after a picture. Tests need not wait for either.
+SOONER = """{
+    const [later, sooner] = [setTimeout, { 1000: 250, 300: 20 }];
+    window.setTimeout = (call, ms) => later(call, sooner[ms] ?? ms);
+}"""
 SIZES = {
     "desktop": {"viewport": {"width": 1000, "height": 640}},
     "tablet": {"viewport": {"width": 768, "height": 1024}, "has_touch": True, "is_mobile": True},
@@ -23,7 +26,7 @@ def windows():
             if size not in made:
                 made[size] = browser.new_context(**SIZES[size])
                 made[size].set_default_timeout(1000 * driving.PATIENCE_S)
-                made[size].add_init_script(ASK_SOONER)
+                made[size].add_init_script(SOONER)
                 made[size].new_page()
             return made[size]
 

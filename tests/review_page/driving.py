@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from offnorm.reviewing import store
 from tests import reviews
 
-PATIENCE_S = 60
+PATIENCE_S = 12  # DEBUG
 expect.set_options(timeout=1000 * PATIENCE_S)
 
 

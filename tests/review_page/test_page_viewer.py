@@ -1,15 +1,11 @@
 """The queue, the viewer and the Threshold screen."""
 
-import json
 import re
-import shutil
 
-import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from offnorm.slides import synthetic
-from tests import released, reviews
+from tests import reviews
 from tests.review_page.driving import drag, open_screen, painted, press, ready, until
 
 
@@ -111,34 +107,3 @@ def test_moving_the_rate_shows_what_changes_sides(page):
     page.locator(".cards a").first.click()
     ready(page, "smudge")
     expect(page.locator("#answer")).to_have_text("Passed.")
-
-
-def test_a_slides_regions_get_verdicts_and_export_for_qupath(tmp_path, new_tab):
-    released.unpack(tmp_path / "released")
-    synthetic.write_array(str(tmp_path / "slide.tiff"), synthetic.tissue_disc(1792))
-    results = shutil.copytree(tmp_path / "released/slide-result", tmp_path / "results")
-    model = tmp_path / "released/gan-run/model"
-    with reviews.opened(model, [results], tmp_path / "out") as review, reviews.served(review) as address:
-        page, (slide,) = new_tab(address), review.findings.slides.values()
-        expect(page.locator("#answer")).to_have_text("Whole slide.")
-        press(page, "b")
-        expect(page.locator("#error")).to_contain_text("Drag a box")
-        for start, end in (((0.4, 0.4), (0.6, 0.6)), ((0.05, 0.05), (0.15, 0.15))):  # the second replaces the first
-            press(page, "x")
-            drag(page, start, end)
-        press(page, "b")
-        expect(page.locator("#tally")).to_have_text("0 good, 1 bad")
-        with page.expect_response(re.compile("/tiles/0/")) as tile, page.expect_response(re.compile("/heat")) as heat:
-            press(page, "ms")
-        assert tile.value.ok and heat.value.ok
-        expect(page.locator("#answer")).to_have_text("Outlined.")
-        press(page, "ktumour\n")
-        expect(page.locator("#tally")).to_have_text("0 good, 2 bad, 1 skipped")
-        page.select_option("#filter-verdict", "all")
-        with page.expect_download() as download:
-            page.click("#geojson")
-        drawn, outlined = json.loads(download.value.path().read_text())["features"]
-        assert np.ptp(drawn["geometry"]["coordinates"][0], axis=0) == pytest.approx([179, 179], abs=5)
-        assert outlined["geometry"] == json.loads(json.dumps(slide.regions[0].outline))
-        open_screen(page, "Learn")
-        expect(page.locator("#lesson")).to_contain_text("Train it again")

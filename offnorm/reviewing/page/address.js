@@ -1,7 +1,9 @@
 // What the user is looking at, kept in the address as #SCREEN/KEY?verdict=bad&folder=…, so that a reload keeps it.
 
 export const SCREENS = ["review", "threshold", "learn"];
-const SETTINGS = { verdict: "todo", product: "", folder: "", rate: "", check: "" };
+// On a slide: the pixel at the centre, and the screen's pixels for each of the slide's.
+export const NO_SPOT = { x: "", y: "", scale: "" };
+const SETTINGS = { verdict: "todo", product: "", folder: "", rate: "", check: "", ...NO_SPOT };
 
 export const place = { screen: "review", key: "", ...SETTINGS };
 
@@ -10,7 +12,7 @@ export function read(url) {
   const [path, query] = new URL(url).hash.slice(1).split("?");
   const [screen, key] = path.split("/");
   place.screen = SCREENS.includes(screen) ? screen : "review";
-  if (key || query) place.key = key ?? "";
+  if (key || query) Object.assign(place, NO_SPOT, { key: key ?? "" });
   if (query) {
     const given = new URLSearchParams(query);
     for (const [name, usual] of Object.entries(SETTINGS)) place[name] = given.get(name) ?? usual;
@@ -18,7 +20,7 @@ export function read(url) {
 }
 
 export function write(changes = {}) {
-  Object.assign(place, changes);
+  Object.assign(place, "key" in changes && changes.key !== place.key ? NO_SPOT : null, changes);
   const query = new URLSearchParams(Object.keys(SETTINGS).filter((name) => place[name]).map((name) => [name, place[name]]));
   const hash = `#${place.screen}${place.key && `/${place.key}`}?${query}`;
   if (hash === location.hash) return;

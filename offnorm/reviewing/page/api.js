@@ -43,6 +43,14 @@ export async function picture(path) {
   throw new Refusal("The browser cannot show this picture. Skip it.", 415);
 }
 
+/** A tile. Unlike a picture, it is given up if it takes too long. */
+export async function bitmap(path) {
+  const response = await fetch(`api/${path}`, { signal: AbortSignal.timeout(PATIENCE_MS) }).catch(() => null);
+  if (response?.ok) return createImageBitmap(await response.blob());
+  const answer = await response?.json().catch(() => null);
+  throw new Refusal(response ? (answer?.detail ?? "See offnorm.log in the review folder.") : "There was no answer.", response?.status ?? 0);
+}
+
 let last = Promise.resolve();
 let failures = 0;
 

@@ -35,7 +35,8 @@ export function table(headings, rows) {
   return element("table", {}, line("th", headings), rows.map((cells) => line("td", cells)));
 }
 
-export const thumbnail = (key) => element("img", { src: `api/items/${key}/thumbnail`, alt: "", loading: "lazy" });
+/** `look` is anything that changes when the picture does. */
+export const thumbnail = (key, look) => element("img", { src: `api/items/${key}/thumbnail${look ? `?${look}` : ""}`, alt: "", loading: "lazy" });
 
 /** Pictures that lead to the Review screen. `describe` gives the lines below each one's name. */
 export function cards(items, describe) {

@@ -35,7 +35,7 @@ export class Drafts {
   /** Of the images in the queue that have unsaved changes. */
   keys() {
     const changed = Object.keys(this.#all.value).filter((key) => this.recordOf(key).isChanged);
-    return changed.filter((key) => this.queue.rows.some((row) => row.key === key));
+    return changed.filter((key) => this.queue.has(key));
   }
 
   /** Without a kind, the saved one shows again. */

@@ -1,6 +1,7 @@
 // Below the picture: the verdict that stands, its kind and its boxes, and what of them is not saved.
 
-import { $, button, element, fill } from "./dom.js";
+import { $, button, element, fill, tell } from "./dom.js";
+import { capitalised, saying, wordsFor } from "./words.js";
 
 export class Form {
   key = null; // of the item that it is for
@@ -18,12 +19,8 @@ export class Form {
     this.onEdit();
   }
 
-  /** With `isOnlyOne`, it takes the place of any other. */
-  addBox(box, isOnlyOne) {
-    this.#edit(() => {
-      if (isOnlyOne) this.drafts.recordOf(this.key).boxes.forEach((other) => this.drafts.removeBox(this.key, other));
-      this.drafts.addBox(this.key, box);
-    });
+  addBox(box) {
+    this.#edit(() => this.drafts.addBox(this.key, box));
   }
 
   /** The last one, unless another is given. */
@@ -40,17 +37,28 @@ export class Form {
     this.key = key;
     const verdict = this.queue.verdicts.get(key);
     const { kind, boxes, isChanged } = this.drafts.recordOf(key);
-    const said = verdict && (verdict.label === "skip" ? "Skipped" : `You said ${verdict.label}${verdict.kind && `: ${verdict.kind}`}`);
+    const said = verdict && (verdict.label === "skip" ? "Skipped" : `You said ${saying(verdict)}`);
     fill($("#standing"), said ? element(`span.badge.${verdict.label}`, {}, said) : null);
     $("#unsaved").hidden = !isChanged;
     if ($("#kind").value !== kind) $("#kind").value = kind;
     const remover = (box, at) => button(`Remove box${boxes.length > 1 ? ` ${at + 1}` : ""}`, () => this.removeBox(box));
     this.#fillIfNew("#boxes", boxes, remover);
+    const words = wordsFor(this.queue.current);
+    this.#name(words);
     const chip = ({ kind, number }) => {
-      const properties = { title: `Bad: ${kind}`, onclick: () => this.onKind(kind) };
+      const properties = { title: `${capitalised(words.bad)}: ${kind}`, onclick: () => this.onKind(kind) };
       return element("button", properties, number ? [element("kbd", {}, `${number}`), " "] : null, kind);
     };
-    this.#fillIfNew("#kinds", this.queue.kinds(), chip);
+    this.#fillIfNew("#kinds", this.queue.kinds().map((one) => ({ ...one, label: words.bad })), chip);
+  }
+
+  #name(words) {
+    for (const label of ["good", "bad"]) {
+      tell($(`#${label} span`), capitalised(words[label]));
+      tell($(`#${label} kbd`), words.keys[label]);
+    }
+    tell($("#saver"), capitalised(words.bad));
+    Object.assign($("#kind"), { placeholder: `${words.kind} (K)`, ariaLabel: `${words.kind}, optional` });
   }
 
   /** A button that is replaced while a finger is on it loses the tap. */

@@ -1,9 +1,10 @@
 // The keyboard on the Review screen, and the slips that must not count anywhere: a held key and a double click.
 
-import { $ } from "./dom.js";
+import { $, tell } from "./dom.js";
+import { wordsFor } from "./words.js";
 
 const BUTTONS = {
-  g: "#good", b: "#bad", s: "#skip", u: "#undo", x: "#box", m: "#toggle-heat", o: "#toggle-outlines",
+  s: "#skip", u: "#undo", x: "#box", p: "#polygon", delete: "#delete", m: "#toggle-heat", o: "#toggle-outlines",
   "+": "#zoom-in", "=": "#zoom-in", "-": "#zoom-out", 0: "#zoom-fit", "?": "#show-keys",
 };
 const ARROWS = { arrowleft: [-1, 0], arrowright: [1, 0], arrowup: [0, -1], arrowdown: [0, 1] };
@@ -39,13 +40,22 @@ function actionFor(screen, event) {
   const key = (/^[^ -~]$/.test(event.key) ? event.code.replace(/^(Key|Digit)/, "") : event.key).toLowerCase();
   if (event.altKey) return;
   if (event.ctrlKey || event.metaKey) return key === "z" && (() => $("#undo").click());
-  if (Object.hasOwn(BUTTONS, key)) return () => $(BUTTONS[key]).click();
+  if (Object.hasOwn(BUTTONS, key)) return () => $(BUTTONS[key]).hidden || $(BUTTONS[key]).click();
+  const { drawing } = screen.stage;
+  const { keys } = wordsFor(screen.queue.current);
+  const label = Object.keys(keys).find((one) => keys[one].toLowerCase() === key);
+  if (label) return () => screen.judge(label);
+  if (key === "g" || key === "b") return () => tell($("#hasty"), "On a slide, press L for a lesion, or N for normal tissue.");
+  if (drawing.isOn && key === "enter") return () => drawing.finish();
+  if (drawing.isOn && (key === "escape" || key === "backspace")) return () => drawing.removeCorner();
+  if (key === "backspace") return () => $("#delete").hidden || $("#delete").click();
   if (/^[1-9]$/.test(key)) {
     const { kind } = screen.queue.kinds().find(({ number }) => number === Number(key)) ?? {};
     return () => kind && screen.judge("bad", kind);
   }
   if (key === "k") return () => ($("#kind").focus(), $("#kind").select());
-  if (key === "escape") return () => (screen.stage.isBoxing ? screen.stage.setBoxing(false) : screen.form.removeBox());
+  if (key === "escape" && screen.stage.isBoxing) return () => screen.stage.setBoxing(false);
+  if (key === "escape") return () => (screen.stage.item?.slide ? screen.leaveMark() : screen.form.removeBox());
   // Also where a filter has the focus. Space opens its menu, and the arrows then belong to that.
   if (Object.hasOwn(ARROWS, key)) {
     const [right, down] = ARROWS[key];

@@ -2,13 +2,14 @@
 
 import { act, call, get } from "./api.js";
 import { $, button, cards, count, element, fill, number, paragraph, showActivity, table, untouched } from "./dom.js";
+import { labelOf, saying as inWords, wordsFor } from "./words.js";
 
 const OPPOSITE = { good: "bad", bad: "good" };
 
 const buttons = (...all) => element("div.buttons", {}, all);
 const heading = (text) => element("h2", {}, text);
 const warning = (text) => paragraph(text, ".note.warning");
-const saying = (said) => (said ? `you said ${said.label}${said.kind && `: ${said.kind}`}` : "not judged");
+const saying = (said) => (said ? `you said ${inWords(said)}` : "not judged");
 
 export class LearnScreen {
   #drawn = "";
@@ -20,7 +21,8 @@ export class LearnScreen {
 
   async draw(state) {
     const view = await get("learning").finally(untouched);
-    const judged = { good: this.queue.count("good"), bad: this.queue.count("bad") };
+    const named = (label) => this.queue.vocabularies().map((words) => words[label]).join(" or ");
+    const judged = ["good", "bad"].map((label) => `${number(this.queue.count(label))} ${named(label)}`).join(" and ");
     // Drawing the same again would take the focus from a button.
     const facts = JSON.stringify([view, judged]);
     if (facts !== this.#drawn) {
@@ -47,7 +49,7 @@ export class LearnScreen {
     return this.#start(view, judged);
   }
 
-  #start(view, { good, bad }) {
+  #start(view, judged) {
     const { outdated } = view.versions.find((version) => version.in_use);
     const misled = `The model in use learned from ${count(outdated, "verdict")} that you have since changed or undone.`;
     const ended = {
@@ -57,7 +59,7 @@ export class LearnScreen {
     return [
       outdated ? warning(`${misled} Learn again, or bring back an earlier model.`) : null,
       ended ? warning(ended) : null,
-      paragraph(`You have judged ${number(good)} good and ${number(bad)} bad.${view.is_learned ? " The model in use has learned from all of them." : ""}`),
+      paragraph(`You have judged ${judged}.${view.is_learned ? " The model in use has learned from all of them." : ""}`),
       view.too_few ? warning(view.too_few) : view.advice.map((line) => paragraph(line)),
       paragraph("Learning makes a new model from all your verdicts, and shows what it would change. The model in use stays until you accept the new one."),
       buttons(
@@ -97,10 +99,10 @@ export class LearnScreen {
     const answer = is_settled
       ? element("p", {}, element("span.badge", {}, "Answered"), ` Now ${saying(said)}.`)
       : buttons(
-          button(`No, it is ${OPPOSITE[said.label]}`, change),
-          this.#button(`Yes, it is ${said.label}`, "POST", `verdicts/${said.id}/check`),
+          button(`No, it is ${wordsFor(said)[OPPOSITE[said.label]]}`, change),
+          this.#button(`Yes, it is ${labelOf(said)}`, "POST", `verdicts/${said.id}/check`),
         );
-    const question = element("div", {}, paragraph(reason), is_settled ? null : element("b", {}, `Is it really ${said.label}?`), answer);
+    const question = element("div", {}, paragraph(reason), is_settled ? null : element("b", {}, `Is it really ${labelOf(said)}?`), answer);
     return element("section.doubt", {}, portrait(doubt), like ? portrait(like) : null, question);
   }
 

@@ -1,6 +1,7 @@
 // The queue beside the pictures, with its filters. Only the rows in sight exist, however long it is.
 
 import { $, count, element, fileName, fill, number, tell, thumbnail } from "./dom.js";
+import { capitalised, FOR_IMAGES, labelOf } from "./words.js";
 
 const ROW_HEIGHT = 56;
 const FILTERS = ["verdict", "product", "folder"];
@@ -35,6 +36,11 @@ export class List {
       if (!isSame) fill(select, values.map((value) => new Option(value || "All", value)));
       select.value = this.queue.filters[name];
     }
+    const vocabularies = this.queue.vocabularies();
+    for (const label of ["good", "bad"]) {
+      tell($(`#filter-verdict [value=${label}]`), capitalised(vocabularies.map((words) => words[label]).join(" or ")));
+    }
+    tell($("#folder-word"), vocabularies.includes(FOR_IMAGES) ? "Folder" : "Slide");
     $("#filter-verdict").value = this.queue.filters.verdict;
   }
 
@@ -42,7 +48,8 @@ export class List {
   draw(follow) {
     const { shown, place, copies } = this.queue;
     const list = $("#list");
-    $("#position").textContent = shown.length ? `${number(place + 1)} of ${number(shown.length)}, most useful first` : "Nothing in the list";
+    const order = shown[0]?.slide ? "most suspicious first" : "most useful first";
+    $("#position").textContent = shown.length ? `${number(place + 1)} of ${number(shown.length)}, ${order}` : "Nothing in the list";
     tell($("#copies"), copies ? `${count(copies, "file")} not listed: ${copies === 1 ? "a copy" : "copies"} of another image` : "");
     list.firstElementChild.style.height = `${shown.length * ROW_HEIGHT}px`;
     const top = place * ROW_HEIGHT;
@@ -54,21 +61,22 @@ export class List {
     const list = $("#list");
     const first = Math.floor(list.scrollTop / ROW_HEIGHT);
     const inSight = this.queue.shown.slice(first, first + Math.ceil(list.clientHeight / ROW_HEIGHT) + 1);
-    this.#nodes = new Map(inSight.map((row, at) => [row.key, this.#row(row, first + at)]));
+    this.#nodes = new Map(inSight.map((row, at) => [row.key + row.look, this.#row(row, first + at)]));
     fill(list.firstElementChild, ...this.#nodes.values());
   }
 
   #row(row, place) {
-    const node = this.#nodes.get(row.key) ?? element("div.row", {}, thumbnail(row.key), element("div"));
+    const node = this.#nodes.get(row.key + row.look) ?? element("div.row", {}, thumbnail(row.key, row.look), element("div"));
     const verdict = this.queue.verdicts.get(row.key);
     fill(
       node.lastChild,
       fileName(row.name),
-      element(`span.tag.${row.reason.replace(" ", "-")}`, {}, `${row.reason} `),
-      verdict ? element(`span.badge.${verdict.label}`, {}, verdict.kind || verdict.label) : null,
+      element(`span.tag.${row.reason.replaceAll(" ", "-")}`, {}, `${row.reason} `),
+      verdict ? element(`span.badge.${verdict.label}`, {}, verdict.kind || labelOf(verdict)) : null,
+      row.unscored && row.reason === "suspicious" ? element("span.tag.check", {}, " not fully scored") : null,
       this.drafts.recordOf(row.key).isChanged ? element("span.badge.check", {}, "not saved") : null,
     );
-    node.title = `${row.folder}/${row.name}`;
+    node.title = row.slide ? row.name : `${row.folder}/${row.name}`;
     node.style.top = `${place * ROW_HEIGHT}px`;
     node.ariaCurrent = row === this.queue.current ? "true" : null;
     node.onclick = () => this.onChoose(row.key);

@@ -10,6 +10,7 @@ import { ReviewScreen } from "./review.js";
 import { ThresholdScreen } from "./threshold.js";
 
 const POLL_MS = 1000;
+const FIRST_POLL_MS = 200; // until there is something to show
 const FAILURES = {
   scoring: (reason) => `Scoring stopped. ${reason} Then run offnorm review again.`,
   learning: (reason) => `Learning did not finish. ${reason}`,
@@ -49,14 +50,18 @@ async function catchUp() {
   if (!$("#offline").hidden) tell($("#error"), "");
   $("#offline").hidden = true;
   drawBanners(state, hasChanged("failures"));
-  const rows = hasChanged("queue_revision") ? await get("queue") : undefined;
+  const rowsBefore = queue.rows;
+  let rows = hasChanged("queue_revision") ? await get("queue") : undefined;
   known = state;
   await inTurn(async () => {
+    if (rows && queue.rows !== rowsBefore) rows = await get("queue"); // they lack a mark that this tab has just drawn
     // Fetched in turn, so that they cannot lack a verdict that this tab has just given.
     const verdicts = hasChanged("verdict_revision") ? await get("verdicts") : undefined;
     await untouched();
     if (hasChanged("model")) threshold.forget();
-    if (hasChanged("model", "marked_regions", "copies")) review.forgetItems();
+    review.marks.open(state.review);
+    if (hasChanged("model", "copies")) review.forgetItems();
+    else if (hasChanged("slide_revision")) review.forgetFacts();
     if (hasChanged("numbered")) queue.numbered = state.numbered;
     Object.assign(queue, { isLoaded: true, isScoring: state.is_scoring, copies: state.copies });
     if (!rows && !verdicts && !hasChanged("is_scoring") && !review.stage.isStale) return;
@@ -88,19 +93,19 @@ function drawBanners({ activity, failures, problems, round, outdated, is_line_be
 /** On loading, and after a link or the Back button has changed the address. */
 async function followAddress(url) {
   address.read(url);
-  const { screen, key, verdict, product, folder } = address.place;
+  const { screen, key, verdict, product, folder, x, y, scale } = address.place;
   for (const name of address.SCREENS) {
     $(`#${name}`).hidden = name !== screen;
     $(`nav a[href="#${name}"]`).ariaCurrent = name === screen ? "page" : null;
   }
   tell($("#error"), "");
-  await review.show({ verdict, product, folder }, key);
+  await review.show({ verdict, product, folder }, key, { x, y, scale });
   await refresh();
   if (screen === "threshold") await threshold.draw().catch(showError);
 }
 
 function poll() {
-  setTimeout(() => refresh().then(poll), POLL_MS);
+  setTimeout(() => refresh().then(poll), known.is_scoring && !queue.rows.length ? FIRST_POLL_MS : POLL_MS);
 }
 
 $("#show-keys").onclick = () => $("#keys").showModal();

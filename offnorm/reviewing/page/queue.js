@@ -1,5 +1,7 @@
 // The queue, the verdicts, and the user's place among those that the filters let through.
 
+import { FOR_IMAGES, FOR_SLIDES } from "./words.js";
+
 const VERDICT_FILTERS = ["todo", "all", "good", "bad", "skip"];
 
 export class Queue {
@@ -34,12 +36,28 @@ export class Queue {
   update({ rows = this.rows, verdicts }) {
     const key = this.wanted ?? this.current?.key;
     this.rows = rows;
-    if (verdicts) this.verdicts = new Map(verdicts.map((verdict) => [verdict.key, verdict]));
+    if (verdicts) this.verdicts = new Map();
+    for (const verdict of verdicts ?? []) this.note(verdict.key, verdict);
     const kept = rows.find((row) => row.key === key);
     if (this.wanted || !kept) return this.goTo(key);
     this.shown = rows.filter((row) => row !== kept && this.matches(row));
     this.place = Math.min(this.place, this.shown.length);
     this.shown.splice(this.place, 0, kept);
+  }
+
+  /** The verdict that now stands for that key, if any. */
+  note(key, verdict) {
+    if (verdict && verdict.label !== "deleted") this.verdicts.set(key, verdict);
+    else this.verdicts.delete(key);
+  }
+
+  has(key) {
+    return this.rows.some((row) => row.key === key);
+  }
+
+  /** Those that its rows need. Slides come before images. */
+  vocabularies() {
+    return [this.rows[0]?.slide && FOR_SLIDES, !this.rows.at(-1)?.slide && FOR_IMAGES].filter(Boolean);
   }
 
   /** Goes to that row, even if the filters would hide it. If there is none and none can come, to the first. */

@@ -3,6 +3,7 @@
 import { call } from "./api.js";
 import { $, tell } from "./dom.js";
 import { remembered } from "./remembered.js";
+import { labelOf } from "./words.js";
 
 const UNDOABLE = 1000;
 
@@ -24,8 +25,13 @@ export class Saving {
   }
 
   /** `said` has the key, the label, the kind, the boxes, and the id of the verdict that it `replaces`. */
-  judge(name, said) {
-    return this.#begin({ name, said: { ...said, request: crypto.randomUUID() }, draft: this.drafts.get(said.key) });
+  judge({ name, slide }, said) {
+    return this.#begin({ name, slide, said: { ...said, request: crypto.randomUUID() }, draft: this.drafts.get(said.key) });
+  }
+
+  /** So that it can be undone, which leads to the item `from`. */
+  remember({ id, key }, { name, slide, from, draft }) {
+    this.#given.value = [...this.#given.value, { id, key, name, slide, from, draft }].slice(-UNDOABLE);
   }
 
   undo() {
@@ -56,14 +62,13 @@ export class Saving {
     }
   }
 
-  async #sendVerdict({ name, said, draft }) {
+  async #sendVerdict({ name, slide, said, draft }) {
     const { numbered, ...verdict } = await call("POST", "verdicts", said);
-    this.queue.verdicts.set(verdict.key, verdict);
+    this.queue.note(verdict.key, verdict);
     this.queue.numbered = numbered;
     if (verdict.label === said.label) {
       // A good verdict has no kind and no box. If it was a slip, undoing brings them back.
-      const given = { id: verdict.id, key: verdict.key, from: said.key, name, draft: said.label === "good" ? draft : null };
-      this.#given.value = [...this.#given.value, given].slice(-UNDOABLE);
+      this.remember(verdict, { name, slide, from: said.key, draft: said.label === "good" ? draft : null });
     }
     const isEditedSince = JSON.stringify(draft) !== JSON.stringify(this.drafts.get(said.key));
     if (said.label !== "skip" && !isEditedSince) this.drafts.set(said.key, null);
@@ -73,16 +78,15 @@ export class Saving {
   /** Gives the verdict that stands again, if any. */
   async #sendUndo({ undoes }) {
     const verdict = await call("DELETE", `verdicts/${undoes.id}?key=${undoes.key}`);
-    if (verdict) this.queue.verdicts.set(undoes.key, verdict);
-    else this.queue.verdicts.delete(undoes.key);
+    this.queue.note(undoes.key, verdict);
     this.#given.value = this.#given.value.slice(0, -1);
     if (undoes.draft) this.drafts.set(undoes.from, undoes.draft);
     return verdict;
   }
 
   #tell() {
-    const { name, said } = this.pending ?? {};
-    const what = said ? `“${said.label}” for ${name}` : `undoing ${name}`;
+    const { name, slide, said } = this.pending ?? {};
+    const what = said ? `“${labelOf({ ...said, slide })}” for ${name}` : `undoing ${name}`;
     tell($("#pending"), this.pending && `There is no answer yet to ${what}. This tab keeps it, and sends it until there is one.`);
   }
 }

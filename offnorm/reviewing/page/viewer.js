@@ -1,11 +1,15 @@
 // A picture with its map and outlines on a canvas. Viewers that share a `View` zoom and pan together.
 
+import { TileLoader } from "./tiles.js";
+
 const MOST_MAGNIFIED = 24; // screen pixels for each of the picture's
 const RING_RADIUS = 16; // on the screen, around an outline that is too small to notice
 const SAVED_COLOUR = "#ffe14d";
 const UNSAVED_COLOUR = "#ffffff";
 const LABEL_COLOUR = "#00ffff";
 const LABEL_HEIGHT = 19;
+const HATCH_STEP = 12; // on the screen
+const GRIP_SIDE = 9;
 
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 
@@ -21,7 +25,7 @@ export class View extends EventTarget {
   }
 }
 
-/** A GeoJSON polygon or several: the `path`, and the centre and the extent of each part. */
+/** A GeoJSON polygon or several: the `path`, and the centre, the extent and the bounds of each part. */
 export function shapeOf(geometry) {
   const path = new Path2D();
   const polygons = geometry.type === "MultiPolygon" ? geometry.coordinates : [geometry.coordinates ?? []];
@@ -32,24 +36,51 @@ export function shapeOf(geometry) {
   const parts = polygons.filter(([rim]) => rim?.length).map(([rim]) => {
     const extreme = (pick, axis) => rim.reduce((best, point) => pick(best, point[axis]), rim[0][axis]);
     const [left, top, right, bottom] = [Math.min, Math.max].flatMap((pick) => [extreme(pick, 0), extreme(pick, 1)]);
-    return { x: (left + right) / 2, y: (top + bottom) / 2, extent: Math.max(right - left, bottom - top) };
+    return { x: (left + right) / 2, y: (top + bottom) / 2, extent: Math.max(right - left, bottom - top), bounds: [left, top, right, bottom] };
   });
   return { path, parts };
 }
 
 export class Viewer {
-  scene = null; // { key, size: [width, height], picture, tiles }
-  heat = null;
+  scene = null; // { key, size: [width, height], picture }, and for a slide { extent of the picture, tiles, unscored }
+  heat = null; // an image's
+  heatTiles = null; // a slide's
   outlines = []; // { key, path, parts, colour, width }
   boxes = []; // { box: [x, y, width, height], isSaved }
-  sketch = null; // the box that is being drawn
+  newBox = null; // the one that is being drawn
+  sketches = []; // lines through points, for marks that are not saved
+  grips = []; // { point, isNew }
+  failures = []; // of the tiles in sight
+  onDrawn = null;
+  #loader = new TileLoader(() => this.redraw());
+  #chosenScale = 0;
   labels = []; // { x, y, text }
   #isDue = false;
 
   constructor(canvas, view) {
     Object.assign(this, { canvas, view, context: canvas.getContext("2d") });
-    view.addEventListener("change", () => this.redraw());
-    new ResizeObserver(() => this.redraw()).observe(canvas);
+    view.addEventListener("change", () => {
+      this.#chosenScale = this.scene ? this.scale : 0;
+      this.redraw();
+    });
+    new ResizeObserver(() => {
+      // A slide keeps its magnification when the text around it takes more room or less.
+      if (this.scene?.tiles && view.zoom > 1 && canvas.clientWidth && canvas.clientHeight) {
+        view.set(view.x, view.y, Math.max(1, this.#chosenScale / this.#fittingScale));
+      }
+      this.redraw();
+    }).observe(canvas);
+  }
+
+  /** The left, top, right and bottom of what is in sight, in the picture's pixels. */
+  get bounds() {
+    return [...this.pointAt([0, 0]), ...this.pointAt([this.canvas.clientWidth, this.canvas.clientHeight])];
+  }
+
+  /** Puts that pixel of the picture at the centre. */
+  lookAt(x, y, scale) {
+    const [width, height] = this.scene.size;
+    this.view.set(x / width, y / height, Math.max(1, Math.min(scale, MOST_MAGNIFIED) / this.#fittingScale));
   }
 
   /** The page's pixels for each of the picture's. */
@@ -105,6 +136,7 @@ export class Viewer {
     requestAnimationFrame(() => {
       this.#isDue = false;
       this.#draw();
+      this.onDrawn?.();
     });
   }
 
@@ -112,28 +144,76 @@ export class Viewer {
     const { canvas, context, scene } = this;
     canvas.width = canvas.clientWidth * devicePixelRatio; // which also clears it
     canvas.height = canvas.clientHeight * devicePixelRatio;
-    if (!scene || !canvas.width || !canvas.height) return;
+    if (!scene || !canvas.width || !canvas.height) return this.#want([]);
+    const { bounds } = this;
     const scale = this.scale * devicePixelRatio;
-    const bounds = [...this.pointAt([0, 0]), ...this.pointAt([canvas.clientWidth, canvas.clientHeight])];
     context.setTransform(scale, 0, 0, scale, -bounds[0] * scale, -bounds[1] * scale);
     context.save();
     context.rect(0, 0, ...scene.size);
     context.clip();
     context.imageSmoothingQuality = "medium";
-    context.drawImage(scene.picture, 0, 0, ...scene.size);
-    scene.tiles?.draw(context, bounds, scale, () => this.redraw());
+    context.drawImage(scene.picture, 0, 0, ...(scene.extent ?? scene.size));
+    this.#want([scene.tiles, this.heatTiles].flatMap((layer) => layer?.draw(context, bounds, scale, this.#loader) ?? []));
     if (this.heat) context.drawImage(this.heat, 0, 0, ...scene.size);
+    if (scene.unscored) this.#hatch(scene.unscored.path);
     context.restore();
-    for (const { path, parts, colour, width } of this.outlines) {
-      this.#stroke(path, colour, width);
-      for (const { x, y } of parts.filter(({ extent }) => extent * this.scale < RING_RADIUS / 2)) {
-        const ring = new Path2D();
-        ring.arc(x, y, RING_RADIUS / this.scale, 0, 2 * Math.PI);
-        this.#stroke(ring, colour, 1);
-      }
-    }
+    for (const outline of this.outlines) this.#drawOutline(outline);
     for (const { x, y, text } of this.labels) this.#write(text, x, y, LABEL_COLOUR);
-    const boxes = this.sketch ? [...this.boxes, { box: this.sketch }] : this.boxes;
+    this.#drawBoxes();
+    this.#drawSketches();
+  }
+
+  #want(lacking) {
+    this.#loader.want(lacking);
+    this.failures = lacking.map((path) => this.#loader.failures.get(path)).filter(Boolean);
+    this.canvas.ariaBusy = String(lacking.length > 0);
+  }
+
+  /** Thin lines at any zoom, so that the tissue between them can still be read. */
+  #hatch(path) {
+    const { context } = this;
+    const [left, top, right, bottom] = this.bounds;
+    const [lines, height] = [new Path2D(), bottom - top];
+    for (let x = left; x < right + height; x += HATCH_STEP / this.scale) {
+      lines.moveTo(x, top);
+      lines.lineTo(x - height, bottom);
+    }
+    context.save();
+    context.clip(path, "evenodd");
+    Object.assign(context, { strokeStyle: "#fff9", lineWidth: 3 / this.scale }).stroke(lines);
+    Object.assign(context, { strokeStyle: "#000", lineWidth: 1.3 / this.scale }).stroke(lines);
+    context.restore();
+    this.#stroke(path, "#000", 0.5);
+  }
+
+  #drawOutline({ path, parts, colour, width }) {
+    this.#stroke(path, colour, width);
+    for (const { x, y } of parts.filter(({ extent }) => extent * this.scale < RING_RADIUS / 2)) {
+      const ring = new Path2D();
+      ring.arc(x, y, RING_RADIUS / this.scale, 0, 2 * Math.PI);
+      this.#stroke(ring, colour, 1);
+    }
+  }
+
+  #drawSketches() {
+    const { context, scale } = this;
+    context.setLineDash([8 / scale, 6 / scale]);
+    for (const points of this.sketches) {
+      this.#stroke(new Path2D(`M${points.join(" ")}`), UNSAVED_COLOUR, 2);
+      this.#write("not saved", ...points[0], UNSAVED_COLOUR);
+    }
+    context.setLineDash([]);
+    for (const { point, isNew } of this.grips) {
+      const side = (isNew ? GRIP_SIDE - 3 : GRIP_SIDE) / scale;
+      const square = [point[0] - side / 2, point[1] - side / 2, side, side];
+      Object.assign(context, { fillStyle: "#fff", strokeStyle: "#000", lineWidth: 1 / scale }).fillRect(...square);
+      context.strokeRect(...square);
+    }
+  }
+
+  #drawBoxes() {
+    const { context } = this;
+    const boxes = this.newBox ? [...this.boxes, { box: this.newBox }] : this.boxes;
     boxes.forEach(({ box, isSaved }, at) => {
       const path = new Path2D();
       path.rect(...box);
