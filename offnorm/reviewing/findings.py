@@ -4,18 +4,21 @@ import collections
 import contextlib
 import dataclasses
 import itertools
+import posixpath
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from offnorm.base import files, progress
+import offnorm
+from offnorm.base import digests, files, progress
 from offnorm.base.errors import OffnormError
 from offnorm.config.slides import SlideSettings
 from offnorm.export.saved_model import batch
 from offnorm.reviewing import likeness, scores, slides
 from offnorm.reviewing.scores import Problem, ScoredImage
 from offnorm.reviewing.slides import OutlinedSlide
-from offnorm.reviewing.sources import Sources
+from offnorm.reviewing.sources import Sources, slide_results
 from offnorm.reviewing.verdict import Verdict, stamp_of
 from offnorm.runtime.model import card
+from offnorm.slides.reading import storage
 
 CACHE = "cache"
 HEAD_START = 32  # images that are scored before the training images, so that the queue opens soon
@@ -48,7 +51,7 @@ class Findings:
 
     def fill(self, run_model: str) -> None:
         """Goes on from where it was interrupted. `run_model` is the model whose run may hold the training images."""
-        self._open_slides(self.sources.outlined)
+        self._open_outlined()
         self._take_from_cache(self.sources.images)
         pending = [path for path in self.sources.images if path not in self._done]
         self._score(pending[:HEAD_START], self._report)
@@ -61,8 +64,9 @@ class Findings:
             mixed = itertools.zip_longest(pending[HEAD_START::2], pending[HEAD_START + 1 :: 2], self.training_names)
             self._score([path for three in mixed for path in three if path], self._report)
         self._restore(lambda _: True)
-        if self.sources.slides:
-            self._outline_slides()
+        for slide in self.sources.slides:  # one at a time, so that each joins the queue as soon as it is outlined
+            if slide not in self._done:
+                self._outline(slide)
 
     def fill_with(self, paths: Sequence[str], step: str) -> None:
         """Scores only these of the sources' images, and all that have a verdict. `step` names that for the user."""
@@ -147,18 +151,24 @@ class Findings:
         except (OffnormError, OSError) as error:
             self._fail(Problem(folder, str(error)))
 
-    def _outline_slides(self) -> None:
+    def _results_folder(self, slide: str) -> str:
+        """Another model or another file gives another folder, so results that are there can be shown at once."""
+        origin = digests.key_of(repr((slide, storage.stamps(slide), offnorm.__version__)))
+        return files.join(self._folder, f"slides-{self.card.id}", origin)
+
+    def _open_outlined(self) -> None:
+        """The results that were named, and those of the slides that this review has outlined before."""
+        own = {path: slide_results(self._results_folder(path)) for path in self.sources.slides}
+        self._open_slides([*self.sources.outlined, *itertools.chain(*own.values())])
+        self._done.update(path for path, folders in own.items() if folders)
+
+    def _outline(self, slide: str) -> None:
         from offnorm.slides.outlining import job
 
-        out = files.join(self._folder, f"slides-{self.card.id}")
-        for path, name in zip(self.sources.slides, job.folder_names(self.sources.slides), strict=True):
-            if path in self._done:
-                continue
-            # One at a time, so that each joins the queue as soon as it is outlined.
-            progress.advance(f"outlining {name}", 0, 0)
-            own = files.join(out, name)
-            results, failures = job.run(job.SlideRequest(self.model, own, SlideSettings()), [path])
-            for failure in failures:
-                self._fail(Problem(path, failure.removeprefix(f"Cannot use {path}: ").removesuffix(".")))
-            self._open_slides([files.join(own, inner) for inner in job.folder_names([path]) if results])
-            self._done.add(path)
+        progress.advance(f"outlining {posixpath.basename(slide)}", 0, 0)
+        out = self._results_folder(slide)
+        _, failures = job.run(job.SlideRequest(self.model, out, SlideSettings()), [slide])
+        for failure in failures:
+            self._fail(Problem(slide, failure.removeprefix(f"Cannot use {slide}: ").removesuffix(".")))
+        self._open_slides(slide_results(out))
+        self._done.add(slide)

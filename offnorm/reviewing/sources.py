@@ -56,7 +56,7 @@ def find(paths: Sequence[str], judged: Sequence[str] = ()) -> Sources:
                 continue
             raise OffnormError(f"{given} does not exist. Name images, slides, or a folder of them or of their results.")
         table = path if posixpath.basename(path) == tables.PREDICTIONS else files.join(path, tables.PREDICTIONS)
-        outlined = _slide_results(path)
+        outlined = slide_results(path)
         found.outlined += outlined
         found.errors += _failed_slides(files.join(path, SLIDE_TABLE)) if outlined else []
         if files.exists(table):
@@ -76,7 +76,8 @@ def find(paths: Sequence[str], judged: Sequence[str] = ()) -> Sources:
     return found
 
 
-def _slide_results(folder: str) -> list[str]:
+def slide_results(folder: str) -> list[str]:
+    """The folder, or those in it, that each hold one slide's."""
     inside = [files.join(folder, name) for name in files.names(folder)] if files.is_folder(folder) else []
     candidates = [folder, *(path for path in inside if discovery.suffix(path) not in discovery.IMAGE_SUFFIXES)]
     return [path for path in candidates if files.exists(files.join(path, SLIDE_FILE))]
