@@ -13,8 +13,8 @@ import pytest
 
 from offnorm.runtime.batch import batch_job
 from offnorm.runtime.line import arrivals
+from offnorm.runtime.line.inspector import Inspector
 from offnorm.runtime.line.latest import Latest
-from offnorm.runtime.line.station import Station
 from offnorm.runtime.line.watch import Settings, Watch
 from offnorm.runtime.model.options import Options
 from tests import red_model, support
@@ -69,13 +69,13 @@ class Line:
     def __init__(self, model, folder, quota=10**9, kept=None):
         self.camera, self.out, self.now = folder / "camera", folder / "camera/out", 0
         self.out.mkdir(parents=True, exist_ok=True)
-        self.station = Station(Latest(str(model), Options()), kept)
+        self.inspector = Inspector(Latest(str(model), Options()), kept)
         request = batch_job.Request("", self.out.as_posix(), True, True)
         self.settings = Settings(self.camera.as_posix(), [request.out], request, 1, 30, quota)
         self.restart()
 
     def restart(self):
-        self.watch = Watch(self.station, self.settings, lambda: self.now)
+        self.watch = Watch(self.inspector, self.settings, lambda: self.now)
 
     def take(self):
         """Looks and reads, as goes on while the scoring is behind."""

@@ -14,8 +14,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from offnorm.runtime.line import connections, server
+from offnorm.runtime.line.inspector import Inspector
 from offnorm.runtime.line.latest import Latest
-from offnorm.runtime.line.station import Station
 from offnorm.runtime.model.options import Options
 from tests import lines
 from tests.lines import red  # noqa: F401
@@ -26,7 +26,7 @@ class Served:
     def __init__(self, model, stack, token=None, **limits):
         listener, self.stack = server.listen("127.0.0.1", 0), stack
         self.address, self.models = listener.getsockname(), Latest(str(model), Options())
-        self.server = connections.Server(server.create_app(Station(self.models), server.Limits(**limits), token))
+        self.server = connections.Server(server.create_app(Inspector(self.models), server.Limits(**limits), token))
         self.thread = threading.Thread(target=self.server.run, args=([listener],), daemon=True)
         self.thread.start()
         stack.callback(self.stop)

@@ -154,7 +154,7 @@ def test_a_file_that_is_allocated_before_it_is_filled_is_scored_once_and_whole(k
         image.write_bytes(data[: int(share * len(data))].ljust(len(data), b"\0"))
         assert line.after(20) == []
     image.write_bytes(data)
-    assert line.after(1) == line.after(60) == [(image.name, line.station.models.model.predict(data)[0].score)]
+    assert line.after(1) == line.after(60) == [(image.name, line.inspector.models.model.predict(data)[0].score)]
 
 
 def test_a_bmp_that_is_never_filled_is_rejected_and_black_pictures_are_not_held_up(line):

@@ -2,6 +2,7 @@
 
 import base64
 import concurrent.futures
+import datetime
 import gzip
 import http.client
 import io
@@ -12,6 +13,7 @@ import shutil
 import threading
 import time
 import tracemalloc
+from unittest import mock
 
 import httpx
 import numpy as np
@@ -23,8 +25,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from offnorm import OffnormError
 from offnorm.runtime import cli, commands
 from offnorm.runtime.line import frozen, kept, server
+from offnorm.runtime.line.inspector import Inspector
 from offnorm.runtime.line.latest import Latest
-from offnorm.runtime.line.station import Station
 from offnorm.runtime.model.examples import Examples
 from offnorm.runtime.model.options import Options
 from tests import lines, red_model, support
@@ -40,7 +42,7 @@ def models(tmp_path):
 
 
 def client_of(models, store=None, token=None, **limits):
-    return TestClient(server.create_app(Station(models, store), server.Limits(**limits), token))
+    return TestClient(server.create_app(Inspector(models, store), server.Limits(**limits), token))
 
 
 def b64(data):
@@ -59,12 +61,25 @@ def test_a_result_with_its_pictures_on_request(models):
         "p_value": pytest.approx(0.01),
         "is_anomaly": True,
         "regions": [{"x": 4, "y": 8, "width": 3, "height": 3, "area": 9, "peak": 20}],
+        "threshold": 11.5,
+        "time": mock.ANY,
         "model_id": "first",
     }
     reply = client.post("/predict?map=true&overlay=1", content=file(spot=3)).json()
     assert np.allclose(reply["map"], part(spot=3)[..., 0] / 10)
     assert Image.open(io.BytesIO(base64.b64decode(reply["overlay"]))).getpixel((4, 8)) == (0, 255, 255)
     assert set(client.get("/openapi.json").json()["components"]["schemas"]["Result"]["properties"]) >= set(reply)
+
+
+def test_every_reply_repeats_the_callers_part_with_the_time(models):
+    client, name = client_of(models, body_bytes=5000), "007/Ö <b>&"
+    before = datetime.datetime.now(datetime.timezone.utc) - datetime.timedelta(milliseconds=1)
+    for status, body in ((200, file()), (400, file()[:200]), (413, bytes(5001))):
+        reply = client.post("/predict", params={"part": name}, content=body)
+        assert (reply.status_code, reply.json()["part"]) == (status, name)
+        assert before <= datetime.datetime.fromisoformat(reply.json()["time"]) <= datetime.datetime.now(before.tzinfo)
+    strict = client_of(Latest(models.model.folder, Options(threshold=3)))
+    assert strict.post("/predict", content=file()).json()["threshold"] == 3
 
 
 def test_bad_requests_spoil_only_themselves_and_are_counted(models):
@@ -99,7 +114,7 @@ def test_the_token_guards_all_but_the_health(models):
 
 def test_an_unexpected_failure_rejects_the_part_and_is_counted(models, monkeypatch):
     monkeypatch.setattr(models.model, "score", lambda image: 1 / 0)
-    client = TestClient(server.create_app(Station(models), server.Limits()), raise_server_exceptions=False)
+    client = TestClient(server.create_app(Inspector(models), server.Limits()), raise_server_exceptions=False)
     assert client.post("/predict", content=file()).json() == {
         "error": "Unexpected ZeroDivisionError.",
         "is_anomaly": True,
@@ -114,7 +129,8 @@ def test_a_body_in_gzip_is_unpacked_up_to_the_limit(models):
         return client.post(route, content=body, headers={"Content-Encoding": encoding})
 
     in_two_parts = gzip.compress(image[:99]) + gzip.compress(image[99:])
-    assert post(gzip.compress(image)).json() == post(in_two_parts).json() == post(image, encoding="utf-8").json()
+    expected = post(image, encoding="utf-8").json() | {"time": mock.ANY}
+    assert post(gzip.compress(image)).json() == expected == post(in_two_parts).json()
     call = json.dumps({"instances": [b64(image)]}).encode()
     assert post(gzip.compress(call.ljust(100_000)), ROUTE).json()["predictions"][0]["score"] == 20
     assert post(gzip.compress(call.ljust(100_001)), ROUTE).status_code == 413

@@ -26,6 +26,7 @@ LEDGER: tuple[Script, ...] = (
     CREATE INDEX by_digest ON files (digest, changed);
     """,
 )
+PARTS: tuple[Script, ...] = ()  # a station's record
 
 
 def upgrade(database: sqlite3.Connection, steps: Sequence[Script], source: str, schema: Script | None = None) -> None:

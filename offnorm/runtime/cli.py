@@ -19,8 +19,11 @@ def parser() -> argparse.ArgumentParser:
     root.add_argument("--version", action="version", version=f"offnorm-runtime {VERSION}")
     commands = root.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
+    def described(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+
     def command(name: str, summary: str) -> argparse.ArgumentParser:
-        added = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        added = described(name, summary)
         added.add_argument("model", metavar="DIR", help="what `offnorm export` wrote")
         added.add_argument("--threads", type=_within(int, 1), metavar="N", help="for one image (default: every core)")
         added.add_argument(
@@ -38,7 +41,10 @@ def parser() -> argparse.ArgumentParser:
         kind = _within(int, 1) if unit == "N" else _within(float, 0.001)
         to.add_argument(flag, type=kind, default=default, metavar=unit, help=f"{meaning} (default: {default:g})")
 
-    def keeping(to: argparse.ArgumentParser, bounded: str) -> None:
+    def on_a_line(to: argparse.ArgumentParser, bounded: str) -> None:
+        length = _within(float, 1e-6)
+        to.add_argument("--pixel-mm", type=length, metavar="MM", help="a pixel's size on the part, to measure marks")
+        to.add_argument("--min-length-mm", type=length, default=0, metavar="MM", help="shorter marks pass")
         to.add_argument("--keep", metavar="KEPT", help="a folder for flagged images and their results")
         amount(to, "--quota", "MB", 1000, f"the most for {bounded}; the oldest make room")
 
@@ -53,14 +59,24 @@ def parser() -> argparse.ArgumentParser:
     serve.add_argument("--open", action="store_true", help="let other machines in without a token")
     amount(serve, "--max-body", "MB", 64, "a larger request gets 413")
     amount(serve, "--queue", "N", 32, "requests that wait or are being scored; any more get 503")
-    keeping(serve, "KEPT")
+    on_a_line(serve, "KEPT")
 
     watch = command("watch", "score each image that arrives in a folder, once")
     watch.add_argument("folder", metavar="FOLDER", help="where the camera saves; subfolders count too")
     results(watch)
     amount(watch, "--settle", "SECONDS", 0.5, "how long a file must stay unchanged, unless it is known to be closed")
     amount(watch, "--patience", "SECONDS", 30, "how long an incomplete file may stay unchanged before it is an error")
-    keeping(watch, "KEPT, and again for maps and overlays")
+    on_a_line(watch, "KEPT, and again for maps and overlays")
+
+    station = described("station", "inspect parts from cameras for a PLC, with a page for the operator")
+    station.add_argument("file", metavar="FILE", help="the station's settings, in YAML")
+    station.add_argument("--unit", action="store_true", help="only print a systemd unit that starts it at boot")
+
+    record = described("record", "export a station's record of parts as CSV")
+    record.add_argument("station", metavar="STATION", help="its file, or its out folder")
+    record.add_argument("--out", metavar="CSV", required=True, help="the file to write")
+    record.add_argument("--since", metavar="TIME", help="such as 2030-01-31 or 2030-01-31T14:00, in local time")
+    record.add_argument("--by-camera", action="store_true", help="a row for each camera of each part")
     return root
 
 

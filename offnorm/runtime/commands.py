@@ -19,7 +19,7 @@ from .model.card import Card
 from .model.options import Options
 
 if TYPE_CHECKING:
-    from .line.station import Station
+    from .line.inspector import Inspector
 
 MB = 1_000_000
 
@@ -54,10 +54,10 @@ def serve(args: argparse.Namespace, terminal: Terminal) -> int:
             f"Set {TOKEN} to a secret, or give --open to let anyone use the server."
         )
     logging.getLogger("uvicorn.error").addHandler(terminal)
-    with server.listen(args.host, args.port) as listener, _station(args) as station:
+    with server.listen(args.host, args.port) as listener, _inspector(args) as inspector:
         limits = server.Limits(round(args.max_body * MB), args.queue)
         with contextlib.suppress(KeyboardInterrupt):
-            server.run(station, listener, limits, args.token)
+            server.run(inspector, listener, limits, args.token)
     progress.say("Stopped.")
     return 0
 
@@ -80,27 +80,58 @@ def watch(args: argparse.Namespace, terminal: Terminal) -> int:
             "Restore that, or name another --out."
         )
     settings = Settings(folder, written, request, args.settle, args.patience, round(args.quota * MB))
-    with _station(args) as station, outputs.claim(out, (*request.names, LOG)):
+    with _inspector(args) as inspector, outputs.claim(out, (*request.names, LOG)):
         terminal.log_to(files.join(out, LOG))
-        with contextlib.closing(Watch(station, settings)) as watching, contextlib.suppress(KeyboardInterrupt):
+        with contextlib.closing(Watch(inspector, settings)) as watching, contextlib.suppress(KeyboardInterrupt):
             count = watching.ledger.count
             earlier = f", after {text.count(count, 'image')} scored earlier" if count else ""
-            table, engine = files.join(args.out, request.names[0]), station.models.model.engine
+            table, engine = files.join(args.out, request.names[0]), inspector.models.model.engine
             ready = f"Watching {args.folder}{earlier}, with {engine}. Results go to {table}."
             watching.run(lambda: progress.say(ready))
     progress.say("Stopped.")
     return 0
 
 
-@contextlib.contextmanager
-def _station(args: argparse.Namespace) -> Iterator["Station"]:
-    from .line import kept, latest
-    from .line.station import Station
+def station(args: argparse.Namespace, terminal: Terminal) -> int:
+    """Inspect parts until the process is told to stop."""
+    from .station import settings_file, unit
 
+    settings = settings_file.load(args.file)
+    if args.unit:
+        progress.say(unit.text(args.file).rstrip())
+        return 0
+    from .station import running
+
+    with contextlib.suppress(KeyboardInterrupt):
+        running.run(settings, terminal.log_to)
+    progress.say("Stopped.")
+    return 0
+
+
+def record(args: argparse.Namespace, terminal: Terminal) -> int:
+    """Export a station's record."""
+    from .station import export, settings_file
+
+    named = _local(args.station, "STATION")
+    out = named if files.is_folder(named) else settings_file.load(args.station).out
+    rows = export.write_csv(out, _local(args.out, "--out"), args.since, args.by_camera)
+    progress.say(f"Wrote {text.count(rows, 'row')} to {args.out}.")
+    return 0
+
+
+@contextlib.contextmanager
+def _inspector(args: argparse.Namespace) -> Iterator["Inspector"]:
+    from .line import kept, latest
+    from .line.inspector import Inspector
+    from .line.measuring.ruler import Ruler
+
+    if args.min_length_mm and not args.pixel_mm:
+        raise OffnormError("--min-length-mm needs --pixel-mm, the size of a pixel on the part.")
+    ruler = Ruler(args.pixel_mm, args.min_length_mm) if args.pixel_mm else None
     models = latest.Latest(args.model, Options.given(args), args.threads, args.device)
     keeping = kept.opened(_local(args.keep, "--keep"), round(args.quota * MB)) if args.keep else None
     with keeping or contextlib.nullcontext() as store, models.following():
-        yield Station(models, store)
+        yield Inspector(models, store, ruler)
 
 
 def _local(path: str, option: str) -> str:

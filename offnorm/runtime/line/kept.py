@@ -41,16 +41,16 @@ class _Entry:
 
 
 @contextlib.contextmanager
-def opened(folder: str, quota: int) -> Iterator["Kept"]:
+def opened(folder: str, quota: int, option: str = "--keep") -> Iterator["Kept"]:
     """The folder, reserved for this process. `quota` is in bytes."""
     names, mark = (PREDICTIONS, REGIONS, IMAGES), files.join(folder, MARK)
     if not files.exists(mark) and any(files.exists(files.join(folder, name)) for name in names):
-        raise OffnormError(f"--keep {folder} already holds other images or results. Name another folder.")
-    with outputs.claim(folder, names, "--keep"):
+        raise OffnormError(f"{option} {folder} already holds other images or results. Name another folder.")
+    with outputs.claim(folder, names, option):
         if not files.exists(mark):
             files.write(mark, FORMAT_VERSION)
         elif files.read(mark).decode(errors="replace").strip() != FORMAT_VERSION:
-            raise OffnormError(f"--keep {folder} was written by a newer offnorm. Upgrade, or name another folder.")
+            raise OffnormError(f"{option} {folder} was written by a newer offnorm. Upgrade, or name another folder.")
         yield Kept(folder, quota)
 
 
@@ -67,8 +67,8 @@ class Kept:
         self._used = sum(entry.size for entry in self._entries.values())
         self._shrink_to(self._room)
 
-    def add(self, data: bytes, name: str, found: Prediction, model_id: str, mode: int = access.PRIVATE) -> None:
-        """Keeps an image's file as it came, with at most `mode`. The same file, name and error are kept once."""
+    def add(self, data: bytes, name: str, found: Prediction, model_id: str, mode: int = access.PRIVATE) -> str:
+        """Keeps a file as it came, with at most `mode`, and returns its path. One file, name and error is kept once."""
         suffix = _SUFFIXES.get(data[:2]) or next((one for one in discovery.IMAGE_SUFFIXES if name.endswith(one)), "")
         path = f"{IMAGES}/{digests.key_of(data, found.error or '')}-{picture_files.safe_stem(name) or 'image'}{suffix}"
         found = dataclasses.replace(found, error=found.error and " ".join(found.error.split()))  # a row is one line
@@ -77,13 +77,14 @@ class Kept:
             raise OffnormError("it is larger than the whole quota")
         with self._lock:
             if path in self._entries:
-                return
+                return path
             if self._used + entry.size > self._room:
                 self._shrink_to(min(self._room * AFTER_MAKING_ROOM, self._room - entry.size))
             files.write(self._at(path), data, mode)
             self._entries[path] = entry
             self._used += entry.size
             self._append(entry)
+        return path
 
     def _append(self, entry: _Entry) -> None:
         """Regions go first, so that an image with a row has all of them."""

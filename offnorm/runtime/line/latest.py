@@ -1,8 +1,7 @@
 """The newest model that works, taken up while the old one goes on scoring."""
 
-import contextlib
-import threading
-from collections.abc import Iterator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from ..model.card import Card
 from ..model.examples import Examples
 from ..model.onnx_model import OnnxModel
 from ..model.options import AUTO, Options
+from . import repeating
 
 LOOK_EVERY_S = 1.0
 FILES = (onnx_scorer.FILE, onnx_scorer.FIXED_FILE, Card.FILE, Examples.FILE)
@@ -20,12 +20,23 @@ Stamp = tuple[object, ...]  # a folder, and the sizes and times of its model's f
 
 
 class Latest:
-    """`model` is always usable. `problem` says why the newest files are not that model, if they are not."""
+    """`model` is always usable. `problem` says why the newest files are not that model, if they are not.
 
-    def __init__(self, location: str, options: Options, threads: int | None = None, device: str = AUTO) -> None:
+    `admit` may refuse a model that works, with an OffnormError.
+    """
+
+    def __init__(
+        self,
+        location: str,
+        options: Options,
+        threads: int | None = None,
+        device: str = AUTO,
+        admit: Callable[[OnnxModel], None] = lambda model: None,
+    ) -> None:
         self._location, self._options, self._threads, self._device = location, options, threads, device
+        self._admit = admit
         self.problem, self.reloads, self.refusals = "", 0, 0
-        self._tried = self._seen = self._stamp()
+        self._tried = self._seen = stamp(location)
         errors = []
         for folder in onnx_model.folders(location):  # a broken version must not stop the line after a restart
             try:
@@ -39,26 +50,13 @@ class Latest:
             self._refuse(errors[0])
         self.model.judge.tell()
 
-    @contextlib.contextmanager
-    def following(self) -> Iterator[None]:
+    def following(self) -> AbstractContextManager[None]:
         """Looks for a new model in the background for as long as the block lasts."""
-        stop = threading.Event()
-
-        def follow() -> None:
-            while not stop.wait(LOOK_EVERY_S):
-                self.look()
-
-        thread = threading.Thread(target=follow, name="latest-model")
-        thread.start()
-        try:
-            yield
-        finally:
-            stop.set()
-            thread.join()
+        return repeating.every(LOOK_EVERY_S, self.look, "latest-model")
 
     def look(self) -> None:
         """Tries the newest files if they are new, and unchanged since the last look: a copy takes a while."""
-        before, self._seen = self._seen, self._stamp()
+        before, self._seen = self._seen, stamp(self._location)
         if self._seen != before or self._seen == self._tried:
             return
         self._tried = self._seen
@@ -77,24 +75,26 @@ class Latest:
         self.refusals += 1
         progress.warn(f"The newest model cannot be used, so {self.model.card.id} scores. {error}")
 
-    def _stamp(self) -> Stamp:
-        try:
-            folder = onnx_model.folders(self._location)[0]
-            paths = filter(files.exists, (files.join(folder, name) for name in FILES))
-            return (folder, *map(_stat_if_readable, paths))
-        except (OffnormError, OSError):
-            return ()
-
     def _open(self, folder: str) -> OnnxModel:
         """A model that has scored one image, which proves it and warms it up."""
         model = OnnxModel(folder, self._options, self._threads, self._device)
-        if model.is_checked:  # on its examples
-            return model
-        ramp = np.indices((*model.card.frame.map_size, 3)).sum(0).astype(np.uint8)
-        (found,) = model.results([ramp])
-        if found.error:
-            raise OffnormError(f"{folder} cannot score a test image: {found.error}. Export it again.")
+        if not model.is_checked:  # on its examples
+            ramp = np.indices((*model.card.frame.map_size, 3)).sum(0).astype(np.uint8)
+            (found,) = model.results([ramp])
+            if found.error:
+                raise OffnormError(f"{folder} cannot score a test image: {found.error}. Export it again.")
+        self._admit(model)
         return model
+
+
+def stamp(location: str) -> Stamp:
+    """Changes with the newest model's files. It is empty if there is none, or it cannot be read."""
+    try:
+        folder = onnx_model.folders(location)[0]
+        paths = filter(files.exists, (files.join(folder, name) for name in FILES))
+        return (folder, *map(_stat_if_readable, paths))
+    except (OffnormError, OSError):
+        return ()
 
 
 def _stat_if_readable(path: str) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from prometheus_client import core
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..model.prediction import Prediction
-from .station import Station
+from .inspector import Inspector
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 RESULTS = ("normal", "anomalous", "error")
@@ -17,8 +17,8 @@ RESULTS = ("normal", "anomalous", "error")
 class Metrics:
     """In a registry of their own, so that a process may hold several servers."""
 
-    def __init__(self, station: Station) -> None:
-        self._station = station
+    def __init__(self, inspector: Inspector) -> None:
+        self._inspector = inspector
         self._registry = own = prometheus.CollectorRegistry()
         self.requests = prometheus.Counter(
             "offnorm_requests", "Requests to score, and any without the token, by status.", ["status"], registry=own
@@ -36,10 +36,10 @@ class Metrics:
         self._images.labels("error" if found.error else "anomalous" if found.is_anomaly else "normal").inc()
 
     def collect(self) -> Iterator[core.Metric]:
-        """The figures that the station holds."""
-        models = self._station.models
+        """The figures that the inspector holds."""
+        models = self._inspector.models
         yield core.InfoMetricFamily("offnorm_model", "The model that scores.", {"id": models.model.card.id})
-        yield core.GaugeMetricFamily("offnorm_drift", "1 while a drift warning holds.", bool(self._station.drift))
+        yield core.GaugeMetricFamily("offnorm_drift", "1 while a drift warning holds.", bool(self._inspector.drift))
         yield core.CounterMetricFamily("offnorm_models_taken_up", "New models since the start.", models.reloads)
         yield core.CounterMetricFamily("offnorm_models_refused", "New models that did not work.", models.refusals)
         if sys.platform != "linux":

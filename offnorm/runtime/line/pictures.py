@@ -10,9 +10,7 @@ from ...base import access, files, progress
 from ..batch import batch_job
 from ..batch.picture_files import MAPS, OVERLAYS
 from ..batch.tables import Scored
-from ..images.picture import Picture
-from ..model.onnx_model import OnnxModel
-from ..model.prediction import Prediction
+from .inspector import Inspection
 from .spool import Spool
 
 _OURS = re.compile(r"(\d{6,})-.*\.(?:npy|png)")
@@ -35,9 +33,9 @@ class Pictures:
         self._used = sum(self._sizes.values())
         self._shrink_to(quota)
 
-    def write(self, model: OnnxModel, index: int, found: Prediction, picture: Picture | None, mode: int) -> Scored:
+    def write(self, inspection: Inspection, path: str, index: int, mode: int) -> Scored:
         """Returns the image's rows. A full disk must not stop the verdicts."""
-        path = str(found.path)
+        found = dataclasses.replace(inspection.found, path=path)
         if found.anomaly_map is None or not self._request.pictures(index, path):
             return Scored.for_result(path, found)
         # They are drawn where nobody else can look, and get their mode before they move.
@@ -45,7 +43,7 @@ class Pictures:
         drafts = drafting.pictures(index, path)
         try:
             self._spool.make_folder()
-            scored = batch_job.write_pictures(drafting, model, index, found, picture)
+            scored = batch_job.write_pictures(drafting, inspection.model, index, found, inspection.picture)
             self._place(dict(zip(drafts, self._request.pictures(index, path), strict=True)), mode)
         except OSError as error:
             if not self._is_failing:

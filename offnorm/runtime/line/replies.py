@@ -7,12 +7,12 @@ import pydantic
 from pydantic import Field
 
 from ..batch import picture_files
-from ..images.picture import Picture
-from ..model.onnx_model import OnnxModel
 from ..model.places import Place
-from ..model.prediction import Prediction
 from ..model.regions import Region
+from . import rows
 from .admission import State
+from .inspector import Inspection
+from .measuring.ruler import SizedRegion
 
 MAP_DECIMALS = 5
 
@@ -23,8 +23,11 @@ class Result(pydantic.BaseModel):
     score: float = Field(description="How unusual the image is, in deviations of normal images' scores.")
     p_value: float = Field(description="How rare so high a score is among normal images.")
     is_anomaly: bool
-    regions: list[Region] = Field(description="In the image's pixels, the highest peak first.")
+    regions: list[SizedRegion | Region] = Field(description="In the image's pixels, the highest peak first.")
+    threshold: float = Field(description="A score above it is rejected.")
+    time: str = Field(description="Of the result, in ISO 8601 and UTC.")
     model_id: str
+    part: str | None = Field(None, description="The id that the request gave.")
     answer: Literal["good", "check", "bad"] | None = Field(None, description="With --check-rate.")
     product: str | None = Field(None, description="For a model of several products. Empty if it knows none like this.")
     place: Place | None = Field(
@@ -55,17 +58,22 @@ class Failure(pydantic.BaseModel):
 
     error: str
     is_anomaly: Literal[True] | None = Field(None, description="In the reply to an image, which has not passed.")
+    part: str | None = Field(None, description="The id that the request gave.")
+    time: str | None = Field(None, description="With `part`.")
 
 
-def result(model: OnnxModel, found: Prediction, drift: str, with_map: bool, overlay_on: Picture | None) -> Result:
+def result(inspection: Inspection, part: str | None, drift: str, with_map: bool, with_overlay: bool) -> Result:
     """For an image that has a score."""
+    found, model = inspection.found, inspection.model
     verdict = {
         name: getattr(found, name)
         for name in ("score", "p_value", "is_anomaly", "regions", "answer", "product", "place", "error")
     }
-    reply = Result(**verdict, model_id=model.card.id, note=found.note or None, drift=drift or None)
+    reply = Result(**verdict, threshold=inspection.threshold, time=rows.now(), model_id=model.card.id)
+    reply.part, reply.note, reply.drift = part, found.note or None, drift or None
     if with_map and found.anomaly_map is not None:
         reply.map = found.anomaly_map.astype(float).round(MAP_DECIMALS).tolist()
-    if overlay_on:
-        reply.overlay = base64.b64encode(picture_files.overlay_png(overlay_on, *model.judge.outlined(found))).decode()
+    if with_overlay and inspection.picture:
+        overlay = picture_files.overlay_png(inspection.picture, *model.judge.outlined(found))
+        reply.overlay = base64.b64encode(overlay).decode()
     return reply

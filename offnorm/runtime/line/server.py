@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 import fastapi
-import numpy as np
 from fastapi import Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
@@ -17,12 +16,11 @@ from starlette.exceptions import HTTPException
 from ...base import progress
 from ...base.errors import OffnormError
 from ...base.version import VERSION
-from ..images.picture import Picture
 from ..model.onnx_model import OnnxModel
-from ..model.prediction import Prediction, prepare
-from . import connections, frozen, metrics, replies, tf_serving
+from . import connections, metrics, replies, rows, tf_serving
 from .admission import Limits, Queue
-from .station import Station
+from .inspector import Inspection, Inspector
+from .keeping import Pixels
 
 JSON = "application/json"
 Camera = Annotated[
@@ -43,36 +41,33 @@ _MODEL_PATHS = {
 }
 
 
-def create_app(station: Station, limits: Limits, token: str | None = None) -> fastapi.FastAPI:
-    """With a `token`, every route but the health and the description needs it."""
-    # FastAPI's own pages of documentation would load their scripts from the internet.
-    app = fastapi.FastAPI(
+def bare_app(**options: Any) -> fastapi.FastAPI:
+    """FastAPI's own pages of documentation would load their scripts from the internet."""
+    return fastapi.FastAPI(
         title="offnorm",
         version=VERSION,
         docs_url=None,
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        **options,
     )
+
+
+def create_app(inspector: Inspector, limits: Limits, token: str | None = None) -> fastapi.FastAPI:
+    """With a `token`, every route but the health and the description needs it."""
+    app = bare_app()
     for kind in (HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, _failure)
     guarded = fastapi.APIRouter(dependencies=[fastapi.Depends(_guard(token))] if token else [], responses=_FAILURES)
-    figures = metrics.Metrics(station)
+    figures = metrics.Metrics(inspector)
     app.add_middleware(metrics.Counting, figures)
     app.add_middleware(connections.HearingOut, limits.body_seconds)
     queue = Queue(limits, figures)
-    cameras = frozen.Cameras()
 
-    def score(
-        model: OnnxModel, image: bytes | np.ndarray, camera: str, name: str = ""
-    ) -> tuple[Prediction, Picture | None]:
-        prepared = prepare(image, model.card)
-        if camera and prepared.picture and cameras.repeats(camera, prepared.picture.digest()):
-            found = model.judge.rejected(Prediction(error=frozen.REASON))
-        else:
-            found = model.score(prepared)
-        station.record(model, found, image, name)
-        figures.count(found)
-        return found, prepared.picture
+    def inspect(image: Pixels, camera: str, name: str = "", model: OnnxModel | None = None) -> Inspection:
+        inspection = inspector.inspect(image, name, camera, model)
+        figures.count(inspection.found)
+        return inspection
 
     @guarded.post("/predict", response_model=replies.Result, openapi_extra=_body("application/octet-stream"))
     async def predict(
@@ -81,23 +76,23 @@ def create_app(station: Station, limits: Limits, token: str | None = None) -> fa
         overlay: Annotated[bool, Query(description="Add the image with its heatmap and outlines.")] = False,
         name: Annotated[str, Query(description="The name under which a flagged image is kept.")] = "",
         camera: Camera = "",
+        part: Annotated[str | None, Query(max_length=200, description="Your id, which the reply repeats.")] = None,
     ) -> Response:
         """Score the image whose file is the body."""
 
         def work(body: bytes) -> str:
             if not body or request.headers.get("content-type", "").startswith("multipart/"):
                 raise OffnormError("Send the image's file as the whole body, as `curl --data-binary @FILE` does.")
-            model = station.models.model
-            found, picture = score(model, body, camera, name)
-            if found.anomaly_map is None:
-                raise OffnormError(f"Cannot score the image: {found.error}.")
-            reply = replies.result(model, found, station.drift, with_map, picture if overlay else None)
+            inspection = inspect(body, camera, name or part or "")
+            if inspection.found.anomaly_map is None:
+                raise OffnormError(f"Cannot score the image: {inspection.found.error}.")
+            reply = replies.result(inspection, part, inspector.drift, with_map, overlay)
             return reply.model_dump_json(exclude_none=True)
 
         return Response(await queue.answer(request, work), media_type=JSON)
 
     def named_model(request: Request) -> OnnxModel:
-        model = station.models.model
+        model = inspector.models.model
         tf_serving.check_version(model, request.path_params["model_name"], request.path_params.get("version"))
         return model
 
@@ -106,7 +101,7 @@ def create_app(station: Station, limits: Limits, token: str | None = None) -> fa
 
         def work(body: bytes) -> str:
             model, call = named_model(request), tf_serving.parse(body)
-            return tf_serving.reply(call, model, [score(model, image, camera)[0] for image in call.images])
+            return tf_serving.reply(call, model, [inspect(image, camera, model=model).found for image in call.images])
 
         return Response(await queue.answer(request, work), media_type=JSON)
 
@@ -133,9 +128,9 @@ def create_app(station: Station, limits: Limits, token: str | None = None) -> fa
     @app.get("/health", response_model_exclude_none=True, responses={503: {"model": replies.Health}})
     async def health(response: Response) -> replies.Health:
         """Whether an image would be taken now, which model scores, and what a person should look at."""
-        models, state = station.models, queue.state
+        models, state = inspector.models, queue.state
         response.status_code = 503 if state == "stuck" else 200
-        drift, problem = station.drift or None, models.problem or None
+        drift, problem = inspector.drift or None, models.problem or None
         return replies.Health(status=state, model_id=models.model.card.id, drift=drift, new_model_problem=problem)
 
     app.include_router(guarded)
@@ -160,7 +155,9 @@ def _guard(token: str) -> Callable[..., Any]:
 
 async def _failure(request: Request, error: Exception) -> JSONResponse:
     """One form for every failure: TensorFlow Serving's. An image that was sent has not passed, whatever went wrong."""
-    verdict = {"is_anomaly": True} if request.method == "POST" else {}
+    verdict: dict[str, object] = {"is_anomaly": True} if request.method == "POST" else {}
+    if "part" in request.query_params:
+        verdict |= {"part": request.query_params["part"], "time": rows.now()}
     if isinstance(error, HTTPException):
         return JSONResponse({"error": error.detail} | verdict, error.status_code, error.headers)
     if isinstance(error, RequestValidationError):
@@ -178,25 +175,27 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-def listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int, settings: str = "--host or --port") -> socket.socket:
     """Taken before the model loads, so that a port in use is reported at once."""
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         reason = str(error.strerror).partition(" (")[0]
-        raise OffnormError(
-            f"Cannot listen on {host}, port {port} ({reason}). Give another --host or --port."
-        ) from error
+        raise OffnormError(f"Cannot listen on {host}, port {port} ({reason}). Give another {settings}.") from error
     # Connections inherit this. Without it a reply's body waits 40 ms for the client to acknowledge the headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 
-def run(station: Station, listener: socket.socket, limits: Limits, token: str | None = None) -> None:
-    """Until Ctrl-C or SIGTERM. Requests in hand are answered first."""
+def address(listener: socket.socket) -> str:
+    """As a URL has it."""
     host, port = listener.getsockname()[:2]
-    server = connections.Server(create_app(station, limits, token))
-    address = f"[{host}]" if ":" in host else host
-    model = station.models.model
-    progress.say(f"Serving the model {model.card.id} with {model.engine} at http://{address}:{port}/predict")
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def run(inspector: Inspector, listener: socket.socket, limits: Limits, token: str | None = None) -> None:
+    """Until Ctrl-C or SIGTERM. Requests in hand are answered first."""
+    server = connections.Server(create_app(inspector, limits, token))
+    model = inspector.models.model
+    progress.say(f"Serving the model {model.card.id} with {model.engine} at http://{address(listener)}/predict")
     server.run([listener])

@@ -10,11 +10,11 @@ from .arrivals import Inbox
 from .camera_folder import CameraFolder
 from .events import Events
 from .holding import Holding
+from .inspector import Inspector
 from .ledger import Ledger
 from .pictures import Pictures
 from .polling import Lister, LiveNames
 from .spool import Spool
-from .station import Station
 from .watching import Watcher
 
 
@@ -33,14 +33,14 @@ class Settings:
 class Watch:
     """Its parts, which do nothing until `run` drives them."""
 
-    def __init__(self, station: Station, settings: Settings, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, inspector: Inspector, settings: Settings, clock: Callable[[], float] = time.monotonic) -> None:
         folder, out = CameraFolder(settings.folder, settings.written), settings.request.out
         self.ledger, self.spool = Ledger(out), Spool(out, clock)
         self.inbox = Inbox(folder, self.spool, settings.patience, clock)
         self.events, self.live = Events(folder, self.inbox), LiveNames(folder, self.inbox, clock)
         self.lister = Lister(folder, self.inbox, self.ledger.scored)
         holding, pictures = Holding(settings.patience, clock), Pictures(settings.request, settings.quota, self.spool)
-        self.watcher = Watcher(station, folder, self.spool, holding, self.ledger, pictures, settings.settle, clock)
+        self.watcher = Watcher(inspector, folder, self.spool, holding, self.ledger, pictures, settings.settle, clock)
 
     def run(self, on_ready: Callable[[], None]) -> None:
         """Until it is interrupted. `on_ready` is called once no event can be missed."""

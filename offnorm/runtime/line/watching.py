@@ -7,17 +7,15 @@ from collections.abc import Callable
 
 from ...base import files, machine, progress
 from ..batch.tables import Scored
-from ..images.picture import Picture
-from ..model.onnx_model import OnnxModel
-from ..model.prediction import Prediction, prepare
+from ..model.prediction import Prediction
 from . import frames, frozen, rows, unfinished
 from .camera_folder import CameraFolder
 from .frames import Frame, Stamp
 from .holding import Held, Holding
+from .inspector import Inspection, Inspector
 from .ledger import Ledger
 from .pictures import Pictures
 from .spool import Entry, Spool
-from .station import Station
 from .trouble import Trouble
 
 REST_S, REST_IN_TROUBLE_S = 0.05, 0.5
@@ -26,13 +24,11 @@ FRAMES_IN_A_STEP = 64
 
 @dataclasses.dataclass(frozen=True)
 class _Attempt:
-    """What came of scoring an entry's bytes. `found` is None if it has none, or was not scored."""
+    """What came of scoring an entry's bytes. `inspection` is None if it has none, or was not scored."""
 
     entry: Entry
-    model: OnnxModel
     data: bytes = b""
-    found: Prediction | None = None
-    picture: Picture | None = None
+    inspection: Inspection | None = None
     pixels: str = ""  # their digest
 
 
@@ -40,7 +36,7 @@ class _Attempt:
 class Watcher:
     """Scores what is in `spool`, into `ledger` and `pictures`. A frame must `settle` unless known to be finished."""
 
-    station: Station
+    inspector: Inspector
     folder: CameraFolder
     spool: Spool
     holding: Holding
@@ -102,17 +98,14 @@ class Watcher:
         return any(stamp is None or stamp.changed != frame.stamp.changed for stamp in stamps)
 
     def _attempt(self, entry: Entry, is_old: bool = False) -> _Attempt:
-        model, path = self.station.models.model, self.folder.path(entry.frame.name)
         data = self._bytes(entry) if entry.frame.has_bytes else b""
         if data is None:
             lost = Frame(entry.frame.name, problem="its copy was lost before it was scored", missed=entry.frame.missed)
-            return _Attempt(dataclasses.replace(entry, frame=lost), model)
+            return _Attempt(dataclasses.replace(entry, frame=lost))
         if is_old or not entry.frame.has_bytes:
-            return _Attempt(entry, model, data)
-        prepared = prepare(data, model.card)
-        found = dataclasses.replace(model.score(prepared), path=path)
-        pixels = prepared.picture.digest() if prepared.picture else ""
-        return _Attempt(entry, model, data, found, prepared.picture, pixels)
+            return _Attempt(entry, data)
+        inspection = self.inspector.examine(data)
+        return _Attempt(entry, data, inspection, inspection.picture.digest() if inspection.picture else "")
 
     def _bytes(self, entry: Entry) -> bytes | None:
         """From the spool or, if that was deleted or hit by a power cut, from the camera's file."""
@@ -137,10 +130,10 @@ class Watcher:
         held = self._joined(entry, attempt.data)
         attempt = dataclasses.replace(attempt, entry=held.entry)
         if self._is_old(held.entry.frame):
-            self._conclude_news(dataclasses.replace(attempt, found=None))
+            self._conclude_news(dataclasses.replace(attempt, inspection=None))
             return
-        attempt = attempt if attempt.found else self._attempt(held.entry)
-        is_undecoded = attempt.found and attempt.found.size is None
+        attempt = attempt if attempt.inspection else self._attempt(held.entry)
+        is_undecoded = attempt.inspection and attempt.inspection.found.size is None
         if is_undecoded or self._goes_on(entry) or self.holding.seems_unfilled(held, attempt.data):
             self.holding.by_name[frame.name] = held
         else:
@@ -182,7 +175,8 @@ class Watcher:
             del self.holding.by_name[name]
 
     def _record(self, attempt: _Attempt) -> None:
-        entry, frame, model = attempt.entry, attempt.entry.frame, attempt.model
+        entry, frame = attempt.entry, attempt.entry.frame
+        model = attempt.inspection.model if attempt.inspection else self.inspector.models.model
         self.ledger.write_tables()
         if self.ledger.is_done(entry.key):
             self.spool.remove(entry)
@@ -190,32 +184,30 @@ class Watcher:
         path = self.folder.path(frame.name)
         missed = [model.judge.rejected(Prediction(path, error=frames.OVERWRITTEN))] * frame.missed
         scored = [Scored.for_result(path, one) for one in missed]
-        if found := self._verdict(attempt):
+        inspection = attempt.inspection
+        if reason := self._objection(attempt):
+            inspection = Inspection(model, attempt.data, Prediction()).rejected(reason)
+        if inspection:
             # Done twice after a kill, these two write the same files again.
-            index = self.ledger.count + len(missed)
-            scored.append(self.pictures.write(model, index, found, attempt.picture, frame.mode))
-            self.station.record(model, found, attempt.data, frame.name, frame.mode)
+            scored.append(self.pictures.write(inspection, path, self.ledger.count + len(missed), frame.mode))
+            self.inspector.record(inspection, frame.name, frame.mode)
         pixels = "" if unfinished.was_never_filled(attempt.data) else attempt.pixels
         self.ledger.add(entry.key, frame, pixels, [rows.lines(one, model.card.id) for one in scored])
         self.spool.remove(entry)
         if pixels:
             self.holding.learn(frame.name, attempt.data)
-        for one in filter(None, [*missed, found]):
+        for one in filter(None, [*missed, inspection.found if inspection else None]):
             if one.error:
                 progress.warn(f"Rejected {frame.name or path}: {one.error}.")
             elif one.is_anomaly:
                 progress.say(f"Flagged {frame.name}, with a score of {one.score:.2f}.")
         self.ledger.write_tables()
 
-    def _verdict(self, attempt: _Attempt) -> Prediction | None:
+    def _objection(self, attempt: _Attempt) -> str:
+        """Why the frame is rejected whatever its score, if it is."""
         frame = attempt.entry.frame
-        reason = frame.problem
         if frame.has_bytes and not attempt.data:
-            reason = "the file is empty"
-        elif unfinished.was_never_filled(attempt.data):
-            reason = "it is incomplete, since it ends in zeros that were never filled"
-        elif attempt.pixels and self.ledger.repeats(frame.name, attempt.pixels):
-            reason = frozen.REASON
-        if not reason:
-            return attempt.found
-        return attempt.model.judge.rejected(Prediction(self.folder.path(frame.name), error=reason))
+            return "the file is empty"
+        if unfinished.was_never_filled(attempt.data):
+            return "it is incomplete, since it ends in zeros that were never filled"
+        return frozen.REASON if attempt.pixels and self.ledger.repeats(frame.name, attempt.pixels) else frame.problem

@@ -135,6 +135,11 @@ class Frame(pydantic.BaseModel):
         by_shorter_side = 0 if self.flexible else self.tile / min(self.typical)
         return OVERSAMPLING * max(math.sqrt(self.area / math.prod(self.typical)), by_shorter_side)
 
+    def cell_in(self, size: tuple[int, int]) -> float:
+        """The side of an error cell, in the pixels of an image of that height and width."""
+        inspected = math.prod(size) * math.prod(self.typical) / math.prod(self.scene)
+        return self.stride * math.sqrt(inspected / self.area)
+
     @property
     def tiled(self) -> bool:
         """Whether images are scored in overlapping tiles."""

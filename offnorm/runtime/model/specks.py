@@ -21,8 +21,7 @@ def covered(picture: Picture, specks: Sequence[Region], frame: Frame) -> Iterato
     """Copies in which each region is replaced from the likest place of the same image, sparingly at first."""
     if not 0 < len(specks) <= MOST_SPECKS:
         return
-    inspected = math.prod(picture.size) * math.prod(frame.typical) / math.prod(frame.scene)
-    cell = frame.stride * math.sqrt(inspected / frame.area)
+    cell = frame.cell_in(picture.size)
     rim, values = math.ceil(RIM * cell), _comparable(picture, frame)
     is_speck = np.zeros(picture.size, bool)
     for speck in specks:
