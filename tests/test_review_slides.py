@@ -3,20 +3,23 @@
 import concurrent.futures
 import io
 import json
+import pathlib
 import shutil
 import threading
+from unittest import mock
 
 import httpx
 import numpy as np
 import pytest
 import shapely
 import shapely.geometry
+import tifffile
 from PIL import Image
 
 from offnorm import OffnormError
 from offnorm.config.data import DataSettings
 from offnorm.data import listing
-from offnorm.reviewing import learn_view, open_slides, slide_pictures, store, views
+from offnorm.reviewing import learn_view, open_slides, slide_pictures, sources, store, views
 from offnorm.reviewing.refusals import ConflictError, NotFoundError
 from offnorm.reviewing.slide_tiles import TileTable
 from offnorm.slides import synthetic
@@ -210,6 +213,28 @@ def test_rescoring_does_not_double_a_confirmed_lesion(opened, results, tmp_path)
         assert exported(tmp_path) == [("tumour", TUMOUR), ("tumour", grown.bounds)]
         review.mark(slide.key, corners(250, 250, 300, 300), "necrosis")
         assert [name for name, _ in exported(tmp_path)] == ["tumour", "tumour", "necrosis"]
+
+
+def test_a_review_outlines_a_slide_once_and_again_only_if_its_file_changes(tmp_path):
+    def outlining(request, slides):
+        slide_results.write_results(pathlib.Path(request.out, "slide"), *slides)
+        return [], []
+
+    model, slide = stand_in.write(tmp_path / "model"), tmp_path / "slide.tiff"
+    with mock.patch("offnorm.slides.outlining.job.run", autospec=True, side_effect=outlining) as run:
+        for seed, calls in ((0, 1), (None, 1), (1, 2)):
+            if seed is not None:
+                synthetic.write_array(str(slide), slide_results.pixels(seed))
+            with reviews.opened(model, [slide], tmp_path / "out") as review:
+                assert (len(review.findings.slides), run.call_count) == (1, calls)
+
+
+def test_a_tiff_of_one_level_beside_a_slide_is_reviewed_too(tmp_path):
+    synthetic.write_array(str(tmp_path / "a.tiff"), slide_results.pixels(0))
+    tifffile.imwrite(tmp_path / "b.tiff", slide_results.pixels(1), tile=(256, 256))
+    support.write_images(tmp_path, ["a-thumbnail.png"])
+    found = sources.find([str(tmp_path)])
+    assert found.slides == [str(tmp_path / "a.tiff"), str(tmp_path / "b.tiff")] and not found.images
 
 
 def test_no_slide_is_closed_or_shared_while_it_is_read(once, monkeypatch):

@@ -12,7 +12,7 @@ from offnorm.base import digests, files, progress
 from offnorm.base.errors import OffnormError
 from offnorm.config.slides import SlideSettings
 from offnorm.export.saved_model import batch
-from offnorm.reviewing import likeness, scores, slides
+from offnorm.reviewing import likeness, scores, slide_pictures, slides
 from offnorm.reviewing.scores import Problem, ScoredImage
 from offnorm.reviewing.slides import OutlinedSlide
 from offnorm.reviewing.sources import Sources, slide_results
@@ -141,6 +141,8 @@ class Findings:
             progress.advance("opening slides", number, len(results))
             with self._failing_alone(folder):
                 slide = OutlinedSlide(folder, results[folder])
+                if not self.slides:  # now, while the browser starts and no other slide is being opened
+                    slide_pictures.overview(slide)
                 self.slides.setdefault(slide.key, slide)
                 self._done.add(folder)
 

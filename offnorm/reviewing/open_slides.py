@@ -1,6 +1,7 @@
 """A few slides stay open, since opening one for every tile is slow. None is closed while it is being read."""
 
 import contextlib
+import gc
 import threading
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -29,6 +30,7 @@ def borrowed(path: str, key: str) -> Iterator[opening.Slide]:
     if handle is None:
         closing = contextlib.ExitStack()
         handle = _Handle((path, key), closing.enter_context(opening.opened(path)), closing)
+        gc.collect(0)  # a TIFF's index leaves megabytes in a few cycles, and the command seldom collects
     with handle.closing:  # after an error it may be of no more use
         yield handle.slide
         handle = handle._replace(closing=handle.closing.pop_all())

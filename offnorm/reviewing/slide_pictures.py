@@ -54,9 +54,14 @@ def heat_pyramid(slide: OutlinedSlide) -> Pyramid:
     return Pyramid(cell, 1 + max(0, math.ceil(math.log2(max(slide.size) / cell / SIDE))))
 
 
-@functools.lru_cache(maxsize=16)
 def overview(slide: OutlinedSlide) -> bytes:
     """The whole slide as a JPEG. Its last row or column may reach past the slide."""
+    with slide.overview_lock:  # the page and its thumbnails all ask at once
+        return _overview(slide)
+
+
+@functools.lru_cache(maxsize=16)
+def _overview(slide: OutlinedSlide) -> bytes:
     zoom = overview_zoom(slide)
     height, width = (math.ceil(round(side / zoom, 6)) for side in slide.size)
     with slide.opened() as opened:

@@ -21,24 +21,29 @@ TONES = {slides.SUSPICIOUS: "bad", slides.PARTLY_SCORED: "check", slides.CLEAR: 
 def rows(review: Review) -> Iterator[Json]:
     """The most suspicious slide first, and each just before its regions. `look` changes with the thumbnail."""
     for slide in sorted(review.findings.slides.copy().values(), key=lambda one: slides.rank(one.result)):
-        facts = {"slide": slide.key, "folder": slide.name}
-        yield facts | {
+        yield {
             "key": slide.key,
+            "slide": slide.key,
+            "folder": slide.name,
             "name": slide.name,
-            "reason": slides.finding(slide.result),
-            "unscored": slide.tiles.why_unscored.total(),
+            "reason": slides.impression(slide.result),
+            "unscored": slide.result.unscored,
             "look": slide.result.key,
         }
         regions = review.regions_of(slide)
         for number, one in enumerate((one for one in regions if one.is_outlined), 1):
-            yield facts | {"key": one.key, "name": f"{slide.name}, outline {number}", "reason": "outlined"}
+            yield _region_row(one, f"outline {number}") | {"reason": "outlined"}
         for number, one in enumerate((one for one in regions if not one.is_outlined), 1):
-            look = digests.key_of(repr(one.shape.bounds))
-            yield facts | {"key": one.key, "name": f"{slide.name}, mark {number}", "reason": "marked", "look": look}
+            yield _region_row(one, f"mark {number}") | {"reason": "marked", "look": digests.key_of(one.shape.wkb)}
+
+
+def _region_row(shown: Region, part: str) -> Json:
+    name = shown.slide.name
+    return {"key": shown.key, "slide": shown.slide.key, "folder": name, "name": f"{name}, {part}", "part": part}
 
 
 def slide(review: Review, shown: OutlinedSlide) -> Json:
-    result, regions, finding = shown.result, review.regions_of(shown), slides.finding(shown.result)
+    result, regions, impression = shown.result, review.regions_of(shown), slides.impression(shown.result)
     unscored = shown.tiles.unscored
     return {
         "type": "slide",
@@ -46,8 +51,8 @@ def slide(review: Review, shown: OutlinedSlide) -> Json:
         "size": shown.size[::-1],
         "mpp": result.mpp,
         "result": result.key,
-        "answer": f"Whole slide: {finding}",
-        "tone": TONES[finding],
+        "answer": f"Whole slide: {impression}",
+        "tone": TONES[impression],
         "words": " ".join(_about_slide(review, shown)),
         "figures": f"{text.count(result.tiles, 'tile')} scored",
         "overview_zoom": slide_pictures.overview_zoom(shown),

@@ -1,16 +1,19 @@
 """A slide with the results of `offnorm slide`, and its regions: the model's outlines and a person's marks."""
 
 import contextlib
+import csv
 import dataclasses
 import functools
 import math
 import posixpath
+import threading
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import shapely
+import shapely.errors
 import shapely.geometry
 
 from offnorm.base import digests, files, limits
@@ -24,7 +27,7 @@ if TYPE_CHECKING:
     from offnorm.slides.outlining.results import SlideResult
 
 # What the model can say of a slide, in the queue's order. None of them is `normal`.
-FINDINGS = SUSPICIOUS, PARTLY_SCORED, CLEAR = "suspicious", "not fully scored", "nothing outlined"
+IMPRESSIONS = SUSPICIOUS, PARTLY_SCORED, CLEAR = "suspicious", "not fully scored", "nothing outlined"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,9 +58,9 @@ def result_in(folder: str) -> "SlideResult":
     return SlideResult.load(folder)
 
 
-def finding(result: "SlideResult") -> str:
-    """One of `FINDINGS`. A slide that is flagged only for want of scores has no p-value."""
-    has_gaps = result.uninspected or result.blurred_tiles
+def impression(result: "SlideResult") -> str:
+    """One of `IMPRESSIONS`. A slide that is flagged only for want of scores has no p-value."""
+    has_gaps = result.uninspected or result.unscored
     if result.regions or (result.is_anomaly and (result.p_value is not None or not has_gaps)):
         return SUSPICIOUS
     return PARTLY_SCORED if has_gaps else CLEAR
@@ -65,7 +68,7 @@ def finding(result: "SlideResult") -> str:
 
 def rank(result: "SlideResult") -> tuple[int, float]:
     """Lowest for the most suspicious slide."""
-    return FINDINGS.index(finding(result)), -math.inf if result.score is None else -result.score
+    return IMPRESSIONS.index(impression(result)), -math.inf if result.score is None else -result.score
 
 
 class OutlinedSlide:
@@ -74,19 +77,32 @@ class OutlinedSlide:
     def __init__(self, folder: str, result: "SlideResult") -> None:
         self.folder, self.result, self.path = folder, result, _found(result.slide, folder)
         try:
-            with opening.opened(self.path) as slide:
-                self.size = slide.height, slide.width
             self.key = _digest(self.path)
+            with self.opened() as slide:
+                self.size = slide.height, slide.width
         except (UnreadableError, OSError) as error:
-            raise UnreadableError(f"its slide {self.path} cannot be opened: {error}") from error
-        try:
-            self.tiles = TileTable(files.read(files.join(folder, "tiles.csv")).decode(), result.tile_pixels)
+            reason = error.strerror if isinstance(error, OSError) else error
+            raise UnreadableError(f"its slide {self.path} cannot be opened: {reason}") from error
+        self.overview_lock = threading.Lock()
+        with self._reading_results():
+            files.stat(files.join(folder, "tiles.csv"))
             features = files.read_json(files.join(folder, "regions.geojson"))["features"]
             drawn = [one["geometry"] for one in features if one["properties"]["objectType"] == "annotation"]
-        except (OSError, KeyError, TypeError, ValueError) as error:
-            raise UnreadableError(f"its results in {folder} are not whole; run `offnorm slide` again") from error
-        self.outlines = sorted(map(self._outlined, drawn), key=lambda region: -(region.score or 0))
+            self.outlines = list(map(self._outlined, drawn))  # the largest first
         self._listed: tuple[list[int], list[Region]] = [], self.outlines
+
+    @contextlib.contextmanager
+    def _reading_results(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, KeyError, TypeError, ValueError, csv.Error, shapely.errors.ShapelyError) as error:
+            raise UnreadableError(f"its results in {self.folder} are not whole; run `offnorm slide` again") from error
+
+    @functools.cached_property
+    def tiles(self) -> TileTable:
+        """Read only once the slide is looked at, or a study would take minutes to list."""
+        with self._reading_results():
+            return TileTable(files.read(files.join(self.folder, "tiles.csv")).decode(), self.result.tile_pixels)
 
     @property
     def name(self) -> str:
@@ -126,7 +142,7 @@ class OutlinedSlide:
             verdict = judged.pop(outline.key, None)
             if verdict and verdict.details.corners:  # it was redrawn while another model's outlines were on show
                 judged[outline.key] = verdict
-            elif verdict or not lesions.is_found_again(outline.shape, earlier, self.tiles.pitch):
+            elif verdict or not lesions.is_found_again(outline.shape, earlier, self.result.tile_pixels):
                 regions.append(outline)
         for key, one in sorted(judged.items()):
             regions.append(Region(self, key, one.shape, one.details.result, corners=one.details.corners))

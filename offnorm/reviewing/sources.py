@@ -13,9 +13,9 @@ from offnorm.base import files, limits, text
 from offnorm.base.errors import OffnormError, UnreadableError
 from offnorm.runtime.batch import batch_job, tables
 from offnorm.runtime.images import discovery
-from offnorm.slides.reading import opening
+from offnorm.slides.reading import finding, opening
 
-SLIDE_FILE, SLIDE_TABLE = "slide.json", "slides.csv"
+SLIDE_FILE = "slide.json"
 
 
 @dataclasses.dataclass
@@ -58,7 +58,7 @@ def find(paths: Sequence[str], judged: Sequence[str] = ()) -> Sources:
         table = path if posixpath.basename(path) == tables.PREDICTIONS else files.join(path, tables.PREDICTIONS)
         outlined = slide_results(path)
         found.outlined += outlined
-        found.errors += _failed_slides(files.join(path, SLIDE_TABLE)) if outlined else []
+        found.errors += _failed_slides(path) if outlined else []
         if files.exists(table):
             rows = _rows(table)
             last = {row.path: row for row in rows}
@@ -66,13 +66,15 @@ def find(paths: Sequence[str], judged: Sequence[str] = ()) -> Sources:
             found.errors += [(row.path, row.error) for row in rows if row.error]
             found.rejected |= {row.path: row.error for row in last.values() if row.error}
         elif not outlined:
-            inside = _files_in(path)
-            if not inside and not was_judged:
+            slides, others = _files_in(path)
+            if not slides and not others and not was_judged:
                 raise OffnormError(f"{given} holds no images, slides or results. Name a folder that does.")
-            loose += inside
+            found.slides += slides
+            loose += others
     for path in dict.fromkeys(loose):
         (found.slides if _is_slide(path) else found.images).append(path)
-    found.slides, found.outlined = opening.one_per_slide(found.slides), list(dict.fromkeys(found.outlined))
+    found.slides = opening.one_per_slide(list(dict.fromkeys(found.slides)))
+    found.outlined = list(dict.fromkeys(found.outlined))
     return found
 
 
@@ -83,27 +85,25 @@ def slide_results(folder: str) -> list[str]:
     return [path for path in candidates if files.exists(files.join(path, SLIDE_FILE))]
 
 
-def _failed_slides(table: str) -> list[tuple[str, str]]:
+def _failed_slides(folder: str) -> list[tuple[str, str]]:
     """Each path and reason. Such a slide has no results, and must not pass for one in which nothing was found."""
-    if not files.exists(table):
-        return []
-    try:
-        rows = csv.DictReader(io.StringIO(text.read_text(table, limits.MANIFEST_BYTES), newline=""))
-        return [(row["slide"], row["error"]) for row in rows if row["error"] and not row["regions"]]
-    except (UnreadableError, csv.Error, KeyError) as error:
-        raise OffnormError(f"{table} is not as offnorm wrote it. Run `offnorm slide` again.") from error
+    from offnorm.slides.outlining import table  # slow to import, and most reviews have no slide
+
+    return list(table.failures_in(folder).items())
 
 
 def _is_slide(path: str) -> bool:
     return discovery.is_slide(path) or (discovery.suffix(path) in (".tif", ".tiff") and opening.is_pyramid(path))
 
 
-def _files_in(path: str) -> list[str]:
+def _files_in(path: str) -> tuple[list[str], list[str]]:
+    """A folder with a slide in it gives the slides that `offnorm slide` finds there, and any other path its files."""
     if not files.is_folder(path):
-        return [files.absolute(listed) for listed in batch_job.expand([path])]
+        return [], [files.absolute(listed) for listed in batch_job.expand([path])]
     inside = discovery.visible_files(path)
-    # As in `offnorm slide`, small images beside real slides are thumbnails or masks.
-    return list(filter(_is_slide, inside)) or list(filter(discovery.is_image, inside))
+    if any(map(_is_slide, inside)):
+        return finding.slides_among(inside), []
+    return [], list(filter(discovery.is_image, inside))
 
 
 class _Row(NamedTuple):

@@ -7,7 +7,8 @@ from tests.review_page import driving
 
 # The page asks for news every second, and takes a verdict only 0.3 s after a picture. Tests need not wait for either.
 SOONER = """{
-    const [later, sooner] = [setTimeout, { 1000: 250, 300: 20 }];
+    const later = setTimeout;
+    window.sooner = { 1000: 250, 300: 20 };
     window.setTimeout = (call, ms) => later(call, sooner[ms] ?? ms);
 }"""
 SIZES = {

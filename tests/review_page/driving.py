@@ -10,8 +10,16 @@ from playwright.sync_api import expect
 from offnorm.reviewing import store
 from tests import reviews
 
-PATIENCE_S = 12  # DEBUG
+PATIENCE_S = 60
 expect.set_options(timeout=1000 * PATIENCE_S)
+# In the page, since Playwright's own waits soon look only twice a second.
+READY = """async ([name, patience]) => {
+    const isReady = () => document.querySelector("#path").textContent.includes(name)
+        && document.querySelector("#stage #good[aria-disabled=false]")?.checkVisibility();
+    const deadline = performance.now() + patience;
+    while (!isReady() && performance.now() < deadline) await new Promise((done) => setTimeout(done, 10));
+    return isReady();
+}"""
 
 
 class Session:
@@ -73,8 +81,7 @@ def between_two_polls(page):
 
 def ready(page, name=""):
     """Waits until the page takes a verdict, on the image of that name if one is given."""
-    expect(page.locator("#path")).to_contain_text(name)
-    page.locator("#stage #good[aria-disabled=false]").wait_for()
+    assert page.evaluate(READY, [name, 1000 * PATIENCE_S]), page.locator("body").inner_text()
 
 
 def press(page, *keys):

@@ -77,6 +77,13 @@ def test_a_double_tap_judges_one_image(page, session):
     page.dblclick("#undo")
     ready(page, "hole-2")
     assert len(session.saved()) == 2
+    page.unroute_all(behavior="ignoreErrors")
+    page.evaluate("sooner[300] = 600_000")  # the next picture is not on show for long enough
+    page.keyboard.press("b")
+    expect(page.locator("#words")).to_contain_text("unknown kind")
+    page.keyboard.press("b")
+    expect(page.locator("#hasty")).to_contain_text("did not count")
+    assert len(session.saved()) == 3
 
 
 def test_a_held_key_judges_one_image_at_most(page, session):

@@ -60,7 +60,7 @@ def drag(page, start, end):
 
 
 def showing(page, name):
-    expect(page.locator(".row[aria-current] .name")).to_have_text(name)
+    expect(page.locator(".row[aria-current]")).to_have_attribute("title", name)
     ready(page)
 
 
@@ -265,7 +265,7 @@ def test_the_heat_lies_exactly_on_its_tissue_at_the_far_end_of_a_large_slide(lea
 @pytest.mark.thorough
 def test_on_a_tablet_a_polygon_is_drawn_and_deleted_by_touch(session, new_tab):
     page = new_tab(session.address, "tablet")
-    at = look_at(page, 1000, 500, 0.5)
+    at = look_at(page, 1000, 650, 0.5)
     page.tap("#polygon")
     for corner in ((600, 500), (900, 500), (900, 800), (600, 500)):
         page.touchscreen.tap(*at(*corner))

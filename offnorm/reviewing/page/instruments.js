@@ -39,7 +39,7 @@ export class Instruments {
   show(item) {
     if (item?.slide !== this.#item?.slide) this.#patch = -1;
     this.#item = item?.slide ? item : null;
-    for (const selector of ["#scale", "#overview", "#key"]) $(selector).hidden = !this.#item;
+    for (const selector of ["#scale", "#overview", "#key", "#exports"]) $(selector).hidden = !this.#item;
     $("#objectives").hidden = !this.#item?.mpp;
     $("#key-heat").hidden = !isPressed($("#toggle-heat"));
     tell($("#unscored"), this.#item?.unscored.tiles ? `${count(item.unscored.tiles, "tile")} not scored: show` : "");

@@ -70,11 +70,11 @@ export class List {
     const verdict = this.queue.verdicts.get(row.key);
     fill(
       node.lastChild,
-      fileName(row.name),
-      element(`span.tag.${row.reason.replaceAll(" ", "-")}`, {}, `${row.reason} `),
+      fileName(row.slide ? row.folder : row.name),
+      element(`span.tag.${row.reason.replaceAll(" ", "-")}`, {}, `${row.part ?? row.reason} `),
       verdict ? element(`span.badge.${verdict.label}`, {}, verdict.kind || labelOf(verdict)) : null,
-      row.unscored && row.reason === "suspicious" ? element("span.tag.check", {}, " not fully scored") : null,
       this.drafts.recordOf(row.key).isChanged ? element("span.badge.check", {}, "not saved") : null,
+      row.unscored && row.reason === "suspicious" ? element("span.tag.check", {}, " not fully scored") : null,
     );
     node.title = row.slide ? row.name : `${row.folder}/${row.name}`;
     node.style.top = `${place * ROW_HEIGHT}px`;
