@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -9,6 +11,7 @@ from offnorm.engine import logs
 from offnorm.pipeline import load_config
 from offnorm.reconstructors import decoder, stored, training
 from offnorm.reconstructors.codebook import coreset, mixing, relative
+from offnorm.reconstructors.codebook.books import Book
 from offnorm.reconstructors.codebook.local import LocalError
 from tests import codebooks, support
 
@@ -118,17 +121,48 @@ def test_tiling_finds_a_hairline_on_a_seam_but_not_outside_the_region(tmp_path):
     assert elsewhere.score < cracked.score / 3 and all(found.x < 300 for found in elsewhere.regions)
 
 
-def test_a_relative_error_is_divided_by_those_of_the_entries_nearby():
+def test_a_whole_image_error_does_not_jump_where_neighbours_tie():
+    random = np.random.default_rng(0)
+    entries, images = np.float32(random.normal(size=(64, 8))), np.arange(64)
+    book = relative.RelativeBook(64, 8, 8, 6, mixing.WHOLE_RIDGE)
+    book.fill(entries, [images] * 2)
+    book.measure_usual(entries, images, [images] * 2)
+
+    def largest_step(errors_of, steps):
+        return np.abs(np.diff(errors_of(tf.constant(np.linspace(*ends, steps, dtype=np.float32))))).max()
+
+    ends, with_a_cut = random.normal(size=(2, 8)), functools.partial(Book.__call__, book)
+    assert largest_step(with_a_cut, 20_000) > 0.9 * largest_step(with_a_cut, 2000)
+    assert largest_step(book, 20_000) < 0.2 * largest_step(book, 2000)
+
+
+@pytest.mark.parametrize(("groups", "power"), [(None, 1.4), (np.arange(64) // 4 % 4, 2)])
+def test_a_relative_error_is_divided_by_those_of_the_entries_nearby(groups, power):
     random = np.random.default_rng(0)
     entries = np.float32(np.concatenate([random.normal(0, 1, (32, 12)), random.normal(50, 3, (32, 12))]))
     queries, images = np.float32(random.normal([[0], [50]], [[1], [3]], (2, 12))), np.arange(64) // 2
     chosen = relative.select(images % 2, np.ones(64, bool), 64, 2, random)
     book = relative.RelativeBook(64, 12, 12, 4, 1e-6)
     book.fill(entries, chosen)
-    book.measure_usual(entries, images, chosen)
+    book.measure_usual(entries, images, chosen, groups)
 
     def nearest(query, rows, count):
         return rows[np.argsort(np.linalg.norm(entries[rows] - query, axis=1))[:count]]
+
+    def fading(query, rows, count):
+        near = nearest(query, rows, count + 1)
+        squared = np.square(entries[near] - query).sum(1)
+        return near[:-1], np.minimum((squared[-1] - squared) / (mixing.FADING * np.ptp(squared)), 1)[:-1]
+
+    def faded_error(query, rows):
+        near, presence = fading(query, rows, 4)
+        offsets, trace = entries[near] - query, np.square(entries[nearest(query, rows, 5)] - query).sum()
+        weights = np.linalg.solve(offsets @ offsets.T + np.diag(trace / 5 * (1 / presence - 1) ** 2), np.ones(4))
+        return np.linalg.norm(weights @ offsets / weights.sum())
+
+    def usual_nearby(query, rows, usual):
+        near, presence = fading(query, rows, 16)
+        return np.average([usual[row] for row in near], weights=presence)
 
     def error(query, rows):
         near = entries[nearest(query, rows, 4)]
@@ -136,8 +170,7 @@ def test_a_relative_error_is_divided_by_those_of_the_entries_nearby():
 
     for fold, rows in ((None, np.arange(64)), (tf.constant(0, tf.int64), np.flatnonzero(images % 2))):
         usual = {row: error(entries[row], rows[images[rows] != images[row]]) for row in rows}
-        expected = [
-            error(query, rows) / np.mean([usual[row] for row in nearest(query, rows, 16)]) ** relative.POWER
-            for query in queries
-        ]
+        if groups is not None:
+            usual = {row: np.sqrt(usual[row] * error(entries[row], rows[groups[rows] != groups[row]])) for row in rows}
+        expected = [faded_error(query, rows) / usual_nearby(query, rows, usual) ** power for query in queries]
         np.testing.assert_allclose(book(tf.constant(queries), fold), expected, rtol=2e-2)

@@ -82,7 +82,7 @@ def test_a_runs_config_gives_every_value_and_so_does_the_one_that_is_stored_from
         assert load(yaml.safe_dump(config.model_dump(mode="json"))) == config
 
 
-# What the changelog says has changed in two presets.
+# What the changelog says has changed in two presets. `tissue` has changed in one key.
 QUICKER = ["image.size", "distribution.background", "distribution.top_share", "distribution.surround"] + [
     f"reconstructor.codebook.{key}"
     for key in ("views", "diffuse", "size", "sample", "axes", "diffuse_spread", "diffuse_relative", "contents")
@@ -98,7 +98,8 @@ def test_todays_presets_give_the_released_values_of_all_that_they_read(case, loa
     assert config.split.shares(config.reconstructor.cross_fits) == (split["error_distribution"], split["threshold"])
     unread = [f"reconstructor.{name}" for name in config.reconstructor.unread_sections]
     quicker = QUICKER if config.preset in ("default", "fast") else ()
-    assert_same(case["values"], config, ["split.error_distribution", "split.threshold", *unread, *quicker])
+    by_slide = ["reconstructor.codebook.diffuse_relative"] if config.preset == "tissue" else []
+    assert_same(case["values"], config, ["split.error_distribution", "split.threshold", *unread, *quicker, *by_slide])
 
 
 @pytest.mark.parametrize("name", ["every-key.yaml", "codebook-run/config.yaml"])

@@ -39,7 +39,9 @@ class CodebookSettings(Section):
     neighbours: Annotated[Count, Field(le=16)] = Field(8, description="Entries that are mixed to rebuild a feature.")
     diffuse_neighbours: Annotated[Count, Field(le=64)] = Field(32, description="`neighbours`, for mean features.")
     diffuse_spread: Weight = Field(0.0, description="Join the features' deviation to their mean, with this weight.")
-    diffuse_relative: bool = Field(True, description="Divide a whole-image error by its neighbours' own errors.")
+    diffuse_relative: bool | Literal["groups"] = Field(
+        True, description="Divide a whole-image error by its neighbours' own; `groups` also by theirs in a new group."
+    )
     orientations: Annotated[Count, Field(le=8)] = Field(
         1, description="Flips and turns of a training image whose mean features count as normal; 1 for none."
     )

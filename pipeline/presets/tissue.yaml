@@ -8,6 +8,7 @@ reconstructor:
       - {blocks: [3, 4], zoom: 0.67}
     diffuse:
       - {blocks: [7], levelled: true}  # which takes most of the stain's strength out
+    diffuse_relative: groups
     orientations: 3
     poses: [diagonal, mirror]
     size: 2048

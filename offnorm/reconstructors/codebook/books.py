@@ -52,16 +52,28 @@ class Book(tf.Module):
     def __call__(self, features: tf.Tensor, fold: tf.Tensor | None = None) -> tf.Tensor:
         """[..., width] -> [...]: the length of what cannot be rebuilt, from the full book or the one without `fold`."""
         queries = tf.reshape(features, [-1, features.shape[-1]])
-        found = self._nearest(queries, fold, self._neighbours)
-        if fold is None:
-            neighbours = tf.gather(self.entries, found)
-        else:
-            neighbours = tf.gather(self.pool, tf.gather(tf.gather(self.fold_places, fold), found))
-        errors = mixing.residual_length(queries, neighbours, self._ridge)
+        found = mixing.nearest(queries @ self.axes, *self._index(fold), self._neighbours)
+        errors = mixing.residual_length(queries, self._entries_at(found, fold), self._ridge)
         return tf.reshape(errors, tf.shape(features)[:-1])
 
-    def _nearest(self, queries: tf.Tensor, fold: tf.Tensor | None, count: int) -> tf.Tensor:
+    def _index(self, fold: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
         if fold is None:
-            return mixing.nearest(queries @ self.axes, self.keys, self.closeness, count)
-        keys = tf.gather(self.pool_keys, tf.gather(self.fold_places, fold))
-        return mixing.nearest(queries @ self.axes, keys, tf.gather(self.fold_closeness, fold), count)
+            return self.keys, self.closeness
+        return tf.gather(self.pool_keys, tf.gather(self.fold_places, fold)), tf.gather(self.fold_closeness, fold)
+
+    def _entries_at(self, rows: tf.Tensor, fold: tf.Tensor | None) -> tf.Tensor:
+        if fold is None:
+            return tf.gather(self.entries, rows)
+        return tf.gather(self.pool, tf.gather(tf.gather(self.fold_places, fold), rows))
+
+
+class WholeBook(Book):
+    """For whole images. One lookup can decide the score, so its error must not jump where neighbours tie."""
+
+    def __call__(self, features: tf.Tensor, fold: tf.Tensor | None = None) -> tf.Tensor:
+        """[batch, width] -> [batch]"""
+        found, presence = self._nearest(features, fold, self._neighbours)
+        return mixing.residual_length(features, self._entries_at(found, fold), self._ridge, presence)
+
+    def _nearest(self, features: tf.Tensor, fold: tf.Tensor | None, count: int) -> tuple[tf.Tensor, tf.Tensor]:
+        return mixing.nearest_fading(features @ self.axes, *self._index(fold), min(count, self.size - 1))

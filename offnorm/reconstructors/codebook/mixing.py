@@ -7,6 +7,7 @@ import tensorflow as tf
 
 GROUP = 32
 PATCH_RIDGE, WHOLE_RIDGE = 0.01, 1e-4  # whole images lie closer together, and many are mixed
+FADING = 0.1  # of the way from the farthest neighbour to the nearest, a neighbour counts in full
 
 
 class Index(NamedTuple):
@@ -25,6 +26,18 @@ class Index(NamedTuple):
 def nearest(queries: tf.Tensor, keys: tf.Tensor, closeness: tf.Tensor, count: int) -> tf.Tensor:
     """[queries, count] rows of `keys`. `closeness` is an `Index`'s, which makes a product rank by distance."""
     return best(tf.nn.bias_add(tf.matmul(queries, keys, transpose_b=True), closeness), count)
+
+
+def nearest_fading(
+    queries: tf.Tensor, keys: tf.Tensor, closeness: tf.Tensor, count: int
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """As `nearest`, with one row more, and each row's presence. It falls from 1 to 0 toward that last row.
+
+    So nothing jumps where two entries tie for the last place, which rounding would decide differently in each runtime.
+    """
+    found = tf.math.top_k(tf.nn.bias_add(tf.matmul(queries, keys, transpose_b=True), closeness), count + 1)
+    leads = found.values - tf.reduce_min(found.values, 1, keepdims=True) + 1e-9  # or copies alone would leave none
+    return found.indices, tf.minimum(leads / (FADING * tf.reduce_max(leads, 1, keepdims=True)), 1.0)
 
 
 def best(scores: tf.Tensor, count: int) -> tf.Tensor:
@@ -47,13 +60,22 @@ def main_axes(entries: np.ndarray, count: int) -> np.ndarray:
     return np.linalg.eigh(centred.T @ centred)[1][:, -count:].copy()
 
 
-def residual_length(features: tf.Tensor, neighbours: tf.Tensor, ridge: float) -> tf.Tensor:
-    """[count, width] and [count, neighbours, width] -> [count]. The ridge is a share of the Gram matrix's trace."""
+def residual_length(
+    features: tf.Tensor, neighbours: tf.Tensor, ridge: float, presence: tf.Tensor | None = None
+) -> tf.Tensor:
+    """[count, width] and [count, neighbours, width] -> [count]. The ridge is a share of the Gram matrix's trace.
+
+    The lower a neighbour's `presence` [count, neighbours], the more it costs to use, until at 0 it is left out.
+    """
     offsets = neighbours - features[:, None]
     identity = np.eye(neighbours.shape[1], dtype=np.float32)
     gram = tf.matmul(offsets, offsets, transpose_b=True)
     trace = tf.reduce_sum(gram * identity, [1, 2], keepdims=True)
-    weights = _solve_for_ones(gram / (trace + 1e-12) + ridge * identity)
+    costs = gram / (trace + 1e-12) + ridge * identity
+    if presence is not None:
+        absence = tf.square((1 - presence) / (presence + 1e-4))
+        costs += identity * absence[:, None] / len(identity)
+    weights = _solve_for_ones(costs)
     weights /= tf.reduce_sum(weights, 1, keepdims=True)
     return tf.sqrt(tf.reduce_sum(tf.square(weights[:, None] @ offsets), [1, 2]))
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 from offnorm.config.reconstructors import CodebookSettings, ReconstructorSettings, View
 from offnorm.reconstructors.base import WHOLE, Context, Term
 from offnorm.reconstructors.codebook import coreset, relative, screening
-from offnorm.reconstructors.codebook.books import Book
+from offnorm.reconstructors.codebook.books import WholeBook
 from offnorm.reconstructors.codebook.candidates import Candidates
 from offnorm.reconstructors.codebook.extending import BookExtension
 from offnorm.reconstructors.codebook.kind import Described, ErrorKind, Errors, Look, Material, Variables
@@ -38,7 +38,7 @@ class WholeError(ErrorKind):
         super().__init__(context, widths)
         self._settings = settings = context.settings.codebook
         self._lengths = [2 * width if settings.diffuse_spread else width for width in widths]
-        book = relative.RelativeBook if settings.diffuse_relative else Book
+        book = relative.RelativeBook if settings.diffuse_relative else WholeBook
         self._borrows = settings.diffuse_relative and context.frame.tolerance.needs_copies
         size = WHOLE_ENTRIES * settings.orientations * (1 + BORROWED if self._borrows else 1)
         self.books = {
@@ -74,7 +74,8 @@ class WholeError(ErrorKind):
             features, fold_of = candidates.features, material.fold_of[:, candidates.images]
             if isinstance(book, relative.RelativeBook):
                 chosen = relative.select(fold_of, candidates.usable, book.size, material.folds, random)
-                book.measure_usual(features, candidates.images, chosen)
+                groups = fold_of[-1] if self._settings.diffuse_relative == "groups" else None
+                book.measure_usual(features, candidates.images, chosen, groups)
             else:
                 chosen = coreset.select(features, fold_of, candidates.usable, book.size, material.folds, random)
             book.fill(features, chosen)
