@@ -1,6 +1,7 @@
 """From verdicts to the images that a model learns from."""
 
 import collections
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -28,9 +29,8 @@ def by_slide(verdicts: Iterable[Verdict]) -> dict[str, list[Verdict]]:
 
 def of_one(verdict: Verdict, on_its_slide: Sequence[Verdict], folder: str) -> list[Example]:
     """A tile is never good while it holds any part of a lesion, whichever was judged first."""
-    entries = verdict.entries(folder)
-    places = verdict.details.places or [None] * len(entries)
-    found = [Example(entry, verdict, place) for entry, place in zip(entries, places, strict=True)]
+    placed = itertools.zip_longest(verdict.entries(folder), verdict.details.places)
+    found = [Example(entry, verdict, place) for entry, place in placed]
     lesions = [one.shape for one in on_its_slide if one.is_lesion and verdict.label == "good"]
     return [one for one in found if not (lesions and _holds_any(one, lesions))]
 

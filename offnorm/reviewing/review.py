@@ -81,7 +81,7 @@ class Review:
 
     def _cut_lacking_tiles(self, slide: OutlinedSlide) -> None:
         lacking = {one.key: one for one in self.verdicts_on(slide) if not judging.has_its_tiles(one, self.folder)}
-        mended = []
+        mended: list[Verdict] = []
         for region in (region for region in self.regions_of(slide) if region.key in lacking):
             progress.advance("cutting out tiles", len(mended), len(lacking))
             details = judging.keep_region(region, self.findings.card.frame, self.folder)

@@ -54,7 +54,8 @@ class TileTable:
         corners, whole = self._scored[near] * self.pitch, shapely.make_valid(shape)
         boxes = shapely.box(*corners.T, *(corners + self.pitch).T)
         for index in np.sort(shapely.STRtree(boxes).query(whole, "intersects")):
-            tile = Tile(*corners[index].tolist(), float(self._scores[near[index]]))
+            x, y = corners[index].tolist()
+            tile = Tile(x, y, float(self._scores[near[index]]))
             yield tile, whole.intersection(boxes[index]).area / self.pitch**2
 
     @functools.cached_property

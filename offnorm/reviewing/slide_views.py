@@ -120,7 +120,7 @@ def _about_region(review: Review, shown: Region) -> Iterator[str]:
         yield "The model finds it unlike normal tissue."
     verdicts = review.verdicts_on(shown.slide)
     if any(one.is_lesion and one.key != shown.key and one.shape.intersects(shown.shape) for one in verdicts):
-        yield "It touches another of your lesions."
+        yield "It touches a lesion that you have confirmed."
     if own := next((one for one in verdicts if one.key == shown.key), None):
         kept = len(examples.of_one(own, verdicts, review.folder))
         none = "No tile is kept for learning: it must be scored, lie mostly inside, and hold no lesion if normal."

@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 
+import pytest
 from playwright.sync_api import expect
 
 from offnorm.runtime.images import reading
@@ -50,6 +51,7 @@ def test_a_second_tab_or_a_reload_loses_no_verdict(page, session, new_tab):
     expect(other.locator("#saved")).to_have_text("Undone: hole-0.png is bad again")
 
 
+@pytest.mark.thorough
 def test_a_second_tab_shows_the_first_ones_box_and_adds_to_it(page, session, new_tab):
     other = new_tab(page.url)
     draw_box(other, (0.6, 0.6), (0.8, 0.8))

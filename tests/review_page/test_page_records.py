@@ -1,6 +1,7 @@
 """A verdict, its kind and its boxes are one record, with one draft. None is given unseen."""
 
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
 from offnorm.runtime.images import masks
@@ -86,6 +87,7 @@ def test_a_double_tap_judges_one_image(page, session):
     assert len(session.saved()) == 3
 
 
+@pytest.mark.thorough
 def test_a_held_key_judges_one_image_at_most(page, session):
     def hold(key):
         """Down, and repeated on two pictures that have been seen."""
@@ -104,6 +106,7 @@ def test_a_held_key_judges_one_image_at_most(page, session):
     assert [label for label, *_ in session.saved().values()] == ["good", "good", "bad"]
 
 
+@pytest.mark.thorough
 def test_a_kind_keeps_its_number_through_corrections_a_reload_and_a_restart(page, session):
     press(page, "kdent\n", "kcrack\n", "kBurr\n")
     ready(page, "stamp-0")

@@ -184,7 +184,7 @@ def test_no_mark_vanishes_with_a_lost_connection_or_a_closed_tab(session, new_ta
     showing(other, "tumour.tiff, mark 3")
     assert sorted(bounds[0] for _, bounds in lesions(session)) == pytest.approx([600, 900, 1200], abs=3)
 
-    mark = session.review.verdicts_on(session.review.item(other.url.split("/")[-1].split("-")[0]))[-1]
+    *_, mark = session.review.verdicts.values()
     at = look_at(other, 1300, 600, 0.6)
     with between_two_polls(other):
         session.review.mark(mark.key, [(0, 0), (90, 0), (0, 90)], replaces=mark.id)  # as from another tab

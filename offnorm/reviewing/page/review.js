@@ -187,7 +187,7 @@ export class ReviewScreen {
 
   async #undo() {
     const { last } = this.saving;
-    if (this.stage.drawing.polygon.length) return this.stage.drawing.removeCorner();
+    if (this.stage.key && this.stage.drawing.polygon.length) return this.stage.drawing.removeCorner();
     if (this.#hasUnsentMarks) throw new Error(UNSENT);
     if (!last) return fill($("#saved"), "Nothing to undo in this tab");
     const undoing = this.saving.undo();

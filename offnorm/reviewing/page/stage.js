@@ -169,7 +169,7 @@ export class Stage {
     viewer.outlines = (isPressed($("#toggle-outlines")) ? item.outlines : []).map((outline) => ({
       ...outline,
       colour: COLOURS[queue.verdicts.get(outline.key)?.label] ?? COLOURS.other,
-      width: outline.key === this.key ? 4 : 1.5,
+      width: outline.key === this.key ? 4.5 : item.slide ? 2.5 : 1.5,
     }));
     const showsHeat = isPressed($("#toggle-heat"));
     viewer.heatTiles = showsHeat ? item.heatTiles : null;

@@ -60,12 +60,11 @@ export class Viewer {
   constructor(canvas, view) {
     Object.assign(this, { canvas, view, context: canvas.getContext("2d") });
     view.addEventListener("change", () => {
-      this.#chosenScale = this.scene ? this.scale : 0;
+      this.#chosenScale = this.scene ? this.#fittingScale * view.zoom : 0;
       this.redraw();
     });
     new ResizeObserver(() => {
-      // A slide keeps its magnification when the text around it takes more room or less.
-      if (this.scene?.tiles && view.zoom > 1 && canvas.clientWidth && canvas.clientHeight) {
+      if (this.#keepsItsScale && canvas.clientWidth && canvas.clientHeight) {
         view.set(view.x, view.y, Math.max(1, this.#chosenScale / this.#fittingScale));
       }
       this.redraw();
@@ -85,7 +84,12 @@ export class Viewer {
 
   /** The page's pixels for each of the picture's. */
   get scale() {
-    return this.#fittingScale * this.view.zoom;
+    return this.#keepsItsScale ? this.#chosenScale : this.#fittingScale * this.view.zoom;
+  }
+
+  /** A slide keeps its magnification when the text around it takes more room or less. */
+  get #keepsItsScale() {
+    return Boolean(this.scene?.tiles) && this.view.zoom > 1;
   }
 
   get #fittingScale() {
