@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
 # The light runtime's tests, which need neither TensorFlow nor tests/conftest.py.
 WINDOWS_TESTS := $(foreach name,windows paths server clients watch frames drift,tests/test_$(name).py)
 
-.PHONY: setup demo test test-all test-windows lint lock
+.PHONY: setup demo station test test-all test-windows lint lock
 
 setup:
 	@sh scripts/setup.sh
@@ -13,8 +13,16 @@ setup:
 demo: setup
 	$(BIN)/offnorm demo
 
+station: setup
+	$(BIN)/offnorm demo --station
+
 test: setup
 	$(PYTEST) -m "not thorough" --skip-grappler
+
+# For the station's tests. Basler's library has no build for some systems on which .venv works.
+build/cameras: requirements/cameras.txt | setup
+	rm -rf $@
+	"$$(command -v uv || echo .tools/bin/uv)" pip install -q --no-deps --python $(BIN)/python --target $@ -r $<
 
 test-all: setup
 	$(PYTEST)

@@ -25,9 +25,10 @@ KINDS = ("covering spot", "covering scratch", "faint spot", "faint scratch")
 COLOURS = ((15, 15, 15), (245, 245, 240), (150, 60, 20), (40, 60, 160))
 LEAST_CONTRAST = 60
 TOLERANCE = 0.25
+Painted = tuple[np.ndarray, np.ndarray]  # the image, and the defect's mask
 
 
-def covering(image: np.ndarray, is_scratch: bool, length: int, random: np.random.Generator) -> np.ndarray:
+def covering(image: np.ndarray, is_scratch: bool, length: int, random: np.random.Generator) -> Painted:
     """In the middle half of the image, in a colour that differs from what it covers."""
     centre, angle = random.uniform(0.25, 0.75, 2) * image.shape[1::-1], random.uniform(0, np.pi)
     mask = Image.new("L", (4 * image.shape[1], 4 * image.shape[0]))
@@ -43,7 +44,7 @@ def covering(image: np.ndarray, is_scratch: bool, length: int, random: np.random
     return (image + opacity * (colour - image.astype(float))).round().astype(np.uint8), opacity[..., 0] > 0.5
 
 
-def faint(image: np.ndarray, is_scratch: bool, length: int, random: np.random.Generator) -> np.ndarray:
+def faint(image: np.ndarray, is_scratch: bool, length: int, random: np.random.Generator) -> Painted:
     kind, width = ("scratch", length / painting.SCRATCH_LENGTH) if is_scratch else ("spot", length)
     painted = (255 * painting.paint(image / np.float32(255), kind, width, random)).round().astype(np.uint8)
     change = np.abs(painted.astype(int) - image).max(-1)

@@ -50,6 +50,7 @@ def parser() -> argparse.ArgumentParser:
 
     demo = command("demo", "train on a small synthetic set, and write a report")
     demo.add_argument("--out", metavar="RUN", default="demo-run", help="the run folder (default: demo-run)")
+    demo.add_argument("--station", action="store_true", help="then run a station on its images, with no hardware")
 
     train = command("train", "learn from good images, set the threshold, and test the model", out="RUN")
     training(train)

@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from offnorm.config.base import Number, Section, Whole
-from offnorm.config.slides import Mpp
 
 Size = Annotated[Whole, Field(ge=4, le=2048)]
 
@@ -19,4 +18,6 @@ class ImageSettings(Section):
     reduction: Annotated[Number, Field(ge=1)] = Field(2.5, description="By how much tiled images are shrunk first.")
     roi: str | None = Field(None, description="A mask image that is white where the model should look.")
     stain_normalisation: bool = Field(False, description="Bring each image's stain to the training set's.")
-    mpp: Mpp | None = Field(None, description="The µm/px of plain training tiles, so that slides can be matched.")
+    mpp: Annotated[Number, Field(ge=0.05, le=100_000)] | None = Field(
+        None, description="A pixel's size in µm, for millimetres in the report, and so that slides can be matched."
+    )

@@ -33,11 +33,16 @@ class Sensitivity(pydantic.BaseModel):
     wanted: float | None = None  # the width that the user asked for
     depth: float | None = None  # for measured images: how far a defect's values differ from what it covers
 
-    def describe(self) -> str:
+    def describe(self, mpp: float | None = None) -> str:
+        """`mpp` is the size of a pixel in µm, where it is known."""
         defects = "defects" if self.depth is None else f"defects that differ by {self.depth:.2g} in the images' unit"
+        width = f"{self.width} px"
+        if mpp:
+            width_mm = self.width * mpp / 1000
+            width += f" ({width_mm:.3g} mm, or {math.pi / 4 * width_mm**2:.3g} mm² for a spot)"
         if self.found:
-            return f"Painted {defects} are found nine times in ten from a width of {self.width} px."
-        return f"Even at a width of {self.width} px, painted {defects} are found less than nine times in ten."
+            return f"Painted {defects} are found nine times in ten from a width of {width}."
+        return f"Even at a width of {width}, painted {defects} are found less than nine times in ten."
 
 
 class Thresholds(Stored):

@@ -42,6 +42,7 @@ class Loop:
         self._room = threading.Semaphore(settings.queue)
         self._places, self._last = itertools.count(), Trigger(-1, 0, 0)
         self._current: _Part | None = None
+        self._error: Exception | None = None
         self._thread = threading.Thread(target=self._run, name="the loop", daemon=True)
 
     def trigger(self, number: int, refusal: str = "") -> int:
@@ -67,9 +68,10 @@ class Loop:
             self._waiting.put(None)
             self._thread.join(self._settings.timeout + GRACE_S)
 
-    @property
-    def is_alive(self) -> bool:
-        return self._thread.is_alive()
+    def check(self) -> None:
+        """Raises the error that has ended the loop, if any."""
+        if self._error:
+            raise self._error
 
     @property
     def is_idle(self) -> bool:
@@ -82,19 +84,25 @@ class Loop:
         return "Results are held up. Restart the station if this lasts." if is_stuck else ""
 
     def _run(self) -> None:
-        for part in iter(self._waiting.get, None):
-            self._current = part
-            shots = [self._awaited(camera, shot, part.trigger) for camera, shot in part.shots.items()]
-            if shots:
-                self._room.release()
-            result = self._recorded(part, shots)
-            self.plc(result)
-            shots = list(map(Camera.measured, self._cameras, shots))
-            if (views := [shot.view for shot in shots]) != result.views:
-                self._record.save(result := dataclasses.replace(result, views=views))
-            for output in self.outputs:
-                output(result, shots)
-            self._current = None
+        try:
+            for part in iter(self._waiting.get, None):
+                self._current = part
+                self._conclude(part)
+                self._current = None
+        except Exception as error:  # the station ends with it, to be started again
+            self._error = error
+
+    def _conclude(self, part: _Part) -> None:
+        shots = [self._awaited(camera, shot, part.trigger) for camera, shot in part.shots.items()]
+        if shots:
+            self._room.release()
+        result = self._recorded(part, shots)
+        self.plc(result)
+        shots = list(map(Camera.measured, self._cameras, shots))
+        if (views := [shot.view for shot in shots]) != result.views:
+            self._record.save(result := dataclasses.replace(result, views=views))
+        for output in self.outputs:
+            output(result, shots)
 
     def _recorded(self, part: _Part, shots: Sequence[Shot]) -> Result:
         """No part passes without its row."""

@@ -25,7 +25,8 @@ class Models:
         pixel_mm, key = self._own.pixel_mm, f"cameras.{camera}"
         ruler = Ruler(pixel_mm, self._own.min_length_mm or 0, f"{key}.pixel_mm") if pixel_mm else None
         # Without a size limit no verdict depends on the sizes, so the PLC need not wait for them.
-        self._ruler, self.later_ruler = (ruler, None) if self._own.min_length_mm else (None, ruler)
+        self._ruler = ruler if self._own.min_length_mm else None
+        self.later_ruler = None if self._own.min_length_mm else ruler
         self.inspector: Inspector | None = None
         self._problem, location = "", self._own.model
         self._tried = self._seen = latest.stamp(location)

@@ -144,7 +144,8 @@ class Result:
     def reason(self) -> str:
         """That of each camera which did not pass it, or any remarks on a good part."""
         telling = [view for view in self.views if view.verdict is not Verdict.GOOD] or self.views
-        reasons = [f"{view.camera}: {view.reason}" for view in telling if view.reason]
+        worst_first = sorted(telling, key=lambda view: -_MILDEST_FIRST.index(view.verdict))
+        reasons = [f"{view.camera}: {view.reason}" for view in worst_first if view.reason]
         return "; ".join(filter(None, [self.failure, *reasons]))
 
 

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable
 
 from ...base import files, outputs, progress
-from ...base.errors import OffnormError
 from ...base.terminal import LOG
 from ..line import repeating, server
 from . import modbus, mqtt, product, record, rejects
@@ -77,8 +76,7 @@ class Station:
 
     def beat(self) -> None:
         """Looks after the record, and tells all outputs how things stand. The heartbeat stops if this is held up."""
-        if not self._loop.is_alive:
-            raise OffnormError(f"The station's loop has failed, and {LOG} in its out folder says why. Start it again.")
+        self._loop.check()
         self.record.look_after(self._loop.is_idle)
         before, self._status = self._status, self._present_status()
         for output in self._status_outputs:

@@ -3,7 +3,7 @@
 import datetime
 import os
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
@@ -44,6 +44,12 @@ def _time_of_day(value: Any) -> datetime.time:
     if not clock:
         raise ValueError("it should be a time of day, such as 06:00 or 22:30")
     return datetime.time(int(clock[1]), int(clock[2]))
+
+
+def _device(value: str) -> str:
+    if value.lower() not in (AUTO, *DEVICES):
+        raise ValueError(f"it should be one of {AUTO}, {', '.join(DEVICES)}")
+    return value.lower()
 
 
 def _topic(value: str) -> str:
@@ -128,7 +134,7 @@ class MqttSettings(Section):
 class Settings(Section):
     out: Path
     cameras: Annotated[dict[str, CameraSettings], Field(min_length=1, max_length=MOST_CAMERAS)]
-    product: Text = ""
+    product: Annotated[Text, Field(min_length=0)] = ""
     modbus: ModbusSettings | None = None
     every: Seconds | None = None
     mqtt: MqttSettings | None = None
@@ -140,7 +146,7 @@ class Settings(Section):
         datetime.time()
     ]
     threads: Annotated[int, Field(ge=1, le=1000)] | None = None
-    device: Literal[(AUTO, *DEVICES)] = AUTO  # type: ignore[valid-type]
+    device: Annotated[str, AfterValidator(_device)] = AUTO
 
     @pydantic.field_validator("cameras")
     @classmethod

@@ -39,7 +39,7 @@ def load(path: str) -> Settings:
     try:
         if files.is_remote(path) or files.is_folder(path):
             raise UnreadableError("it is not a file on this machine")
-        tree = _parse(text.read_text(path, MOST_BYTES))
+        tree = _parse(text.read_text(path, MOST_BYTES).replace("\xa0", " "))  # as copied from a web page
     except UnreadableError as error:
         raise OffnormError(f"Cannot use the station's file {path}: {error}. Correct it, or name another.") from error
     try:

@@ -19,7 +19,7 @@ COLOUR_RIDGE = 0.05  # a step in a colour that the surroundings lack counts up t
 CHANCE = 0.2  # the clarity that any line has
 LEAST_EVIDENCE = 2.0
 REACH = 0.9  # in cells: how far from a mark the map is hot
-BLUR, BLUR_BY_CLARITY = 2.5, 2.0  # in cells: by how much an outline may be longer than its mark
+BLUR, BLUR_BY_CLARITY = 2.2, 1.5  # in cells: by how much an outline may be longer than its mark
 RIM = 2  # pixels around a mark that are painted out with it
 LEAST_EXPLAINED = 0.75  # of the heat
 
@@ -113,7 +113,7 @@ def _clarity(lines: _Lines, patch: Patch, whitening: np.ndarray, usual_step: flo
     """For each line. The logarithm makes a line with a weak stretch lose to one that is clear all round."""
     height, width = patch.grey.shape
     along = (lines.shifted(2) - lines.shifted(-2)).astype(np.float32)
-    outwards = along[:, ::-1] * np.float32([-1, 1]) / (np.hypot(*along.T)[:, None] + 1e-6)
+    outwards = along[:, ::-1] * np.array([-1, 1], np.float32) / (np.hypot(*along.T)[:, None] + 1e-6)
     beyond = np.rint(lines.points + STEP_PIXELS * outwards).astype(np.int32)
     inner = lines.points[:, 1] * width + lines.points[:, 0]
     outer = beyond[:, 1].clip(0, height - 1) * width + beyond[:, 0].clip(0, width - 1)

@@ -6,7 +6,7 @@ import numpy as np
 
 from .patch import Patch, quantile
 
-LEVELS = np.linspace(0, 1, 7)[1:-1] ** 1.3  # between a view's median and its peak
+LEVELS = np.array([0.1, 0.25, 0.42, 0.6, 0.8, 0.96])  # between a view's median and its peak
 HOT = 0.35
 LEAST_POINTS = 6
 MEDIAN_SIDE = 11

@@ -5,7 +5,7 @@ import io
 from PIL import Image, ImageDraw, ImageOps
 
 from ...batch import overlays
-from ...images import reading
+from ...images import masks, reading
 from ...images.picture import Picture
 from ...line.inspector import Inspection
 from ..parts import View
@@ -15,12 +15,17 @@ DARK = (0, 0, 0)
 
 
 def of_last_part(inspection: Inspection | None) -> bytes:
-    """With the outline of a part that has one. Empty if there was no picture."""
+    """With its outline, but no heatmap to hide the defect. Empty if there was no picture."""
     if inspection is None or inspection.picture is None:
         return b""
     image = _fitted(inspection.picture)
     if inspection.found.regions:
-        image = overlays.draw(image, *inspection.model.judge.outlined(inspection.found))
+        anomaly_map, threshold = inspection.model.judge.outlined(inspection.found)
+        inside = masks.resize_map(anomaly_map, (image.height, image.width)) > threshold
+        for colour in (overlays.FOUND, overlays.FOUND, DARK):  # so that it shows on any background
+            rim = overlays.rim(inside)
+            image.paste(colour, mask=Image.fromarray(rim))
+            inside &= ~rim
     return _jpeg(image)
 
 
@@ -31,9 +36,9 @@ def of_reject(path: str, view: View) -> bytes:
     pen, scale = ImageDraw.Draw(image), image.width / picture.size[1]
     for region in view.regions:
         left, top = region["x"] * scale, region["y"] * scale
-        box = (left - 6, top - 6, left + region["width"] * scale + 6, top + region["height"] * scale + 6)
-        pen.rectangle(box, outline=DARK, width=6)
-        pen.rectangle(box, outline=overlays.FOUND, width=4)
+        box = (left - 8, top - 8, left + region["width"] * scale + 8, top + region["height"] * scale + 8)
+        pen.rectangle(box, outline=DARK, width=8)
+        pen.rectangle(box, outline=overlays.FOUND, width=6)
     return _jpeg(image)
 
 
@@ -44,5 +49,5 @@ def _fitted(picture: Picture) -> Image.Image:
 
 def _jpeg(image: Image.Image) -> bytes:
     buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=88)
+    image.save(buffer, "JPEG", quality=88, subsampling=0)  # which would dull a thin outline
     return buffer.getvalue()

@@ -69,6 +69,8 @@ def _opencv(key: str) -> Any:
     # FFmpeg would log each damaged frame, and a stream's address with its password.
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    # Over UDP, the decoder would fill a lost packet's place from an earlier frame.
+    os.environ.setdefault("OPENCV_FFMPEG_CAPTURE_OPTIONS", "rtsp_transport;tcp")
     return extras.load("cv2", f"{key}.source")
 
 

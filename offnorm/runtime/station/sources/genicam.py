@@ -44,7 +44,7 @@ def decoded(cv2: Any, data: bytes, pixel_format: str, size: tuple[int, int], pad
     bits, channels = int(depth), 3 if layout in ("RGB", "BGR") else 1
     kind = np.dtype(np.uint8 if bits == 8 else "<u2")
     steps = (size[1] * channels * kind.itemsize + padding, channels * kind.itemsize, kind.itemsize)
-    pixels = np.ascontiguousarray(np.ndarray((*size, channels), kind, data, strides=steps))
+    pixels: np.ndarray = np.ascontiguousarray(np.ndarray((*size, channels), kind, data, strides=steps))
     if layout.startswith("Bayer"):
         pixels = cv2.cvtColor(pixels, getattr(cv2, f"COLOR_Bayer{_MOSAICS[layout[-2:]]}2RGB"))
     elif layout == "BGR":

@@ -56,7 +56,8 @@ class GenTL(Source):
             nodes = self._nodes()
             self._can_trigger = "TriggerSoftware" in dir(nodes)
             trigger = genicam.SOFTWARE_TRIGGER if self._can_trigger else {}
-            for name, value in {**self._features, "AcquisitionMode": "Continuous", **trigger}.items():
+            mode = {} if nodes.AcquisitionMode.to_string() == "Continuous" else {"AcquisitionMode": "Continuous"}
+            for name, value in {**self._features, **mode, **trigger}.items():
                 genicam.set_feature(name, value, lambda name, value: getattr(nodes, name).from_string(value))
             genicam.check_format(nodes.PixelFormat.to_string())
             if self._can_trigger:
@@ -66,6 +67,8 @@ class GenTL(Source):
         with self._lock:
             nodes = self._nodes()
             if self._can_trigger:
+                while stale := self._device.try_fetch(timeout=0.001):
+                    stale.queue()
                 nodes.TriggerSoftware.execute()
                 return self._fetched(trigger, time.monotonic())
             self._device.start()

@@ -19,11 +19,14 @@ class Clock:
     """Dates frames by the camera's own stamps. The quickest frame so far ties those to this machine's time."""
 
     def __init__(self) -> None:
-        self._offset = self._last_arrival = math.inf
+        self._offset = self._last_arrival = self._last_stamp = math.inf
         self._steady_offset = self._steady_since = math.inf
 
     def taken_by(self, arrival: float, stamp: float) -> float | None:
         """The latest moment at which a frame may have been taken. None while a backlog may still be arriving."""
+        if stamp < self._last_stamp:  # its clock has started anew
+            self._offset = self._steady_offset = math.inf
+        self._last_stamp = stamp
         crept = self._offset + CLOCK_DRIFT * max(0.0, arrival - self._last_arrival)
         self._offset, self._last_arrival = min(crept, arrival - stamp), arrival
         if self._offset < self._steady_offset - JUMP_S:

@@ -103,7 +103,8 @@ function showRejects(rejects) {
     const tile = tiles.get(reject.key);
     tile.reject = reject;
     tile.classList.toggle("is-fine", reject.label === "good");
-    tile.lastChild.textContent = listed(`${reject.part}`, reject.label === "good" ? "fine" : length(reject), reject.camera);
+    const remark = reject.label === "good" ? "fine" : length(reject);
+    tile.lastChild.textContent = [`#${reject.part}`, remark, reject.camera].filter(Boolean).join(" · ");
     const there = byId("rejects").children[place];
     if (there !== tile) byId("rejects").insertBefore(tile, there ?? null);
   });
