@@ -290,8 +290,9 @@ def test_a_released_reviews_box_gets_its_tiles_places_and_can_be_changed(once, t
     before = [entry.path for entry in store.entries(str(out)) if entry.kind == "lesion"]
     with stand_in.in_use(), reviews.opened(stand_in.write(tmp_path / "model"), [old / "slide-result"], out) as review:
         (slide,) = review.findings.slides.values()
-        (box,) = review.verdicts_on(slide)
+        (box,), rows = review.verdicts_on(slide), support.rows(out / "verdicts.csv")
         assert sorted(box.details.places) == [(168, 112, 56), (168, 168, 56)] and len(before) == 2
+        assert {(168, 112), (168, 168)} == {(int(row["x"]), int(row["y"])) for row in rows if row["slide"]}
         assert store.Store(str(out / store.FILE)).current()[box.key].details.places == box.details.places
         assert "1 of 33 tiles not scored (1 blurred)" in views.item(review, slide)["words"]
         assert len(views.item(review, review.item(box.key))["corners"]) == 4

@@ -198,14 +198,12 @@ def check(review: Current, verdict_id: int) -> None:
 
 @router.get("/verdicts.csv")
 def manifest(review: Current) -> Response:
-    return Response(
-        text.printable(verdict_files.manifest(review.verdicts.values(), review.folder)), media_type="text/csv"
-    )
+    return Response(text.printable(review.records.exports.manifest(review.verdicts.values())), media_type="text/csv")
 
 
 @router.get("/slide-verdicts.csv")
 def slide_table(review: Current) -> Response:
-    return Response(verdict_files.slide_table(review.verdicts.values()), media_type="text/csv")
+    return Response(review.records.exports.slide_table(review.verdicts.values()), media_type="text/csv")
 
 
 @router.get("/rates")

@@ -43,16 +43,29 @@ def _holds_any(example: Example, lesions: Sequence[shapely.Geometry]) -> bool:
     return bool((shapely.intersects(extent, lesions) & ~shapely.touches(extent, lesions)).any())
 
 
+def of_slide(verdicts: Sequence[Verdict], folder: str) -> list[Example]:
+    return [example for verdict in verdicts for example in of_one(verdict, verdicts, folder)]
+
+
+def of_images(verdicts: Iterable[Verdict], folder: str) -> list[Example]:
+    """From those of the verdicts that are not on a slide."""
+    return [example for verdict in verdicts if not verdict.slide_key for example in of_one(verdict, (), folder)]
+
+
+def once_each(found: Iterable[Example]) -> list[Example]:
+    """Where two tiles have the same pixels, a bad one counts before a good one."""
+    by_path: dict[str, Example] = {}
+    for example in found:
+        earlier = by_path.get(example.entry.path)
+        if earlier is None or example.entry.anomalous or not earlier.entry.anomalous:
+            by_path[example.entry.path] = example
+    return list(by_path.values())
+
+
 def of_all(verdicts: Iterable[Verdict], folder: str) -> list[Example]:
-    """Each image once. Where two tiles have the same pixels, a bad one counts before a good one."""
     verdicts = list(verdicts)
-    slides, found = by_slide(verdicts), dict[str, Example]()
-    for verdict in verdicts:
-        for example in of_one(verdict, slides.get(verdict.slide_key, ()), folder):
-            earlier = found.get(example.entry.path)
-            if earlier is None or example.entry.anomalous or not earlier.entry.anomalous:
-                found[example.entry.path] = example
-    return list(found.values())
+    tiles = (of_slide(own, folder) for own in by_slide(verdicts).values())
+    return once_each(itertools.chain(of_images(verdicts, folder), *tiles))
 
 
 def entries_of(verdicts: Iterable[Verdict], folder: str) -> list[Entry]:

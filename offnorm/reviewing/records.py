@@ -17,12 +17,12 @@ class Records:
     """`standing`, `on_slides` and `numbered` are replaced on each change, so that readers need no lock."""
 
     def __init__(self, folder: str) -> None:
-        self._writer, self.lock = verdict_files.Writer(folder), threading.RLock()
+        self.exports, self.lock = verdict_files.Exports(folder), threading.RLock()
         self.store = store.Store(files.join(folder, store.FILE), create=True)
         self.standing = self.store.current()
         self.numbered: list[str] = json.loads(self.store.note(KINDS) or "[]")  # the kinds of the keys 1 to 9
         self.export_failure = ""
-        self._follow()
+        self._index()
 
     @property
     def decided(self) -> list[Verdict]:
@@ -59,13 +59,13 @@ class Records:
         return verdict
 
     def set_details(self, changed: Sequence[Verdict]) -> None:
-        """Those of the verdicts that still stand get other tiles. They say the same as before."""
+        """Those of the verdicts that still stand get other tiles. They say the same, and are not exported yet."""
         with self.lock:
-            ids = {one.id for one in self.standing.values()}
-            for verdict in (one for one in changed if one.id in ids):
-                self.store.set_details(verdict)
-                self.standing = self.standing | {verdict.key: verdict}
-            self._follow()
+            for verdict in changed:
+                if verdict.key in self.standing and self.standing[verdict.key].id == verdict.id:
+                    self.store.set_details(verdict)
+                    self.standing = self.standing | {verdict.key: verdict}
+                    self._index()
 
     def undo(self, verdict_id: int, key: str) -> None:
         """`key` must be that verdict's, since a tab may remember ids from another review at the same address."""
@@ -79,23 +79,27 @@ class Records:
                 said = {"skip": "skipped", "deleted": "deleted"}.get(standing.label, f"judged {standing.said}")
                 raise ConflictError(f"Nothing was undone: this was {said} in another tab since, and that stands.")
             self.store.undo(verdict_id)
-            self.standing = self.store.current()
+            before = [one for one in self.standing.values() if one.key != key] + self.store.latest(key)
+            self.standing = {one.key: one for one in sorted(before, key=lambda one: one.id)}
             self._follow()
 
     def _follow(self) -> None:
         """Brings all that depends on the verdicts up to date. The verdicts themselves are safe whatever happens."""
+        self._index()
+        self.export()
+
+    def _index(self) -> None:
         self.on_slides = examples.by_slide(self.standing.values())
         numbered = _numbered(self.numbered, self.kinds)
         if numbered != self.numbered:
             self.store.set_note(KINDS, json.dumps(numbered))
             self.numbered = numbered
-        self.export()
 
     def export(self) -> None:
         """Writes the manifest and the GeoJSON files. It may fail, as while a spreadsheet has the manifest open."""
         with self.lock:
             try:
-                self._writer.write(self.standing.values())
+                self.exports.write(self.standing.values())
                 self.export_failure = ""
             except OSError as error:
                 self.export_failure = worker.explained(error)

@@ -78,6 +78,7 @@ class Review:
         found.fill(self.models.named_folder)
         for slide in found.slides.values():
             self._cut_lacking_tiles(slide)
+        self.records.export()  # the folder may have moved. For a study that takes seconds, so the page comes first
 
     def _cut_lacking_tiles(self, slide: OutlinedSlide) -> None:
         lacking = {one.key: one for one in self.verdicts_on(slide) if not judging.has_its_tiles(one, self.folder)}
@@ -86,8 +87,7 @@ class Review:
             progress.advance("cutting out tiles", len(mended), len(lacking))
             details = judging.keep_region(region, self.findings.card.frame, self.folder)
             mended.append(lacking[region.key].model_copy(update={"details": details}))
-        if mended:
-            self.records.set_details(mended)
+        self.records.set_details(mended)
 
     def item(self, key: str) -> Item:
         """An image, a slide or a region of the queue."""

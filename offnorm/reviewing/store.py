@@ -87,6 +87,10 @@ class Store:
             one.key: one for one in self._where("id IN (SELECT MAX(id) FROM verdicts WHERE NOT undone GROUP BY key)")
         }
 
+    def latest(self, key: str) -> list[Verdict]:
+        """The one that stands for that key, or none."""
+        return self._where("id = (SELECT MAX(id) FROM verdicts WHERE key = ? AND NOT undone)", key)
+
     def _where(self, condition: str, *values: object) -> list[Verdict]:
         with self._connected() as database:
             rows = database.execute(f"SELECT * FROM verdicts WHERE {condition} ORDER BY id", values).fetchall()
