@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import shapely
 from scipy import ndimage
+from skimage import color
 
 from offnorm import OffnormError
 from offnorm.config import loading
 from offnorm.config.slides import SlideSettings
-from offnorm.slides.outlining import density, evidence
-from offnorm.slides.outlining.results import SlideResult
+from offnorm.slides.outlining import density, evidence, restaining
 from offnorm.slides.outlining.tiles import Mosaic, Status
 from offnorm.slides.reading import shapes
 from offnorm.slides.reading.grid import Grid
@@ -76,9 +76,32 @@ def test_a_slide_corrects_for_its_own_stain_but_cannot_hide_being_abnormal_all_o
     assert not found(noise() + 0.9, stain_correction=False).outline(0.5, 0).is_empty
     abnormal = found(noise() + 3.5)
     assert abnormal.outline(0.5, 0).area > 0.9 * abnormal.tissue.area
-    stored = {"key": "", "slide": "", "model_id": "", "settings": {}, "mpp": None, "tile_pixels": 1}
-    assert "stain_correction=false" in SlideResult(**stored, stain_shift=abnormal.shift).caution
-    assert not SlideResult(**stored, stain_shift=restained.shift).caution
+    assert abnormal.is_mostly_abnormal and not restained.is_mostly_abnormal
+    assert not found(noise() + 1.3).is_mostly_abnormal and found(noise() + 1.3).outline(0.5, 0).is_empty
+
+
+def test_a_slide_that_is_mostly_a_faint_lesion_is_not_taken_for_normal():
+    scores = noise()
+    scores[:, :16] += 2.2
+    assert f1(found(scores).outline(0.5, 0), shapely.box(0, 0, 1600, 2000)) > 0.93
+
+
+def test_a_stain_is_a_factor_on_each_dyes_density():
+    def dyed(haematoxylin, eosin):
+        return np.uint8(np.round(255 * np.exp(-np.array([[haematoxylin, eosin, 0]]) @ color.rgb_from_hed)))
+
+    assert restaining.Stain(2, 0.5).applied_to(dyed(0.3, 0.8)) == pytest.approx(dyed(0.6, 0.4), abs=1)
+
+
+@pytest.mark.parametrize(("fading", "lesion", "factor"), [(1, 0, 1), (0.45, 0, 2.2), (1, 3, 1), (1.5, 0, 0.65)])
+def test_a_stain_is_corrected_only_where_it_explains_the_scores(fading, lesion, factor):
+    usual = np.full((24, 4, 4, 3), (190, 120, 190), np.uint8)
+
+    def scores_of(tiles):
+        return lesion + np.abs(tiles - usual.astype(int)).mean((1, 2, 3)) / 15
+
+    sample = restaining.Stain(fading, fading).applied_to(usual)
+    assert restaining.best(sample, scores_of, NORMAL.scores) == (factor, factor)
 
 
 def test_a_blatant_lesion_is_outlined_by_its_map_or_else_by_its_tiles():

@@ -16,7 +16,7 @@ from offnorm.config.data import DataSettings
 from offnorm.config.slides import SlideSettings, TilingSettings
 from offnorm.data import listing, training_tiles
 from offnorm.slides import synthetic
-from offnorm.slides.reading import annotations, opening, storage
+from offnorm.slides.reading import annotations, finding, opening, storage, tiffs
 from tests import slide_files, support
 
 CORNER, CANVAS = (200, 520), (1000, 1400)
@@ -174,6 +174,86 @@ def test_other_planes_are_colour_too_or_are_refused(tmp_path):
     for name, reason in (("deep.ome.tif", "3 channels of uint16"), ("pages.tif", "three grey pages")):
         with pytest.raises(UnreadableError, match=reason):
             opening.Slide(str(tmp_path / name))
+
+
+def write_ome(path, pixels, label_first=False, levels=(2, 8), **options):
+    """As Bio-Formats lays a slide out: smaller levels in SubIFDs, and the label as an image of its own."""
+    is_planar = options.get("planarconfig") == "separate"
+    options = {"photometric": "rgb", "tile": (64, 64)} | options
+    with tifffile.TiffWriter(path, ome=True, bigtiff=True) as tiff:
+        if label_first:
+            tiff.write(np.zeros((500, 420, 3), np.uint8), metadata={"Name": "label image", "PhysicalSizeX": 9.0})
+        for step in (1, *levels):
+            level = np.moveaxis(pixels[::step, ::step], 2, 0) if is_planar else pixels[::step, ::step]
+            own = {"subifds": len(levels), "metadata": {"PhysicalSizeX": 0.5}} if step == 1 else {"subfiletype": 1}
+            tiff.write(level, **own, **options)
+        tiff.write(np.zeros((90, 250, 3), np.uint8), metadata={"Name": "Series 3"})
+    return str(path)
+
+
+@pytest.mark.parametrize("label_first", [False, True])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"compression": "zlib"},
+        {"compression": "lzw", "planarconfig": "separate"},
+        {"compression": "jpeg2000"},
+        {"compression": 33003},  # Bio-Formats' number for JPEG 2000, which from Aperio would mean YCbCr
+        {"compression": "webp"},
+        {"compression": "jpeg"},
+        {"tile": None, "rowsperstrip": 40},
+    ],
+    ids=str,
+)
+def test_an_ome_tiff_gives_its_slide_in_any_compression(options, label_first, tmp_path):
+    pixels = PIXELS[:304, :360]
+    path = write_ome(tmp_path / "a.ome.tif", pixels, label_first, **options)
+    with opening.opened(path) as slide:
+        assert (slide.width, slide.height, slide.mpp(None)) == (360, 304, 0.5)
+        found = slide.read(130, 70, 1, 140, 90), slide.overview(8, 45, 38)
+    for own, wanted in zip(found, (pixels[70:160, 130:270], pixels[::8, ::8]), strict=True):
+        assert np.abs(own - wanted.astype(int)).mean() <= (6 if options.get("compression") == "jpeg" else 0)
+    assert opening.is_pyramid(path) == ("tile" not in options)
+
+
+def test_jpeg_tiles_are_not_pink_where_bio_formats_calls_them_rgb(tmp_path):
+    path = write_ome(tmp_path / "a.ome.tif", PIXELS, compression="jpeg")
+    honest = opening.Slide(path).read(0, 0, 1, 384, 384)
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        tiff.pages.first.tags["PhotometricInterpretation"].overwrite(2)
+    np.testing.assert_array_equal(opening.Slide(path).read(0, 0, 1, 384, 384), honest)
+
+
+def test_an_overview_decodes_only_a_small_level(tmp_path, monkeypatch):
+    decoded, decode = [], tiffs.TiffSlide._decode
+    monkeypatch.setattr(tiffs.TiffSlide, "_decode", lambda *call: decoded.append(call[1:]) or decode(*call))
+    opening.Slide(write_ome(tmp_path / "a.ome.tif", PIXELS, compression="zlib")).overview(12, 32, 32)
+    assert decoded == [(2, 0)]
+
+
+def test_a_second_scanned_area_is_refused_and_a_reduced_copy_is_none(tmp_path):
+    for name, other in (("two", PIXELS[:300, :200]), ("flattened", PIXELS[::2, ::2])):
+        with tifffile.TiffWriter(tmp_path / f"{name}.ome.tif") as tiff:
+            for pixels in (other, PIXELS):
+                tiff.write(pixels, tile=(64, 64), metadata={"PhysicalSizeX": 0.5})
+    assert opening.Slide(str(tmp_path / "flattened.ome.tif")).width == 384
+    with pytest.raises(UnreadableError, match="2 scanned areas"):
+        opening.Slide(str(tmp_path / "two.ome.tif"))
+
+
+def test_no_slide_beside_another_is_dropped_for_its_format(tmp_path, caplog):
+    large = np.zeros((1100, 64, 3), np.uint8)
+    (tmp_path / "a.svs").touch()
+    for name in ("b.tif", "a_2.tiff", "a_mask.tif"):
+        tifffile.imwrite(tmp_path / name, PIXELS, tile=(64, 64))
+    for name, pixels in (("a2.png", large), ("a.png", large), ("a-tumour.png", large), ("logo.png", PIXELS)):
+        Image.fromarray(pixels).save(tmp_path / name)
+    with caplog.at_level("INFO"):
+        found = finding.slides_among(sorted(map(str, tmp_path.iterdir())))
+    assert [path.rpartition("/")[2] for path in found] == ["a.svs", "a2.png", "a_2.tiff", "b.tif"]
+    assert "Passed over 4 thumbnail or mask files" in caplog.text and "a-tumour.png" in caplog.text
+    (tmp_path / "a.svs").unlink()
+    assert len(finding.slides_among(sorted(map(str, tmp_path.iterdir())))) == 7
 
 
 @pytest.mark.parametrize(

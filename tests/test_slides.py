@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 import types
 
 import numpy as np
@@ -17,7 +18,7 @@ from offnorm.config.slides import SlideSettings
 from offnorm.data.synthetic import write_set
 from offnorm.export.saved_model.model import Model
 from offnorm.slides import synthetic
-from offnorm.slides.outlining import agreement, density, job
+from offnorm.slides.outlining import agreement, density, job, restaining
 from offnorm.slides.outlining.results import SlideResult
 from offnorm.slides.outlining.tiles import Mosaic, Status
 from offnorm.slides.reading import annotations, opening, shapes, tissue
@@ -180,6 +181,20 @@ def test_the_default_settings_outline_a_lesion_that_is_large_enough(slides, tmp_
     assert regions(tmp_path / "blank.tiff") == 0
 
 
+def test_an_overstained_slide_is_normal_and_one_that_is_mostly_a_lesion_is_not(slides, tmp_path):
+    normal = synthetic.tissue_disc(384, 9)
+    sick = normal.copy()
+    sick[:, 100:] = np.where(
+        normal[:, 100:].min(2, keepdims=True) < 225, normal[:, 100:] * (0.25, 0.2, 0.6), normal[:, 100:]
+    )
+    for name, pixels in (("dark", restaining.Stain(1.6, 1.6).applied_to(normal)), ("sick", sick)):
+        synthetic.write_array(str(tmp_path / f"{name}.tiff"), pixels)
+    request = job.SlideRequest(str(slides / "run"), str(tmp_path / "out"), SlideSettings())
+    (dark, sick), _ = job.run(request, job.expand([str(tmp_path)]))
+    assert dark.stain_factors == (0.65, 0.65) and not (dark.caution or dark.regions or dark.is_anomaly)
+    assert sick.is_anomaly and "unlike the training tissue" in sick.caution and sick.outlined_share > 0.7
+
+
 def test_a_tile_whose_score_is_no_number_is_not_normal(slides, tmp_path, monkeypatch):
     run = Model.run
 
@@ -231,9 +246,42 @@ def test_a_killed_job_redoes_no_finished_slide(slides, tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         scored(slides, paths, tmp_path)
     assert SlideResult.is_in(str(tmp_path / "0")) and not SlideResult.is_in(str(tmp_path / "sick"))
+    unfinished = support.rows(tmp_path / "slides.csv")[1]
+    assert unfinished["is_anomaly"] == "true" and "run the command again" in unfinished["error"]
     batches.clear()
     results, _ = scored(slides, paths, tmp_path)
     assert sum(batches) == results[1].tiles and "needs 3 normal slides" in results[1].verdict
+
+
+def test_more_slides_join_a_folder_and_replace_none_of_the_same_name(slides, tmp_path):
+    def listed():
+        return [(row["slide"], row["folder"], bool(row["error"])) for row in support.rows(tmp_path / "out/slides.csv")]
+
+    first, missing = str(slides / "normal/0.tiff"), str(tmp_path / "late.tiff")
+    namesake = str(shutil.copy(slides / "sick.tiff", tmp_path / "0.tiff"))
+    scored(slides, [first, missing], tmp_path / "out")
+    scored(slides, [namesake], tmp_path / "out")
+    assert listed() == [(first, "0", False), (missing, "", True), (namesake, "0-2", False)]
+    shutil.copy(first, missing)
+    scored(slides, [namesake, missing], tmp_path / "out")
+    assert listed() == [(first, "0", False), (missing, "late", False), (namesake, "0-2", False)]
+    assert SlideResult.load(str(tmp_path / "out/0")).slide == first
+
+
+def test_a_changed_hook_is_run_again_and_an_unchanged_one_is_not(slides, tmp_path, monkeypatch):
+    def detected(side):
+        (tmp_path / "own_sizes.py").write_text(f"def side():\n    return {side}\n")
+        for name in ("own_hook", "own_sizes"):
+            monkeypatch.delitem(sys.modules, name, raising=False)
+        scored(slides, [slides / "sick.tiff"], tmp_path, hook="own_hook:find")
+        return outline(tmp_path / "sick", "detection").area, (tmp_path / "sick/tiles.csv").stat().st_mtime_ns
+
+    (tmp_path / "own_hook.py").write_text(
+        "import shapely\nfrom own_sizes import side\nfind = lambda *_: [shapely.box(330, 390, 330 + side(), 391)]\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    first = detected(4)
+    assert first[0] == 4 and detected(4) == first and detected(10)[0] == 10
 
 
 def test_tissue_keeps_pale_parts_and_leaves_out_glass_pen_and_blur():

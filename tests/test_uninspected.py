@@ -272,11 +272,12 @@ def test_min_area_does_not_pass_a_flagged_image_that_has_no_outline(tmp_path):
 @pytest.mark.parametrize(
     ("counts", "is_flagged"),
     [
-        ({"tiles": 95, "blurred_tiles": 5}, False),
+        ({"tiles": 100}, False),
+        ({"tiles": 95, "blurred_tiles": 5}, None),
         ({"tiles": 60, "blurred_tiles": 40}, True),
         ({"tiles": 99, "unreadable_tiles": 1}, True),
         ({"tiles": 99, "nan_tiles": 1}, True),
-        ({"tiles": 100, "stain_shift": 99}, True),
+        ({"tiles": 100, "is_mostly_abnormal": True}, True),
         ({"tiles": 0, "score": None}, True),
     ],
 )

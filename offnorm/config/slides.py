@@ -46,7 +46,7 @@ class TilingSettings(Section):
 class SlideSettings(Section):
     smallest_lesion: Positive | None = Field(None, description="The width in µm of the smallest lesion that matters.")
     false_outline_rate: Rate = Field(0.05, description="The share of normal slides that may get an outline.")
-    stain_correction: bool = Field(True, description="Take most of a slide for normal, and judge the rest by it.")
+    stain_correction: bool = Field(True, description="Allow for each slide's own stain and scanner.")
     method: Literal["scores", "flags"] = Field(
         "scores", description="Unlike `scores`, `flags` outlines faint one-tile lesions, and many normal slides."
     )

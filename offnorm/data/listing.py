@@ -205,12 +205,12 @@ def _classify(paths: list[str], settings: DataSettings) -> tuple[SourceKind, lis
         return "images", images
     tiffs = [path for path in images if discovery.suffix(path) in (".tif", ".tiff")]
     if slides or tiffs or settings.kind == "slides":
-        from offnorm.slides.reading.opening import is_pyramid, one_per_slide
+        from offnorm.slides.reading import finding, opening
 
         if settings.kind == "slides":
-            return "slides", one_per_slide(sorted(slides + images))
-        if slides or is_pyramid(tiffs[0]):
-            return "slides", one_per_slide(sorted(slides + [path for path in tiffs if is_pyramid(path)]))
+            return "slides", opening.one_per_slide(sorted(slides + images))
+        if slides or opening.is_pyramid(tiffs[0]):
+            return "slides", finding.slides_among(sorted(slides + images))
     return "images", images
 
 

@@ -65,6 +65,7 @@ class FlagDensity:
     tissue: shapely.Geometry
     traced: dict[float, shapely.Geometry]  # at each density, before any margin
     shift: float = 0.0  # what was put down to the slide's stain, in deviations of normal tiles' scores
+    is_mostly_abnormal: bool = False
     narrowest: float = 0.0  # the least extent of an outline
 
     def outline(self, level: float, margin: float) -> shapely.Geometry:
@@ -95,8 +96,8 @@ def _by_scores(
     density, tracer = shading.density(mosaic, found, flags), _Tracer(mosaic, levels)
     for island, window in _islands(mosaic, 0.5):
         tracer.add(island.stitch(density, window), island.stitch(tissue_cells, window), window)
-    shown = np.maximum(density, shading.background(mosaic, found))
-    return dataclasses.replace(tracer.result(shown, flags), shift=found.shift)
+    traced = tracer.result(np.maximum(density, shading.background(mosaic, found)), flags)
+    return dataclasses.replace(traced, shift=found.shift, is_mostly_abnormal=found.is_mostly_abnormal)
 
 
 def _by_flags(

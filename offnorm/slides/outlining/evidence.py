@@ -5,7 +5,7 @@ that level. A candidate counts if normal tiles, laid out at random on this very 
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import ndimage, special
@@ -16,8 +16,10 @@ from offnorm.runtime.model.conformal import conformal
 
 # Scores are in deviations of the calibration tiles' scores, from their median.
 LEVEL = 1.4  # about midway between normal tissue and a lesion that single tiles barely show
+# On a slide with enough tiles, the level lies so many of its own deviations above its own mean, but no lower than this.
+OWN_LEVEL, LOWEST_LEVEL = 0.85, 1.0
 LOWEST, HIGHEST = -1.5, 3.5  # beyond these a tile adds no more evidence, so that it cannot decide for its neighbours
-MOST_SHIFT = 1.0  # that stain is taken to explain
+MOST_SHIFT = 1.6  # by which a normal slide's median may lie higher, as after another scanner or compression
 LOW_SHARE = 0.3  # a quantile of the slide's scores that is still normal tissue's when half the slide is a lesion
 WIDTH, WIDEST = 0.8, 4.0  # of the kernel, in tiles
 PATCH_WIDTH = 2.0  # of the patches in which normal tissue is taken to resemble itself
@@ -38,8 +40,10 @@ class Evidence:
     scores: np.ndarray  # in deviations, less `shift`; 0 without tissue
     patches: np.ndarray  # bool: the candidates that count
     blatant: np.ndarray  # bool: tiles that need no neighbour's support
-    shift: float  # what was put down to the slide's stain
     width: float  # of the kernel, in tiles
+    shift: float = 0.0  # what was put down to the slide's stain or scanner
+    usual: float = 0.0  # the mean of `scores` on the rest of the slide
+    is_mostly_abnormal: bool = False
 
 
 def local_mean(values: np.ndarray, tissue: np.ndarray, sigma: float) -> np.ndarray:
@@ -53,52 +57,68 @@ def weigh(
     scores: np.ndarray, tissue: np.ndarray, calibration: Sequence[float], settings: SlideSettings, smallest: float = 0
 ) -> Evidence:
     """`calibration` holds normal tiles' scores, and `smallest` is the smallest lesion's width in tiles."""
-    centre, spread = robust_scale(np.array(calibration))
-    spread = spread or 1.0
-    normal, scores = (np.array(calibration) - centre) / spread, np.where(tissue, (scores - centre) / spread, 0)
+    normal, scores = in_deviations(calibration, calibration), np.where(tissue, in_deviations(scores, calibration), 0)
     width = float(np.clip(smallest / 4, WIDTH, WIDEST))
     if not tissue.any():
-        return Evidence(scores, tissue, tissue, 0.0, width)
+        return Evidence(scores, tissue, tissue, width)
     rate = settings.false_outline_rate
-    scan = _Scan(tissue, width, (1 - BLATANT_SHARE) * rate)
+    can_speak = settings.stain_correction and tissue.sum() >= LEAST_TILES
+    is_mostly_abnormal = bool(can_speak and np.median(scores[tissue]) > MOST_SHIFT)
 
-    def against(presumed_normal: np.ndarray, quantile: float, likeness: float) -> tuple[np.ndarray, float]:
-        own = scores[presumed_normal]
-        if not settings.stain_correction or len(own) < LEAST_TILES:
-            return scan.patches(scores, normal, likeness), 0.0
-        lift = max(0.0, float(np.quantile(own, quantile) - np.quantile(normal, quantile)))
-        shift = min(lift, MOST_SHIFT)
+    def against(own: np.ndarray, lift_of: Callable[[np.ndarray], float], likeness: float) -> tuple[np.ndarray, float]:
+        """`own` has the scores of the tiles that are taken for normal."""
+        if not can_speak or len(own) < LEAST_TILES or np.median(own) > MOST_SHIFT:
+            return _Scan(tissue, width, rate, LEVEL).patches(scores, normal, likeness), 0.0
+        shift = max(0.0, lift_of(own) - lift_of(normal))
+        level = np.clip(_mean(own) + OWN_LEVEL * _bounded(own).std(), LOWEST_LEVEL, shift + LEVEL) - shift
         # Tissue in patches shows few kinds of itself, so its own scores understate how far normal ones spread.
-        usual = np.concatenate([own - lift, normal]) if likeness else own - lift
-        return scan.patches(scores - shift, usual, likeness), shift
+        usual = np.concatenate([own - shift, normal]) if likeness else own - shift
+        return _Scan(tissue, width, rate, float(level)).patches(scores - shift, usual, likeness), shift
 
-    patches, shift = against(tissue, LOW_SHARE, 0.0)
-    if patches.any():  # lesions have distorted what counted as normal, so look again from the rest of the slide
-        rest = tissue & ~patches
+    patches, shift = against(scores[tissue], lambda values: float(np.quantile(values, LOW_SHARE)), 0.0)
+    rest = tissue & ~patches
+    if patches.any() and rest.sum() >= LEAST_TILES:  # lesions have distorted what counted as normal, so look again
         # Without its highest patch a normal slide looks less patchy than it is, and with a lesion more so.
         likeness = min(MOST_UNDERSTATED * _likeness(scores, rest), _likeness(scores, tissue))
-        second = against(rest, 0.5, likeness)
-        patches, shift = second if rest.sum() >= LEAST_TILES else (patches, shift)
-    blatant = tissue & (scores - shift > conformal(normal, BLATANT_SHARE * rate / tissue.sum()))
-    return Evidence(np.where(tissue, scores - shift, 0), patches, blatant, shift, width)
+        patches, shift = against(scores[rest], _mean, likeness)
+    scores = np.where(tissue, scores - shift, 0)
+    blatant = tissue & (scores > conformal(normal, BLATANT_SHARE * rate / tissue.sum()))
+    rest = tissue & ~patches
+    usual = _mean(scores[rest] if rest.sum() >= LEAST_TILES else normal)
+    return Evidence(scores, patches, blatant, width, shift, usual, is_mostly_abnormal)
+
+
+def in_deviations(scores: np.ndarray | Sequence[float], calibration: Sequence[float]) -> np.ndarray:
+    centre, spread = robust_scale(np.array(calibration))
+    return np.asarray((np.array(scores) - centre) / (spread or 1.0))
+
+
+def _bounded(scores: np.ndarray) -> np.ndarray:
+    return np.clip(scores, LOWEST, HIGHEST)
+
+
+def _mean(scores: np.ndarray) -> float:
+    return float(_bounded(scores).mean())
 
 
 @dataclasses.dataclass(frozen=True)
 class _Scan:
     tissue: np.ndarray
     width: float
-    rate: float
+    rate: float  # of false outlines
+    level: float
 
     def patches(self, scores: np.ndarray, normal: np.ndarray, likeness: float) -> np.ndarray:
         """Those whose mass is rare among slides of `normal` scores, where neighbours have that correlation."""
         (labels,), masses = self._candidates(scores[None], self.tissue)
         if not masses.any():
             return labels > 0
-        return (masses > conformal(self._masses_by_chance(np.sort(normal), likeness), self.rate))[labels]
+        by_chance = self._masses_by_chance(np.sort(normal), likeness)
+        return (masses > conformal(by_chance, (1 - BLATANT_SHARE) * self.rate))[labels]
 
     def _candidates(self, slides: np.ndarray, tissue: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Scores [slides, rows, columns] -> each tile's candidate or 0, and the mass under each of those numbers."""
-        excess = (local_mean(np.clip(slides, LOWEST, HIGHEST), tissue, self.width) - LEVEL).clip(0) * tissue
+        excess = (local_mean(_bounded(slides), tissue, self.width) - self.level).clip(0) * tissue
         labels, _ = ndimage.label(excess > 0, np.pad(TOUCHING[None], [(1, 1), (0, 0), (0, 0)]))
         return labels, np.bincount(labels.ravel(), excess.ravel())
 
@@ -132,7 +152,7 @@ def _shares(shape: tuple[int, ...], likeness: float, random: np.random.Generator
 def _likeness(scores: np.ndarray, tissue: np.ndarray) -> float:
     """The correlation of neighbouring tiles, less what chance gives. Real tissue lies in patches of one kind."""
     down, across = tissue[1:] & tissue[:-1], tissue[:, 1:] & tissue[:, :-1]
-    scores = np.clip(scores, LOWEST, HIGHEST)
+    scores = _bounded(scores)
     first = np.concatenate([scores[1:][down], scores[:, 1:][across]])
     second = np.concatenate([scores[:-1][down], scores[:, :-1][across]])
     if len(first) < LEAST_TILES or not (first.std() and second.std()):

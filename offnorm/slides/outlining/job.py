@@ -1,27 +1,25 @@
 """Many slides on Beam. One that fails spoils no other, and one that is finished is not done again."""
 
 import dataclasses
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
 
 import offnorm
-from offnorm.base import digests, files, plugins, progress, text
+from offnorm.base import digests, files, progress, text
 from offnorm.base.errors import OffnormError, UnreadableError
 from offnorm.config.slides import SlideSettings
 from offnorm.data import listing, parallel
 from offnorm.runtime.images import discovery
 from offnorm.runtime.model import card
-from offnorm.slides.outlining import results, steps
+from offnorm.slides.outlining import hook, results, steps, table
 from offnorm.slides.outlining.results import SlideResult
-from offnorm.slides.reading import annotations, opening, storage
+from offnorm.slides.outlining.table import folder_names
+from offnorm.slides.reading import annotations, finding, opening, storage
 
-TABLE = "slides.csv"
-COLUMNS = ("slide", "score", "p_value", "is_anomaly", "regions", "outlined_share", "error")
-NORMAL = "normal-slides"
-METHOD_VERSION = 4  # raise it when the same inputs give other results, so that earlier work is not reused
+UNFINISHED = "the job stopped before it was finished; run the command again"
+METHOD_VERSION = 5  # raise it when the same inputs give other results, so that earlier work is not reused
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,26 +36,11 @@ def expand(paths: Sequence[str]) -> list[str]:
     """Folders become their slides. A file that is missing stays, to get its row."""
     found: list[str] = []
     for path in map(files.absolute, paths):
-        inside = discovery.visible_files(path) if files.is_folder(path) else []
-        # Beside real slides, small images are thumbnails or masks.
-        slides = [file for file in inside if discovery.is_slide(file) or opening.is_pyramid(file)]
-        slides = slides or [file for file in inside if discovery.is_image(file)]
+        slides = finding.slides_among(discovery.visible_files(path)) if files.is_folder(path) else []
         if files.is_folder(path) and not slides:
             raise OffnormError(f"{path} holds no slides or images. Name slides, or a folder of them.")
         found += slides or [path]
     return opening.one_per_slide(list(dict.fromkeys(found)))
-
-
-def folder_names(slides: Sequence[str]) -> list[str]:
-    """Each slide's stem, numbered where it is taken."""
-    taken, names = {NORMAL, TABLE}, []
-    for slide in slides:
-        stem = annotations.stem(slide).lstrip(".") or "slide"
-        candidates = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-        name = next(name for name in candidates if name.lower() not in taken)
-        names.append(name)
-        taken.add(name.lower())
-    return names
 
 
 def run(
@@ -70,8 +53,10 @@ def run(
     tasks = _tasks(request, model, slides, request.out, request.annotations)
     normal = []
     if request.settings.normal_slides:
-        normal = _tasks(request, model, expand([request.settings.normal_slides]), files.join(request.out, NORMAL), None)
-    _do_pending(normal + tasks, request.out, beam_args)
+        of_normal = files.join(request.out, table.NORMAL)
+        normal = _tasks(request, model, expand([request.settings.normal_slides]), of_normal, None)
+    table.update(request.out, {task.slide: UNFINISHED for task in tasks if not _finished(task)})
+    _do_pending(normal + tasks, beam_args)
 
     done = {task.folder: SlideResult.load(task.folder) for task in normal + tasks if _finished(task)}
     problems = {
@@ -85,15 +70,14 @@ def run(
         result.calibrate(normal_scores, described.thresholds.settings.false_alarm_rate)
         results.write_report(result, task.folder)
         result.save(task.folder)
-    rows = [_row(task.slide, done.get(task.folder), problems[task.folder]) for task in tasks]
-    files.write(files.join(request.out, TABLE), text.csv_text([COLUMNS, *rows]))
+    table.update(request.out, {task.slide: "" if task.folder in done else problems[task.folder] for task in tasks})
     failures = [
         f"Cannot use {task.slide}: {problems[task.folder]}." for task in normal + tasks if problems[task.folder]
     ]
     return [done[task.folder] for task in finished], failures
 
 
-def _do_pending(tasks: list[steps.Task], out: str, beam_args: Sequence[str]) -> None:
+def _do_pending(tasks: list[steps.Task], beam_args: Sequence[str]) -> None:
     pending = []
     for task in tasks:
         if _finished(task):
@@ -104,7 +88,6 @@ def _do_pending(tasks: list[steps.Task], out: str, beam_args: Sequence[str]) -> 
         progress.say(f"{text.count(earlier, 'slide')} finished earlier, and will not be done again.")
     if not pending:
         return
-    files.remove(files.join(out, TABLE))  # it describes results that are about to be replaced
     # In one process, a slide at a time delivers results sooner. Elsewhere, starting workers costs too much for that.
     for group in [pending] if beam_args else [[task] for task in pending]:
         try:
@@ -113,14 +96,6 @@ def _do_pending(tasks: list[steps.Task], out: str, beam_args: Sequence[str]) -> 
             if str(error).startswith("KeyboardInterrupt"):  # as Beam wraps it
                 raise KeyboardInterrupt from error
             raise
-
-
-def _row(slide: str, result: SlideResult | None, problem: str) -> Sequence[object]:
-    if result is None:
-        return text.printable(slide), "", "", "true", "", "", problem
-    verdict = "" if result.is_anomaly is None else str(result.is_anomaly).lower()
-    figures = (result.score, result.p_value, verdict, result.regions, result.outlined_share)
-    return text.printable(slide), *figures, result.uninspected
 
 
 def _check(request: SlideRequest, model: card.Card, slides: int) -> None:
@@ -140,8 +115,6 @@ def _check(request: SlideRequest, model: card.Card, slides: int) -> None:
         raise OffnormError(
             "--annotations is one file, for several slides. Name a folder of files named after the slides."
         )
-    if settings.hook:
-        plugins.import_object(settings.hook, "hook")
     if not (model.frame.mpp or settings.model_mpp):
         progress.say(
             "The model was trained on plain tiles, so slides are read pixel for pixel. To resample, set model_mpp."
@@ -152,11 +125,12 @@ def _tasks(
     request: SlideRequest, model: str, slides: Sequence[str], out: str, annotated: str | None
 ) -> list[steps.Task]:
     tasks, model_id = [], card.Card.load(model).id
-    for slide, name in zip(slides, folder_names(slides), strict=True):
+    hook_code = hook.digest(request.settings.hook) if request.settings.hook else ""
+    for slide, name in zip(slides, folder_names(slides, out), strict=True):
         own = annotations.for_slide(files.absolute(annotated), slide) if annotated else None
         if annotated and not own:
             progress.warn(f"{annotated} has no file named after {slide}, which therefore gets no metrics.")
-        inputs = (slide, storage.stamps(slide), model_id, listing.fingerprint_files([own]))
+        inputs = (slide, storage.stamps(slide), model_id, listing.fingerprint_files([own]), hook_code)
         versions = (offnorm.__version__, METHOD_VERSION, steps.RUN_TILES)
         key = digests.key_of(repr((inputs, versions)), request.settings.model_dump_json(exclude={"normal_slides"}))
         tasks.append(steps.Task(slide, files.join(out, name), model, request.settings, own, key))

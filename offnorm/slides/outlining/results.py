@@ -11,14 +11,13 @@ from PIL import Image
 from offnorm.base import files, text
 from offnorm.migrations.stored import Stored
 from offnorm.runtime.model import conformal
-from offnorm.slides.outlining.evidence import MOST_SHIFT
 
 if TYPE_CHECKING:  # the report's libraries take seconds to import, and a review opens results without them
     from matplotlib.figure import Figure
 
     from offnorm.slides.outlining.agreement import OutlineMetrics
 
-MOST_BLURRED = 0.1  # of a slide's tiles. Ordinary slides have a few, at bubbles and the cover slip's edge
+MOST_BLURRED = 0.1  # of a slide's tiles. Ordinary slides have a few, at bubbles, and are not flagged for them
 
 
 class OutlineRecipe(pydantic.BaseModel):
@@ -68,7 +67,9 @@ class SlideResult(Stored):
     nan_tiles: int = 0  # those whose score is not a number
     regions: int = 0
     outlined_share: float = 0.0
+    stain_factors: tuple[float, float] = (1.0, 1.0)  # on its haematoxylin and eosin, before it was scored
     stain_shift: float = 0.0  # taken off all scores before outlining, in deviations of normal tiles' scores
+    is_mostly_abnormal: bool = False  # under every stain that was tried
     score: float | None = None  # null without tissue
     p_value: float | None = None
     is_anomaly: bool | None = None
@@ -80,9 +81,20 @@ class SlideResult(Stored):
         if self.uninspected and not self.is_anomaly:  # any of those tiles might have stood out
             self.p_value, self.is_anomaly = None, True
             self.verdict = f"The slide is flagged, since it was not wholly inspected: {self.uninspected}."
-        elif self.caution and not self.is_anomaly:  # the correction of its stain may have hidden a lesion all over it
+        elif self.caution and not self.is_anomaly:
             self.p_value, self.is_anomaly = None, True
-            self.verdict = "The slide is flagged, since most of it scores higher than another stain explains."
+            self.verdict = "The slide is flagged, since most of it is unlike the training tissue."
+        elif self.blurred_tiles and self.is_anomaly is False:
+            self.is_anomaly = None
+            self.verdict = (
+                f"The scored tissue looks normal. But {text.count(self.blurred_tiles, 'blurred tile')} "
+                "had no score, so there is no verdict on the whole slide. Look at the hatched tissue."
+            )
+
+    @property
+    def unscored(self) -> int:
+        """How many tiles of tissue have no score."""
+        return self.blurred_tiles + self.unreadable_tiles + self.nan_tiles
 
     @property
     def problem(self) -> str:
@@ -104,11 +116,11 @@ class SlideResult(Stored):
     @property
     def caution(self) -> str:
         """What to know before trusting the outlines; empty if nothing."""
-        if self.stain_shift < MOST_SHIFT:
+        if not self.is_mostly_abnormal:
             return ""
         return (
-            "Most of this slide scores higher than another stain explains. If most of it may be abnormal, set "
-            "stain_correction=false; if not, add slides like it to the training"
+            "Most of this slide is unlike the training tissue, and its stain does not explain that. If the slide is "
+            "normal, add slides like it to the training"
         )
 
     def _compare(self, normal_scores: Sequence[float], rate: float) -> None:

@@ -10,7 +10,9 @@ from offnorm.slides.outlining.evidence import HIGHEST, LEVEL, LOWEST, TOUCHING, 
 from offnorm.slides.outlining.tiles import Mosaic
 
 SHARPEST = 0.25  # the narrowest kernel, in tiles
-LEAST_INSIDE = 2.0  # in deviations. An edge lies at half of the mean inside it, which must stay clear of normal tissue
+LEAST_CONTRAST = (
+    1.4  # in deviations. An edge lies midway up to the mean inside it, and must stay clear of normal tissue
+)
 MOSTLY_BLATANT = 0.7  # from this share of a patch on, its blatant tiles alone show where it ends
 LEAST_MAPPED = 1 / 3  # the share of blatant tiles that their maps must flag to be trusted with the edge
 FAINT = 0.4  # the most heat that is shown for tissue which is not outlined
@@ -35,8 +37,8 @@ def density(mosaic: Mosaic, found: Evidence, cell_flags: np.ndarray) -> np.ndarr
         values = np.clip(found.scores[window], LOWEST, max(strength, HIGHEST))
         # A very clear lesion draws ordinary neighbours into its patch, which would lower the edge and so widen it.
         lesion = region & (values >= strength / 2 - HIGHEST)
-        inside = max(LEAST_INSIDE, float(values[lesion].mean()))
-        add(_in_cells(values / inside, mosaic), region, window, sigma)
+        contrast = max(LEAST_CONTRAST, float(values[lesion].mean()) - found.usual)
+        add(_in_cells((values - found.usual) / contrast, mosaic), region, window, sigma)
     for region, window in _regions(found.blatant, 2):
         whole, mapped = _in_cells(region, mosaic), mosaic.stitch(cell_flags, window)
         counted = whole & mosaic.stitch(tissue_cells, window)

@@ -13,6 +13,7 @@ from offnorm.export.saved_model import batch
 from offnorm.runtime.batch import overlays
 from offnorm.runtime.model.card import Card
 from offnorm.slides.outlining import agreement, density, hook, tiles, writing
+from offnorm.slides.outlining.restaining import Stain
 from offnorm.slides.outlining.results import OutlineRecipe, SlideResult
 from offnorm.slides.outlining.tiles import Mosaic, Status
 from offnorm.slides.reading import annotations, classes, opening, tissue
@@ -79,7 +80,7 @@ class Run:
 
 
 def plan(task: Task) -> list[Run]:
-    """Find the tissue, and divide its tiles. There is at least one run, though it may be empty."""
+    """Find the tissue and its stain, and divide its tiles. There is at least one run, though it may be empty."""
     with opening.opened(task.slide) as slide:
         grid = task.grid(slide)
         # Bad annotations, or a missing scale, are refused now rather than after all the scoring.
@@ -87,7 +88,12 @@ def plan(task: Task) -> list[Run]:
         task.smallest_lesion(slide)
         if not files.exists(task.part("tissue")):
             files.write(task.part("tissue"), safetensors.numpy.save({"mask": tissue.find(slide, grid)}))
-    places = tissue.places(_tissue_mask(task), task.settings.min_tissue).tolist()
+        places = tissue.places(_tissue_mask(task), task.settings.min_tissue).tolist()
+        if not files.exists(task.part("stain")):
+            settings, stain = task.settings, Stain()
+            if settings.stain_correction and settings.method == "scores":
+                stain = tiles.stain_for(batch.shared_model(task.model), slide, grid, places, settings)
+            files.write_json(task.part("stain"), stain)
     starts = range(0, max(1, len(places)), RUN_TILES)
     return [Run(task, number, len(starts), places[start : start + RUN_TILES]) for number, start in enumerate(starts)]
 
@@ -96,12 +102,17 @@ def _tissue_mask(task: Task) -> np.ndarray:
     return safetensors.numpy.load(files.read(task.part("tissue")))["mask"]
 
 
+def _stain(task: Task) -> Stain:
+    return Stain(*files.read_json(task.part("stain")))
+
+
 def score(run: Run) -> None:
     """Score a run of tiles, unless it was saved earlier."""
     task, path = run.task, run.task.part(str(run.number))
     if not files.exists(path):
         with opening.opened(task.slide) as slide:
-            found = tiles.score(batch.shared_model(task.model), slide, task.grid(slide), run.places, task.settings)
+            model = batch.shared_model(task.model)
+            found = tiles.score(model, slide, task.grid(slide), run.places, task.settings, _stain(task))
         files.write(path, safetensors.numpy.save(found))
     progress.advance(annotations.stem(task.slide), run.number + 1, run.total)
 
@@ -147,7 +158,9 @@ def finish(task: Task, runs: int) -> None:
         nan_tiles=mosaic.count(Status.NOT_A_NUMBER),
         regions=len(features["features"]) - len(detections),
         outlined_share=regions.area / max(findings.tissue.area, 1),
+        stain_factors=_stain(task),
         stain_shift=findings.shift,
+        is_mostly_abnormal=findings.is_mostly_abnormal,
         score=density.slide_score(mosaic, settings.tile_bandwidth) if mosaic.count(Status.SCORED) else None,
     ).save(task.folder)
     files.remove(files.join(task.folder, PARTS))

@@ -2,6 +2,7 @@
 
 import collections
 import concurrent.futures
+import contextlib
 import dataclasses
 import enum
 from collections.abc import Iterable, Sequence
@@ -13,6 +14,8 @@ from PIL import Image
 from offnorm.base.errors import UnreadableError
 from offnorm.config.slides import SlideSettings
 from offnorm.runtime.images import masks
+from offnorm.slides.outlining import restaining
+from offnorm.slides.outlining.restaining import Stain
 from offnorm.slides.reading import tissue
 from offnorm.slides.reading.grid import Grid
 from offnorm.slides.reading.opening import Slide
@@ -35,7 +38,7 @@ class Status(enum.IntEnum):
 
 
 def score(
-    model: "Model", slide: Slide, grid: Grid, places: Sequence[tuple[int, int]], settings: SlideSettings
+    model: "Model", slide: Slide, grid: Grid, places: Sequence[tuple[int, int]], settings: SlideSettings, stain: Stain
 ) -> Arrays:
     """Score the tiles at `places`, which are rows and columns.
 
@@ -45,7 +48,7 @@ def score(
     found = _blank(places, settings)
 
     def run(batch: dict[int, np.ndarray]) -> None:
-        outputs = model.run("pixels", np.stack(list(batch.values())))
+        outputs = model.run("pixels", stain.applied_to(np.stack(list(batch.values()))))
         for row, index in enumerate(batch):
             _record(found, index, {name: values[row] for name, values in outputs.items()})
 
@@ -70,6 +73,21 @@ def score(
         for future in running:
             future.result()
     return found
+
+
+def stain_for(
+    model: "Model", slide: Slide, grid: Grid, places: Sequence[tuple[int, int]], settings: SlideSettings
+) -> Stain:
+    """The correction for all of these tiles, from a sample of them."""
+    sample = []
+    for place in np.random.default_rng(0).permutation(places)[: restaining.SAMPLE].tolist():
+        with contextlib.suppress(UnreadableError):  # reported when all are scored
+            sample.append(grid.read(slide, *place))
+    sample = [pixels for pixels in sample if tissue.sharpness(pixels) >= settings.sharpness]
+    if len(sample) < restaining.SAMPLE / 2:
+        return Stain()
+    calibration = model.card.thresholds.scores
+    return restaining.best(np.stack(sample), lambda batch: model.run("pixels", batch)["score"], calibration)
 
 
 def _blank(places: Sequence[tuple[int, int]], settings: SlideSettings) -> Arrays:

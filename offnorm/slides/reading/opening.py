@@ -17,7 +17,7 @@ from PIL import Image
 from offnorm.base import files
 from offnorm.base.errors import UnreadableError
 from offnorm.runtime.images import discovery, reading
-from offnorm.slides.reading import storage, tiffs
+from offnorm.slides.reading import storage, tiff_contents, tiffs
 
 PLAUSIBLE_MPP = (0.05, 50.0)
 BLOCK = 2048  # the longest side that is read at once
@@ -30,11 +30,11 @@ def is_pyramid(path: str) -> bool:
     """A tiled TIFF with smaller levels, or one too large to be a single image. Only its directories are read."""
     try:
         with files.opened(path) as file, tifffile.TiffFile(file, name=posixpath.basename(path)) as tiff:
-            first = tiff.pages.first
+            first = tiff_contents.scans(tiff)[0].series.keyframe if tiff.is_ome else tiff.pages.first
             if not first.is_tiled:
                 return False
             following = itertools.islice(tiff.pages, 1, 4)  # a smaller level may come after three colour planes
-            has_levels = bool(first.subifds) or any(page.shape != first.shape for page in following)
+            has_levels = bool(first.subifds) or any(page.shape != tiff.pages.first.shape for page in following)
             return has_levels or first.imagewidth * first.imagelength > LARGEST_SINGLE_IMAGE
     except Exception:  # a damaged file is reported when it is read
         return False
@@ -98,7 +98,7 @@ class Slide:
         if not os.path.exists(path):
             raise UnreadableError("the file does not exist")
         self._path = path
-        self._in_planes, tiff_mpp = _inspect_tiff(path)
+        self._needs_tifffile, tiff_mpp = _inspect_tiff(path)
         self._slide = self._open()
         self.bounds = Bounds.of(self._slide)
         self.width, self.height = self.bounds.width, self.bounds.height
@@ -106,8 +106,8 @@ class Slide:
         self.stated_mpp = tiff_mpp or (float(vendor_mpp) if vendor_mpp else None)
 
     def _open(self) -> Any:
-        if self._in_planes:
-            return tiffs.ColourPlanes(self._path)
+        if self._needs_tifffile:
+            return tiffs.TiffSlide(self._path)
         try:
             slide = openslide.OpenSlide(self._path)
         except openslide.OpenSlideUnsupportedFormatError as error:
@@ -179,12 +179,15 @@ class Slide:
 
 
 def _inspect_tiff(path: str) -> tuple[bool, float | None]:
-    """For a TIFF of no scanner's own format: whether its colours are separate planes, and the µm/px that it states."""
-    if openslide.OpenSlide.detect_format(path) not in (None, "generic-tiff") or discovery.is_slide(path):
+    """For a TIFF of no scanner's own format: whether OpenSlide would misread it, and the µm/px that it states."""
+    if discovery.is_slide(path):
         return False, None
     try:
         with tifffile.TiffFile(path) as tiff:
-            return tiffs.has_colour_planes(tiff), tiffs.stated_mpp(tiff)
+            if not tiff.is_ome and openslide.OpenSlide.detect_format(path) not in (None, "generic-tiff"):
+                return False, None
+            picture = tiffs.slide_in(tiff)
+            return tiffs.is_needed_for(picture), picture.mpp
     except UnreadableError:
         raise
     except Exception:  # no TIFF, or a damaged one, which is reported when it is opened
