@@ -91,6 +91,7 @@ def an_unplugged_camera_fails_parts_and_comes_back(folder):
         (folder / f"parts/{number}.png").write_bytes(red_model.file(number, spot=6 * (number % 2 == 0)))
     features = showing(folder / "parts") | {"PixelFormat": "BayerRG12"}
     top = {"source": EMULATED, "model": str(red_model.write(folder / "model")), "features": features}
+    top["in_view"] = 60
     (folder / "station.yaml").write_text(str({"out": "out", "every": 1, "cameras": {"top": top}}))
     settings = settings_file.load(str(folder / "station.yaml"))
     source = choosing.source_for("top", settings.cameras["top"], 60)

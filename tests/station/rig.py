@@ -1,6 +1,7 @@
 """A station for tests, with a PLC, a broker and the programs that play them."""
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -79,7 +80,6 @@ class Rig:
         with self._stack as stack:
             self.station = running.Station(settings_file.load(str(self.file)), stack)
             self.plc = Plc(self.station.plc_address) if self.station.plc_address else None
-            self.page = stack.enter_context(httpx.Client(base_url=self.station.page_address, timeout=60))
             self._stack = stack.pop_all()
         return self
 
@@ -87,6 +87,10 @@ class Rig:
         if self.plc:
             self.plc.client.close()
         self._stack.close()
+
+    @functools.cached_property
+    def page(self):
+        return self._stack.enter_context(httpx.Client(base_url=self.station.page_address, timeout=60))
 
     def state(self):
         self.station.beat()

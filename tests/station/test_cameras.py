@@ -21,6 +21,8 @@ from tests import lines, red_model, support
 from tests.station import rig
 from tests.station.rig import BAD, GOOD, UNINSPECTED, Rig
 
+USB = {"source": "usb:0", "delay": 0.05, "in_view": 60}
+
 
 class Webcam:
     """In place of OpenCV's capture. Like a driver, it stamps each frame as it takes it, and hands out the oldest."""
@@ -72,7 +74,7 @@ def webcam(monkeypatch):
 
 
 def test_a_frame_that_waited_in_a_buffer_is_never_taken_for_the_part(webcam, tmp_path):
-    with Rig(rig.write_station(tmp_path, top={"source": "usb:0", "delay": 0.05})) as line:
+    with Rig(rig.write_station(tmp_path, top=USB)) as line:
         line.ready()
         assert line.plc.inspect(1) == [GOOD]
         webcam.flows.clear()
@@ -87,7 +89,7 @@ def test_a_frame_that_waited_in_a_buffer_is_never_taken_for_the_part(webcam, tmp
 
 
 def test_a_frame_that_may_show_the_next_part_is_refused(webcam, tmp_path):
-    with Rig(rig.write_station(tmp_path, top={"source": "usb:0", "delay": 0})) as line:
+    with Rig(rig.write_station(tmp_path, top=USB | {"delay": 0})) as line:
         line.ready()
         taker = line.station.cameras[0]._taker
         taker.offer((go_on := threading.Event()).wait)
@@ -100,9 +102,20 @@ def test_a_frame_that_may_show_the_next_part_is_refused(webcam, tmp_path):
         assert line.results()[0].reason == "top: the next part came before this one's frame was taken"
 
 
+def test_a_trigger_that_waited_while_the_station_was_held_up_gets_no_frame(webcam, tmp_path):
+    with Rig(rig.write_station(tmp_path, top=USB | {"in_view": 0.3})) as line:
+        line.ready()
+        with line.station._loop.plc.__self__._lock:  # which holds up the thread that hears the PLC
+            line.plc.client.write_register(0, 1, no_response_expected=True)
+            time.sleep(0.4)
+        lines.until(lambda: [one for one in line.results() if one.verdict])
+        (result,) = line.results()
+    assert result.verdict == UNINSPECTED and "the key in_view is 0.3 s" in result.reason
+
+
 def test_parts_fail_while_a_camera_is_lost_or_frozen_and_it_comes_back_by_itself(webcam, tmp_path):
     webcam.is_plugged = False
-    with Rig(rig.write_station(tmp_path, top={"source": "usb:0", "delay": 0.05})) as line:
+    with Rig(rig.write_station(tmp_path, top=USB)) as line:
         for number in (1, 3):
             line.fault("usb:0")
             assert line.plc.inspect(number) == [UNINSPECTED] and not line.has_heartbeat()
@@ -181,7 +194,7 @@ def test_an_rtsp_camera_in_h264_through_mediamtx(tmp_path, monkeypatch):
     off = "".join(f"{name}: false\n" for name in ("rtmp", "hls", "webrtc", "srt"))
     own = f"rtspAddress: 127.0.0.1:{port}\nrtspTransports: [tcp]\n{off}paths:\n  belt:\n"
     (tmp_path / "mediamtx.yml").write_text(own)
-    with Rig(rig.write_station(tmp_path, top={"source": address})) as line:
+    with Rig(rig.write_station(tmp_path, top={"source": address, "in_view": 60})) as line:
         for first in (1, 21):
             line.fault(address)
             assert line.plc.inspect(first) == [UNINSPECTED]

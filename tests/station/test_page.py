@@ -6,7 +6,6 @@ import signal
 import sqlite3
 
 import numpy as np
-import pytest
 from PIL import Image
 
 from offnorm.base import files, outputs
@@ -130,10 +129,11 @@ def test_other_pages_and_other_names_are_refused(tmp_path):
         assert not (line.out / "verdicts").exists()
 
 
-@pytest.mark.parametrize("route", ["/", "/state", "/parts.csv"])
-def test_a_page_for_other_machines_needs_its_token(route, tmp_path, monkeypatch):
+def test_a_page_for_other_machines_needs_its_token(tmp_path, monkeypatch):
     monkeypatch.setattr("offnorm.runtime.station.operator.server.token_for", lambda settings: "secret")
     with Rig(rig.write_station(tmp_path)) as line:
-        assert {line.page.get(route, params=given).status_code for given in ({}, {"token": "secre"})} == {403}
+        routes = ["/", "/state", "/parts.csv"]
+        for given in ({}, {"token": "secre"}):
+            assert {line.page.get(route, params=given).status_code for route in routes} == {403}
         assert line.page.get("/?token=secret", follow_redirects=True).url.query == b""
-        assert line.page.get(route).status_code == 200
+        assert {line.page.get(route).status_code for route in routes} == {200}

@@ -169,6 +169,7 @@ def test_without_a_plc_the_clock_triggers_and_the_numbers_go_on(tmp_path):
     assert NONE not in [one.verdict for one in results]
 
 
+@pytest.mark.thorough
 def test_a_broker_that_is_away_holds_up_no_part_and_gets_the_results_later(tmp_path):
     port, heard = rig.free_port(), []
     with contextlib.ExitStack() as stack:

@@ -1,6 +1,7 @@
 """A station's file, and its unit for systemd."""
 
 import datetime
+import pathlib
 import re
 import socket
 import subprocess
@@ -11,7 +12,7 @@ import pytest
 from offnorm import OffnormError
 from offnorm.pipeline.commands import demo
 from offnorm.runtime.station import settings_file, unit
-from tests import red_model, support
+from tests import red_model, stand_in, support
 from tests.station import rig
 from tests.station.rig import Rig
 
@@ -122,6 +123,24 @@ def test_the_manuals_examples_and_the_demos_file_load_and_the_manual_has_every_k
         found = settings_file.load(str(tmp_path / "station.yaml"))
     for section in (type(found), *settings_file._SECTIONS.values()):
         assert [key for key in section.model_fields if not re.search(rf"`(\w+\.)?{key}`", manual)] == []
+
+
+def test_the_demos_station_exports_once_keeps_its_edits_and_runs(tmp_path, monkeypatch):
+    exports = []
+
+    def export(args, terminal):
+        assert demo.export.format_of(args) == "onnx" and len(args.check) == 4
+        exports.append(red_model.write(pathlib.Path(args.out)))
+
+    monkeypatch.setattr(demo.export, "run", export)
+    stand_in.write(tmp_path / "run/model")
+    for kind, spot in (("good", 0), ("hole", 3)):
+        rig.write_frames(tmp_path / "test" / kind, [spot] * 2)
+    for _ in range(2):
+        file = pathlib.Path(demo.write_station(str(tmp_path / "run"), str(tmp_path / "test"), None))
+        file.write_text(file.read_text().replace("every: 2 ", "page: {port: 0}\nmodbus: {port: 0} "))
+    with Rig(file) as line:
+        assert sorted(line.plc.inspect(1, 2, 3, 4)) == [rig.GOOD] * 2 + [rig.BAD] * 2 and len(exports) == 1
 
 
 def test_systemd_accepts_the_unit_and_it_has_the_files_name_whole(tmp_path):

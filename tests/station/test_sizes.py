@@ -8,6 +8,9 @@ import pytest
 import skimage.data
 from fastapi.testclient import TestClient
 
+from offnorm.config.image import ImageSettings
+from offnorm.evaluation import gallery, report
+from offnorm.evaluation.results import Metrics
 from offnorm.runtime.images.picture import Picture
 from offnorm.runtime.line import kept, server
 from offnorm.runtime.line.inspector import Inspector
@@ -20,7 +23,7 @@ from offnorm.runtime.model.prediction import prepare
 from offnorm.runtime.model.regions import find_regions
 from offnorm.runtime.model.thresholds import Sensitivity
 from offnorm.scoring import evidence
-from tests import lines, red_model, support
+from tests import lines, red_model, stand_in, support
 from tests.lines import red  # noqa: F401
 from tests.station import rig
 from tests.station.rig import BAD, GOOD, Rig
@@ -127,13 +130,17 @@ def test_a_station_records_the_sizes_with_a_limit_and_without(tmp_path):
     assert line.results()[2].reason == "top: its marks are shorter than 3 mm"
 
 
-def test_serve_and_watch_give_sizes_too(red, tmp_path):  # noqa: F811
+def test_serve_gives_sizes_too(red, tmp_path):  # noqa: F811
     with kept.opened(str(tmp_path / "kept"), 10**6) as store:
         inspector = Inspector(Latest(str(red), Options()), store, ruler.Ruler(0.5, 3))
         client = TestClient(server.create_app(inspector, server.Limits()))
         short, long = (client.post("/predict", content=red_model.file(spot=spot)).json() for spot in (3, 6))
     assert (short["is_anomaly"], long["is_anomaly"], long["regions"][0]["area_mm2"]) == (False, True, 9)
     assert [row["area_mm2"] for row in support.rows(tmp_path / "kept/regions.csv")] == ["9.0"]
+
+
+@pytest.mark.thorough
+def test_watch_gives_sizes_too(red, tmp_path):  # noqa: F811
     with lines.command(red, tmp_path, "--pixel-mm", 0.5, "--min-length-mm", 3) as watch:
         (watch.camera / "a.png").write_bytes(red_model.file(spot=3))
         watch.rows(1)
@@ -141,6 +148,10 @@ def test_serve_and_watch_give_sizes_too(red, tmp_path):  # noqa: F811
     assert support.rows(watch.out / "regions.csv")[0]["area_mm2"] == "2.25"
 
 
-def test_the_smallest_defect_is_given_in_millimetres_too():
-    assert "from a width of 8 px (0.8 mm, or 0.503 mm² for a spot)." in Sensitivity(width=8, found=True).describe(100)
-    assert Sensitivity(width=8, found=True).describe().endswith("from a width of 8 px.")
+def test_the_report_gives_the_smallest_defect_in_millimetres(tmp_path):
+    model = stand_in.Model(str(stand_in.write(tmp_path)))
+    model.card.thresholds.sensitivity = Sensitivity(width=8, found=True)
+    for mpp, words in ((None, "of 8 px.</b>"), (100, "of 8 px (0.8 mm, or 0.503 mm² for a spot).</b>")):
+        model.card.frame.mpp = ImageSettings(mpp=mpp).mpp
+        page = report.render(model, Metrics(), [], {}, gallery.Gallery(), report.Background())
+        assert words in page and ("--set image.mpp=100" in page) == (mpp is None)

@@ -86,10 +86,17 @@ class Camera:
             answer.set_result(Shot.failed(self.name, self._lost))
             return
         self._lost = ""
-        if frame.problem or frame.taken_by > trigger.next_at:
-            answer.set_result(Shot(View(self.name, Verdict.UNINSPECTED, frame.problem or TOO_LATE, frame=frame.name)))
+        if problem := frame.problem or self._lateness(frame, trigger):
+            answer.set_result(Shot(View(self.name, Verdict.UNINSPECTED, problem, frame=frame.name)))
         elif not self._scorer.offer(functools.partial(self._score, frame, trigger, answer)):
             answer.set_result(Shot.failed(self.name, BEHIND))
+
+    def _lateness(self, frame: Frame, trigger: Trigger) -> str:
+        """Why the frame may show another part, if it may."""
+        if frame.taken_by > trigger.next_at:
+            return TOO_LATE
+        late_s, in_view = frame.taken_by - trigger.at + trigger.unheard_s, self._source.in_view
+        return f"its frame was up to {late_s:.2f} s late, and the key in_view is {in_view:g} s" * (late_s > in_view)
 
     def _score(self, frame: Frame, trigger: Trigger, answer: Future[Shot]) -> None:
         if time.monotonic() > trigger.deadline:

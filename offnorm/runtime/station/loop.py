@@ -45,10 +45,10 @@ class Loop:
         self._error: Exception | None = None
         self._thread = threading.Thread(target=self._run, name="the loop", daemon=True)
 
-    def trigger(self, number: int, refusal: str = "") -> int:
+    def trigger(self, number: int, refusal: str = "", unheard_s: float = 0.0) -> int:
         """Asks for an inspection, from one thread only. Returns the id that its result will have."""
         now = time.monotonic()
-        trigger = Trigger(next(self._places), now, now + self._settings.timeout)
+        trigger = Trigger(next(self._places), now, now + self._settings.timeout, unheard_s=unheard_s)
         self._last.next_at, self._last = now, trigger
         if not refusal and not self._room.acquire(blocking=False):
             refusal = QUEUE_FULL

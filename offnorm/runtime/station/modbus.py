@@ -1,10 +1,12 @@
 """The holding registers that a PLC reads and writes, served over Modbus TCP."""
 
 import asyncio
+import collections
 import contextlib
 import functools
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,8 +20,9 @@ REQUEST, NUMBER, VERDICT, HEARTBEAT, HISTORY = range(5)
 HISTORY_PARTS = 16
 COUNT = HISTORY + 2 * HISTORY_PARTS
 HOLDING_FUNCTIONS = (3, 6, 16, 22, 23)
+TICK_S, TICKS = 0.01, 4  # a request is handled within so many ticks of its arrival
 SEEN_BEFORE = "its number is that of the last part before the restart, which may have moved on"
-Ask = Callable[[int, str], int]  # `Loop.trigger`
+Ask = Callable[[int, str, float], int]  # `Loop.trigger`
 
 
 class Registers:
@@ -28,7 +31,13 @@ class Registers:
     def __init__(self, ask: Ask, number_before: int | None) -> None:
         self._ask, self._number_before = ask, number_before
         self._values, self._lock = [0] * COUNT, threading.Lock()
+        self._ticks = collections.deque([time.monotonic()], TICKS)
         self._awaited: dict[int, int] = {}  # by number: the id of the newest part that has it
+
+    def tick(self, loop: asyncio.AbstractEventLoop) -> None:
+        """A request waits unseen while the process is held up, as ONNX Runtime does when it loads a new model."""
+        self._ticks.append(time.monotonic())
+        loop.call_later(TICK_S, self.tick, loop)
 
     def values(self) -> list[int]:
         with self._lock:
@@ -43,7 +52,7 @@ class Registers:
             self._number_before = None
             self._values[REQUEST], self._values[VERDICT] = number, Verdict.NONE
             self._values[_place_of(number) + 1] = Verdict.NONE
-            self._awaited[number] = self._ask(number, refusal)
+            self._awaited[number] = self._ask(number, refusal, time.monotonic() - self._ticks[0])
 
     def show_result(self, result: Result) -> None:
         with self._lock:
@@ -97,6 +106,7 @@ async def _listen(settings: ModbusSettings, registers: Registers) -> Any:
     listening = ModbusTcpServer(device, address=(settings.host, settings.port))
     if not await listening.listen():
         raise OffnormError(f"Cannot listen on {settings.host}, port {settings.port}. Give another modbus.port.")
+    registers.tick(asyncio.get_running_loop())
     return listening
 
 

@@ -35,6 +35,7 @@ class Trigger:
     at: float
     deadline: float
     next_at: float = math.inf  # when the next part came
+    unheard_s: float = 0.0  # how long before `at` it may have come
 
 
 @dataclasses.dataclass(frozen=True)

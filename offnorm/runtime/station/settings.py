@@ -90,6 +90,7 @@ class CameraSettings(Section):
     accept: Text | None = None  # the id of a model that is of this product, whatever it seems
     repeat: bool = False
     delay: Annotated[Number, Field(ge=0, le=60)] | None = None
+    in_view: Annotated[Seconds, Field(ge=0.1)] | None = None
     size: tuple[Side, Side] | None = None  # the width and the height
     driver: Path | None = None
     features: dict[str, Text] = {}

@@ -35,6 +35,7 @@ class Source(abc.ABC):
     """One thread calls it. Any call may raise CameraError, or its driver's errors."""
 
     is_live = True  # whether it shows the present, and so is opened again when it fails
+    in_view = math.inf  # the seconds after its trigger for which a part is before the camera
 
     def open(self) -> None:  # noqa: B027
         """Connects a live source."""

@@ -20,6 +20,7 @@ from .stream import Stream
 
 DRIVERS = "GENICAM_GENTL64_PATH"
 DELAYS_S = {"usb": 0.2, "rtsp": 0.5}
+IN_VIEW_S = 0.5
 WAIT_MS = 5000
 KINDS = "a folder, a video, usb:0, rtsp://ADDRESS, genicam:SERIAL or basler:SERIAL"
 # The keys that only some kinds of source read.
@@ -27,6 +28,7 @@ _READ_BY = {
     "repeat": ("file",),
     "size": ("usb",),
     "delay": ("usb", "rtsp"),
+    "in_view": ("usb", "rtsp", "genicam", "basler"),
     "driver": ("genicam",),
     "features": ("genicam", "basler"),
 }
@@ -34,25 +36,35 @@ _READ_BY = {
 
 def source_for(camera: str, settings: CameraSettings, timeout: float) -> Source:
     """Refuses what can never work. A live camera is not connected yet."""
-    key, kind, (_, _, address) = f"cameras.{camera}", _kind(settings.source), settings.source.partition(":")
+    key, kind = f"cameras.{camera}", _kind(settings.source)
     for name, kinds in _READ_BY.items():
         if name in settings.model_fields_set and kind not in kinds:
             raise OffnormError(f"{key}.{name} has no effect on this kind of source. Remove it.")
     if kind == "file":
         return _replay(key, settings)
-    cv2, serial = _opencv(key), address.strip()
-    if kind == "basler":
+    delay = DELAYS_S.get(kind, 0) if settings.delay is None else settings.delay
+    in_view = settings.in_view or delay + IN_VIEW_S
+    for name, limit in (("timeout", timeout), (f"{key}.in_view", in_view)):
+        if delay >= limit:
+            raise OffnormError(f"{key}.delay is {delay:g} s, so no frame would come in time. Raise the key {name}.")
+    source = _stream(key, settings, delay) if kind in DELAYS_S else _genicam(key, settings)
+    source.in_view = in_view
+    return source
+
+
+def _genicam(key: str, settings: CameraSettings) -> Source:
+    cv2, serial = _opencv(key), settings.source.partition(":")[2].strip()
+    if _kind(settings.source) == "basler":
         return Basler(extras.load("pypylon.pylon", f"{key}.source"), cv2, serial, settings.features)
-    if kind == "genicam":
-        core = extras.load("harvesters.core", f"{key}.source")
-        return GenTL(core, cv2, _drivers(key, settings.driver), serial, settings.features)
-    delay = DELAYS_S[kind] if settings.delay is None else settings.delay
-    if delay >= timeout:
-        raise OffnormError(f"{key}.delay is {delay:g} s, so no frame would come in time. Raise the key timeout.")
-    if kind == "rtsp":
-        # Each further thread of the decoder would hold a frame back.
+    core = extras.load("harvesters.core", f"{key}.source")
+    return GenTL(core, cv2, _drivers(key, settings.driver), serial, settings.features)
+
+
+def _stream(key: str, settings: CameraSettings, delay: float) -> Source:
+    cv2 = _opencv(key)
+    if _kind(settings.source) == "rtsp":
         options = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, WAIT_MS, cv2.CAP_PROP_READ_TIMEOUT_MSEC, WAIT_MS]
-        options += [cv2.CAP_PROP_N_THREADS, 1]
+        options += [cv2.CAP_PROP_N_THREADS, 1]  # each further one would hold a frame back
         connect = functools.partial(cv2.VideoCapture, settings.source, cv2.CAP_FFMPEG, options)
     else:
         connect = functools.partial(_usb, cv2, _usb_device(key, settings.source), settings.size)
