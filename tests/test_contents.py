@@ -207,10 +207,11 @@ def test_the_map_then_peaks_at_the_score_of_the_places_alone(judge_errors):
     assert found.anomaly_map.max() == pytest.approx((without_whole - centre) / spread, rel=1e-3)
 
 
-def board(seed, without=None):
-    """Four like chips on a board."""
+def board(seed, without=None, has_tracks=True):
+    """Four like chips on a board. Without its tracks it is mostly noise, in which nothing keeps its place."""
     random = np.random.default_rng(seed)
-    image = Image.fromarray(np.uint8(random.normal((40, 110, 60), 2, (112, 112, 3))))
+    tracks = 50 * has_tracks * np.kron(np.random.default_rng(0).random((28, 28)) < 0.3, np.ones((4, 4)))
+    image = Image.fromarray(np.uint8(random.normal((40, 110, 60), 2, (112, 112, 3)) + tracks[..., None]))
     corners = np.array([(14, 14), (70, 14), (14, 70), (70, 70)]) + random.integers(-1, 2, (4, 2))
     for number, (x, y) in enumerate(corners):
         if number != without:
@@ -219,16 +220,19 @@ def board(seed, without=None):
 
 
 @pytest.mark.thorough
-def test_a_missing_chip_is_outlined_where_it_should_be_by_both_runtimes(tmp_path):
+@pytest.mark.parametrize(
+    ("has_tracks", "reason"), [(True, "something is missing"), (False, "something is missing or out of place")]
+)
+def test_a_missing_chip_is_outlined_where_it_should_be_by_both_runtimes(has_tracks, reason, tmp_path):
     (tmp_path / "data").mkdir()
     for seed in range(50):
-        board(seed).save(tmp_path / "data" / f"{seed}.png")
+        board(seed, None, has_tracks).save(tmp_path / "data" / f"{seed}.png")
     support.fit(tmp_path / "data", tmp_path, ["image.size=112", "threshold.paint_defects=false"], "default")
-    images = [np.asarray(board(100 + number, number)) for number in range(4)]
+    images = [np.asarray(board(100 + number, number, has_tracks)) for number in range(4)]
     done = support.offnorm("export", tmp_path / "model", "--check", tmp_path / "data", "--out", tmp_path / "onnx")
     assert done.returncode == 0, done.stderr
     for model in (offnorm.load(tmp_path), onnx_model.load(tmp_path / "onnx")):
         for number, found in enumerate(model.predict(images)):
             first = found.regions[0]
-            assert found.is_anomaly and first.reason == "something is missing"
+            assert found.is_anomaly and first.reason == reason
             assert (first.y + first.height // 2) // 56 * 2 + (first.x + first.width // 2) // 56 == number

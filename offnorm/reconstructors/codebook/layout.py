@@ -19,7 +19,7 @@ from offnorm.reconstructors.codebook.books import zeros
 from offnorm.reconstructors.codebook.kind import Described, ErrorKind, Errors, Look, Material, Variables
 from offnorm.reconstructors.codebook.plan import Plan
 
-OUT_OF_PLACE = "something is out of place"
+REASON = "something is missing or out of place"  # a place that differs does not tell which
 STRIDE = 16  # the third stage's
 STAGES = (2, 3)
 AXES = 64
@@ -43,7 +43,7 @@ class LayoutError(ErrorKind):
         assert context.settings.layout_backbone
         self.features = LayoutFeatures(context.settings.layout_backbone, context.settings.codebook.layout_size)
         self.books = {self.kind: Layout(self.features.positions, self.features.width)}
-        self.terms = [Term(OUT_OF_PLACE, is_coarse=True)]
+        self.terms = [Term(REASON, is_coarse=True)]
 
     def row_specs(self, plan: Plan) -> tf.TensorSpec:
         return tf.TensorSpec([self.features.positions, self.features.width])

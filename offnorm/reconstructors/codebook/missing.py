@@ -15,11 +15,10 @@ from offnorm.reconstructors.base import Context, Term
 from offnorm.reconstructors.codebook import coreset, screening
 from offnorm.reconstructors.codebook.books import zeros
 from offnorm.reconstructors.codebook.kind import Described, ErrorKind, Errors, Look, Material, Variables
-from offnorm.reconstructors.codebook.layout import OUT_OF_PLACE
 from offnorm.reconstructors.codebook.plan import Plan
 from offnorm.reconstructors.codebook.sketch import WIDTH, Sketch
 
-MISSING = "something is missing"
+MISSING, OUT_OF_PLACE = "something is missing", "something is out of place"
 REFERENCES = 128
 COMPARED = 5
 TOP_CELLS = 3
