@@ -10,6 +10,7 @@ from scipy.spatial import distance
 
 from offnorm.base import files
 from offnorm.calibration.observed import NormalImage
+from offnorm.migrations import arrays
 from offnorm.reconstructors.descriptors import SUMMARY
 
 FILE = "products.safetensors"
@@ -76,8 +77,7 @@ class Recogniser:
         path = files.join(folder, FILE)
         if not files.exists(path):
             return None
-        arrays = safetensors.numpy.load(files.read(path))
-        return cls(**{"further": np.zeros(len(arrays["owners"]), np.float32)} | arrays)
+        return cls(**arrays.of_recogniser(safetensors.numpy.load(files.read(path))))
 
 
 def _summaries(images: Sequence[NormalImage]) -> np.ndarray:
