@@ -135,7 +135,7 @@ def taught(args: argparse.Namespace, model: str, work: pathlib.Path) -> None:
     write_mosaics(args, work / "judged", "judged", range(4, 7), True)
     outlined(args, model, work / "judged")
     (work / "review").mkdir(exist_ok=True)
-    with contextlib.closing(Review(model, sources.find([f"{work}/judged-out"], set()), f"{work}/review")) as review:
+    with contextlib.closing(Review(model, sources.find([f"{work}/judged-out"]), f"{work}/review")) as review:
         review.worker.wait()
         for slide in review.findings.slides.values():
             lesion = shapely.from_geojson(pathlib.Path(slide.path).with_suffix(".geojson").read_text())

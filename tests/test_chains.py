@@ -78,11 +78,6 @@ def run_chain(model, line, steps, folder):
             assert np.array_equal(*verdicts[:, clear])
 
 
-def test_learning_and_exporting_with_a_region_products_groups_and_tiles(once, tmp_path):
-    run_chain(cloths.full_model(once), cloths.full_line(9), ["learn", "export"], tmp_path)
-
-
-@pytest.mark.thorough
 def test_learning_adapting_and_exporting_with_a_region_products_groups_and_tiles(once, tmp_path):
     run_chain(cloths.full_model(once), cloths.full_line(9), ["learn", "adapt", "export"], tmp_path)
 

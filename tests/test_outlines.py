@@ -93,15 +93,15 @@ def test_a_stain_is_a_factor_on_each_dyes_density():
     assert restaining.Stain(2, 0.5).applied_to(dyed(0.3, 0.8)) == pytest.approx(dyed(0.6, 0.4), abs=1)
 
 
-@pytest.mark.parametrize(("fading", "lesion", "factor"), [(1, 0, 1), (0.45, 0, 2.2), (1, 3, 1), (1.5, 0, 0.65)])
+@pytest.mark.parametrize(("fading", "lesion", "factor"), [(1, 0, 1), (0.4, 0, 2.5), (1, 3, 1), (1.5, 0, 0.65)])
 def test_a_stain_is_corrected_only_where_it_explains_the_scores(fading, lesion, factor):
     usual = np.full((24, 4, 4, 3), (190, 120, 190), np.uint8)
 
     def scores_of(tiles):
         return lesion + np.abs(tiles - usual.astype(int)).mean((1, 2, 3)) / 15
 
-    sample = restaining.Stain(fading, fading).applied_to(usual)
-    assert restaining.best(sample, scores_of, NORMAL.scores) == (factor, factor)
+    sample = restaining.Stain(fading, fading, fading).applied_to(usual)
+    assert restaining.best(sample, scores_of, NORMAL.scores) == (factor, factor, factor)
 
 
 def test_a_blatant_lesion_is_outlined_by_its_map_or_else_by_its_tiles():

@@ -187,11 +187,11 @@ def test_an_overstained_slide_is_normal_and_one_that_is_mostly_a_lesion_is_not(s
     sick[:, 100:] = np.where(
         normal[:, 100:].min(2, keepdims=True) < 225, normal[:, 100:] * (0.25, 0.2, 0.6), normal[:, 100:]
     )
-    for name, pixels in (("dark", restaining.Stain(1.6, 1.6).applied_to(normal)), ("sick", sick)):
+    for name, pixels in (("dark", restaining.Stain(1.6, 1.6, 1.6).applied_to(normal)), ("sick", sick)):
         synthetic.write_array(str(tmp_path / f"{name}.tiff"), pixels)
     request = job.SlideRequest(str(slides / "run"), str(tmp_path / "out"), SlideSettings())
     (dark, sick), _ = job.run(request, job.expand([str(tmp_path)]))
-    assert dark.stain_factors == (0.65, 0.65) and not (dark.caution or dark.regions or dark.is_anomaly)
+    assert dark.stain_factors[:2] == (0.65, 0.65) and not (dark.caution or dark.regions or dark.is_anomaly)
     assert sick.is_anomaly and "unlike the training tissue" in sick.caution and sick.outlined_share > 0.7
 
 

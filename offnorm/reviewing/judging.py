@@ -16,7 +16,7 @@ from offnorm.runtime.images import discovery, masks, reading
 from offnorm.runtime.model.frame import Frame
 
 COPIES = "images"
-KEPT_TILES = 16  # of a region, to learn from
+KEPT_TILES = 32  # of a region, to learn from
 
 
 def clipped(box: Box, size: tuple[int, int]) -> Box:

@@ -31,8 +31,8 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
         verdict += f", {text.count(result.unscored, 'tile')} not scored" if result.unscored else ""
         verdict = ", not wholly inspected" if result.uninspected else verdict
         progress.say(f"{files.join(args.out, folders[result.slide], 'report.html')}: {found}{verdict}")
-        if result.stain_factors != (1, 1):
-            haematoxylin, eosin = result.stain_factors
+        if result.stain_factors != (1, 1, 1):
+            haematoxylin, eosin, _ = result.stain_factors
             progress.say(f"  Its stain was corrected: haematoxylin x {haematoxylin:.1f}, and eosin x {eosin:.1f}.")
         if result.counted_classes:
             progress.say(f"  Annotations: {result.counted_classes}.")

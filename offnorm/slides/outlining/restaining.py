@@ -14,7 +14,7 @@ from offnorm.slides.outlining import evidence
 SAMPLE = 24  # tiles
 WORTH_TRYING = 1.0  # the sample's median, in deviations of the calibration tiles' scores
 LEAST_GAIN = 0.6  # in those too. The best of several trials gains a little by chance
-STRENGTHS = (0.65, 1.5, 2.2, 3.0)
+STRENGTHS = (0.65, 1.6, 2.5)
 BALANCES = (0.7, 1.4)
 
 
@@ -23,13 +23,13 @@ class Stain(NamedTuple):
 
     haematoxylin: float = 1.0
     eosin: float = 1.0
+    rest: float = 1.0  # what is neither. It fades with them in a thinner section, and not in a weaker bath
 
     def applied_to(self, pixels: np.ndarray) -> np.ndarray:
         """uint8 [..., 3], by Ruifrok and Johnston's colour deconvolution."""
         if self == Stain():
             return pixels
-        # What is neither dye fades with both.
-        mixing = color.hed_from_rgb * (*self, np.sqrt(self.haematoxylin * self.eosin)) @ color.rgb_from_hed
+        mixing = color.hed_from_rgb * np.array(self) @ color.rgb_from_hed
         densities = -np.log(np.maximum(pixels, 1) / np.float32(255)) @ mixing.astype(np.float32)
         return np.asarray(np.round(255 * np.exp(-densities.clip(0))), np.uint8)
 
@@ -44,9 +44,11 @@ def best(sample: np.ndarray, scores_of: Callable[[np.ndarray], np.ndarray], cali
     if not np.median(as_it_is) > WORTH_TRYING:
         return Stain()
     lifts = {Stain(): _lift(as_it_is)}
-    lifts |= {stain: _lift(deviations(stain)) for stain in (Stain(factor, factor) for factor in STRENGTHS)}
-    strength, _ = min(lifts, key=lifts.__getitem__)
-    lifts |= {stain: _lift(deviations(stain)) for stain in (Stain(strength * by, strength / by) for by in BALANCES)}
+    stronger = [Stain(factor, factor, rest) for factor in STRENGTHS for rest in (1.0, factor)]
+    lifts |= {stain: _lift(deviations(stain)) for stain in stronger}
+    strength, _, rest = min(lifts, key=lifts.__getitem__)
+    rebalanced = [Stain(strength * by, strength / by, rest) for by in BALANCES]
+    lifts |= {stain: _lift(deviations(stain)) for stain in rebalanced}
     chosen = min(lifts, key=lifts.__getitem__)
     return chosen if lifts[Stain()] - lifts[chosen] >= LEAST_GAIN else Stain()
 

@@ -67,7 +67,7 @@ class SlideResult(Stored):
     nan_tiles: int = 0  # those whose score is not a number
     regions: int = 0
     outlined_share: float = 0.0
-    stain_factors: tuple[float, float] = (1.0, 1.0)  # on its haematoxylin and eosin, before it was scored
+    stain_factors: tuple[float, float, float] = (1.0, 1.0, 1.0)  # the `Stain` with which it was scored
     stain_shift: float = 0.0  # taken off all scores before outlining, in deviations of normal tiles' scores
     is_mostly_abnormal: bool = False  # under every stain that was tried
     score: float | None = None  # null without tissue
