@@ -6,6 +6,7 @@ import signal
 import sqlite3
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from offnorm.base import files, outputs
@@ -15,18 +16,24 @@ from tests import red_model, reviews, stand_in, support
 from tests.station import rig
 from tests.station.rig import BAD, GOOD, UNINSPECTED, Rig
 
-PANELS = {"10-inch": (1280, 800, 0.170), "15-inch": (1024, 768, 0.297)}  # pixels, and millimetres for each
+# Pixels, and millimetres for each.
+PANELS = [
+    pytest.param(1280, 800, 0.170, id="10-inch"),
+    pytest.param(1024, 768, 0.297, id="15-inch", marks=pytest.mark.thorough),
+]
 LEAST_LETTER_MM = 3000 / 200  # the usual rule for signs, at three metres
 CAPITAL = 0.7  # of a font's size
 NAME = "<img src=x onerror=alert(1)>"
-OVERFLOW = """() => [document.documentElement, ...document.querySelectorAll("#banner, #shift, main")].filter(
-    (box) => box.scrollWidth > box.clientWidth + 1 || box.scrollHeight > box.clientHeight + 1).length"""
+OVERFLOW = """() => [document.documentElement, ...document.querySelectorAll("#banner, #word, #shift, main")].filter(
+    (box) => box.scrollWidth > box.clientWidth + 1
+        || (box.id !== "word" && box.scrollHeight > box.clientHeight + 1)).length"""
 
 
-def test_the_page_from_the_first_part_to_a_stop_and_a_restart(tmp_path):
+@pytest.mark.parametrize(("width", "height", "pixel_mm"), PANELS)
+def test_the_page_from_the_first_part_to_a_stop_and_a_restart(width, height, pixel_mm, tmp_path):
     file = rig.write_station(tmp_path, [0, 6, 0], product=NAME, page={"port": rig.free_port()})
     with reviews.browser() as browser:
-        page, wrong, signs = browser.new_page(), [], {}
+        page, wrong, signs = browser.new_page(viewport={"width": width, "height": height}), [], {}
         page.set_default_timeout(60_000)
         page.on("pageerror", wrong.append)
         page.on("dialog", wrong.append)
@@ -35,10 +42,8 @@ def test_the_page_from_the_first_part_to_a_stop_and_a_restart(tmp_path):
         def shows(word):
             page.locator("#word", has_text=word).wait_for()
             signs[word] = page.get_attribute("#sign", "d")
-            for width, height, pixel_mm in PANELS.values():
-                page.set_viewport_size({"width": width, "height": height})
-                size = page.eval_on_selector("#word", "word => parseFloat(getComputedStyle(word).fontSize)")
-                assert size * CAPITAL * pixel_mm >= LEAST_LETTER_MM and not page.evaluate(OVERFLOW), word
+            size = page.eval_on_selector("#word", "word => parseFloat(getComputedStyle(word).fontSize)")
+            assert size * CAPITAL * pixel_mm >= LEAST_LETTER_MM and not page.evaluate(OVERFLOW), word
 
         with rig.command(file) as (process, plc, address):
             page.goto(address)
