@@ -12,8 +12,8 @@ from offnorm import components, engine
 from offnorm.pipeline import cli
 from offnorm.runtime import cli as runtime_cli
 from offnorm.runtime.line import server
+from offnorm.runtime.line.inspector import Inspector
 from offnorm.runtime.line.latest import Latest
-from offnorm.runtime.line.station import Station
 from offnorm.runtime.model.options import Options
 from tests import red_model
 
@@ -147,7 +147,7 @@ def test_the_two_classes_whose_signatures_do_not_tell():
 
 
 def test_the_server_has_its_documented_routes(tmp_path):
-    app = server.create_app(Station(Latest(str(red_model.write(tmp_path)), Options()), None), server.Limits())
+    app = server.create_app(Inspector(Latest(str(red_model.write(tmp_path)), Options()), None), server.Limits())
     paths = app.openapi()["paths"]
     assert {f"{method.upper()} {path}" for path, methods in paths.items() for method in methods} >= ROUTES
     assert {"map", "overlay", "name", "camera"} <= {one["name"] for one in paths["/predict"]["post"]["parameters"]}

@@ -12,8 +12,8 @@ from tensorflow_serving.apis import get_model_metadata_pb2, get_model_status_pb2
 
 from offnorm.base import files
 from offnorm.runtime.line import server
+from offnorm.runtime.line.inspector import Inspector
 from offnorm.runtime.line.latest import Latest
-from offnorm.runtime.line.station import Station
 from offnorm.runtime.model import card
 from offnorm.runtime.model.options import Options
 from tests import released
@@ -26,7 +26,7 @@ def forms(tensors):
 @pytest.mark.parametrize("name", ["learned", "products"])
 def test_the_metadata_are_those_of_the_saved_model(name, once):
     old = released.shared(once)
-    client = TestClient(server.create_app(Station(Latest(str(old / "onnx" / name), Options())), server.Limits()))
+    client = TestClient(server.create_app(Inspector(Latest(str(old / "onnx" / name), Options())), server.Limits()))
     reply = client.get("/v1/models/line2/metadata").json()
     part = old / "fresh/000.png"
     spec = json_format.ParseDict(reply["model_spec"], model_pb2.ModelSpec())

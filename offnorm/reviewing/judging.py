@@ -12,10 +12,10 @@ from offnorm.base.errors import OffnormError, UnreadableError
 from offnorm.reviewing.scores import ScoredImage
 from offnorm.reviewing.slides import Region
 from offnorm.reviewing.verdict import Box, Details, Verdict
+from offnorm.runtime.datasets.verdict_folder import COPIES
 from offnorm.runtime.images import discovery, masks, reading
 from offnorm.runtime.model.frame import Frame
 
-COPIES = "images"
 KEPT_TILES = 32  # of a region, to learn from
 
 

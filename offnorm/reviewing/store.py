@@ -12,16 +12,7 @@ from offnorm.migrations import databases
 from offnorm.reviewing import examples
 from offnorm.reviewing.verdict import Details, Verdict
 from offnorm.runtime.datasets.entries import Entry
-
-FILE = "verdicts.sqlite"
-SCHEMA = """
-CREATE TABLE verdicts (
-    id INTEGER PRIMARY KEY, key TEXT NOT NULL, label TEXT NOT NULL, kind TEXT NOT NULL, path TEXT NOT NULL,
-    time TEXT NOT NULL, model_id TEXT NOT NULL, details TEXT NOT NULL, undone INTEGER NOT NULL DEFAULT 0
-);
-CREATE TABLE requests (name TEXT PRIMARY KEY, verdict INTEGER NOT NULL);
-CREATE TABLE notes (name TEXT PRIMARY KEY, value TEXT NOT NULL);
-"""
+from offnorm.runtime.datasets.verdict_folder import FILE, SCHEMA
 
 
 class Store:

@@ -9,18 +9,10 @@ from collections.abc import Iterator
 
 from ....base import access, files, outputs
 from ....migrations import databases
+from ...datasets.verdict_folder import COPIES, FILE, SCHEMA
 from ..parts import View
 
 FOLDER = "verdicts"
-FILE, COPIES = "verdicts.sqlite", "images"
-SCHEMA = """
-CREATE TABLE verdicts (
-    id INTEGER PRIMARY KEY, key TEXT NOT NULL, label TEXT NOT NULL, kind TEXT NOT NULL, path TEXT NOT NULL,
-    time TEXT NOT NULL, model_id TEXT NOT NULL, details TEXT NOT NULL, undone INTEGER NOT NULL DEFAULT 0
-);
-CREATE TABLE requests (name TEXT PRIMARY KEY, verdict INTEGER NOT NULL);
-CREATE TABLE notes (name TEXT PRIMARY KEY, value TEXT NOT NULL);
-"""
 _STANDING = "SELECT id, label FROM verdicts WHERE key = ? AND NOT undone ORDER BY id DESC LIMIT 1"
 
 

@@ -1,1 +1,0 @@
-from .inspector import Inspector as Station  # noqa: F401
