@@ -267,6 +267,12 @@ def test_more_slides_join_a_folder_and_replace_none_of_the_same_name(slides, tmp
     assert listed() == [(first, "0", False), (missing, "late", False), (namesake, "0-2", False)]
     assert SlideResult.load(str(tmp_path / "out/0")).slide == first
 
+    (tmp_path / "moved").mkdir()
+    moved, stranger = shutil.move(missing, tmp_path / "moved"), shutil.copy(first, tmp_path / "moved")
+    (tmp_path / "0.tiff").unlink()
+    scored(slides, [moved, stranger], tmp_path / "out")
+    assert listed() == [(first, "0", False), (namesake, "0-2", False), (moved, "late", False), (stranger, "0-3", False)]
+
 
 def test_a_changed_hook_is_run_again_and_an_unchanged_one_is_not(slides, tmp_path, monkeypatch):
     def detected(side):

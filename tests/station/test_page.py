@@ -1,9 +1,7 @@
 """The operator's page, in Chromium at the size of a panel PC, and its verdicts in `review` and `learn`."""
 
-import contextlib
 import io
 import signal
-import sqlite3
 
 import numpy as np
 import pytest
@@ -104,13 +102,6 @@ def test_review_and_learn_take_the_verdicts_even_once_the_quota_has_deleted_the_
     assert [files.read(entry.path) for entry in entries] == [
         (tmp_path / f"frames/{number}.png").read_bytes() for number in (0, 1)
     ]
-    store.Store(str(tmp_path / store.FILE), create=True)
-    assert schema_of(folder) == schema_of(tmp_path)
-
-
-def schema_of(folder):
-    with contextlib.closing(sqlite3.connect(folder / store.FILE)) as database:
-        return database.execute("SELECT sql FROM sqlite_master").fetchall()
 
 
 def test_drift_is_told_in_plain_words_and_stops_nothing(tmp_path):

@@ -55,6 +55,7 @@ class SlideResult(Stored):
 
     key: str  # of everything that the result depends on
     slide: str
+    slide_bytes: int | None = None  # by which it is known again after a move
     model_id: str
     settings: OutlineRecipe
     mpp: float | None

@@ -16,7 +16,7 @@ from offnorm.slides.outlining import agreement, density, hook, tiles, writing
 from offnorm.slides.outlining.restaining import Stain
 from offnorm.slides.outlining.results import OutlineRecipe, SlideResult
 from offnorm.slides.outlining.tiles import Mosaic, Status
-from offnorm.slides.reading import annotations, classes, opening, tissue
+from offnorm.slides.reading import annotations, classes, opening, storage, tissue
 from offnorm.slides.reading.grid import Grid
 
 RUN_TILES = 256
@@ -146,6 +146,7 @@ def finish(task: Task, runs: int) -> None:
     SlideResult(
         key=task.key,
         slide=task.slide,
+        slide_bytes=storage.size(task.slide),
         model_id=card.id,
         settings=OutlineRecipe.model_validate(settings),
         mpp=mpp,

@@ -3,12 +3,13 @@
 import csv
 import io
 import itertools
+import posixpath
 from collections.abc import Mapping, Sequence
 
 from offnorm.base import files, limits, text
 from offnorm.base.errors import OffnormError, UnreadableError
 from offnorm.slides.outlining.results import SlideResult
-from offnorm.slides.reading import annotations
+from offnorm.slides.reading import annotations, storage
 
 FILE = "slides.csv"
 NORMAL = "normal-slides"
@@ -38,12 +39,24 @@ def folder_names(slides: Sequence[str], out: str | None = None) -> list[str]:
     own = {result.slide: name for name, result in earlier.items()}
     taken = {NORMAL, FILE, *(name.lower() for name in earlier)}
     for slide in slides:
-        if slide not in own:
+        if slide in own:
+            continue
+        if moved := [name for name, result in earlier.items() if _has_moved(result, slide)]:
+            own[slide] = moved[0]
+            del earlier[moved[0]]
+        else:
             stem = annotations.stem(slide).lstrip(".") or "slide"
             candidates = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
             own[slide] = next(name for name in candidates if name.lower() not in taken)
             taken.add(own[slide].lower())
     return [own[slide] for slide in slides]
+
+
+def _has_moved(result: SlideResult, to: str) -> bool:
+    """Whether the result's slide is gone, and one of its name and size is at that path."""
+    if posixpath.basename(result.slide) != posixpath.basename(to) or files.exists(result.slide):
+        return False
+    return files.exists(to) and result.slide_bytes in (None, storage.size(to))
 
 
 def failures_in(out: str) -> dict[str, str]:

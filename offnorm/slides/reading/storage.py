@@ -49,6 +49,11 @@ def stamps(path: str) -> tuple[Stamp, ...]:
     return tuple((file.removeprefix(folder).lstrip("/"), *files.stat(file)) for file in members)
 
 
+def size(path: str) -> int:
+    """Of all the slide's files, in bytes."""
+    return sum(size for _name, size, _changed in stamps(path))
+
+
 @functools.lru_cache(maxsize=1)
 def _download(folder: str, members: tuple[Stamp, ...]) -> "tempfile.TemporaryDirectory[str]":
     """The last copy is kept, since a slide is opened once for every run of tiles. It goes with its last user."""
