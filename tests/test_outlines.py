@@ -45,6 +45,16 @@ def test_neighbours_outline_a_lesion_in_which_single_tiles_often_pass():
     assert len(shapes.polygons_of(outline)) == 1 and f1(outline, shapely.box(600, 400, 1400, 1100)) > 0.8
 
 
+@pytest.mark.parametrize("contrast", [4, 7])
+def test_a_clear_lesion_that_cuts_through_tiles_is_outlined_no_wider_than_it_is(contrast):
+    lesion = shapely.Point(930, 1060).buffer(270)
+    tops, lefts = 100 * np.indices((SIDE, SIDE))
+    covered = shapely.area(shapely.intersection(shapely.box(lefts, tops, lefts + 100, tops + 100), lesion)) / 100**2
+    outlines = [found(noise(seed) + contrast * covered).outline(0.5, 0) for seed in range(6)]
+    assert np.mean([f1(outline, lesion) for outline in outlines]) > 0.9
+    assert np.mean(shapely.area(outlines)) == pytest.approx(lesion.area, rel=0.1)
+
+
 def test_normal_slides_are_outlined_at_up_to_the_chosen_rate(monkeypatch):
     def outlined(rate):
         tissue, settings = np.hypot(*np.indices((SIDE, SIDE))) < SIDE, SlideSettings(false_outline_rate=rate)

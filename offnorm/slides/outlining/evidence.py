@@ -1,7 +1,8 @@
 """Which groups of tiles score higher than chance explains. All arrays here are on the slide's grid of tiles.
 
-The tiles' scores are smoothed, and each connected patch above a level is a candidate, whose mass is what it holds above
-that level. A candidate counts if normal tiles, laid out at random on this very tissue, seldom give such a mass.
+The tiles' scores are smoothed, and each connected patch above a level is a candidate, whose mass is the sum of the
+squares above that level, since normal tissue gives wide patches more often than high ones. A candidate counts if normal
+tiles, laid out at random on this very tissue, seldom give such a mass.
 """
 
 import dataclasses
@@ -43,6 +44,7 @@ class Evidence:
     width: float  # of the kernel, in tiles
     shift: float = 0.0  # what was put down to the slide's stain or scanner
     usual: float = 0.0  # the mean of `scores` on the rest of the slide
+    spread: float = 1.0  # and their deviation
     is_mostly_abnormal: bool = False
 
 
@@ -84,8 +86,8 @@ def weigh(
     scores = np.where(tissue, scores - shift, 0)
     blatant = tissue & (scores > conformal(normal, BLATANT_SHARE * rate / tissue.sum()))
     rest = tissue & ~patches
-    usual = _mean(scores[rest] if rest.sum() >= LEAST_TILES else normal)
-    return Evidence(scores, patches, blatant, width, shift, usual, is_mostly_abnormal)
+    usual = _bounded(scores[rest] if rest.sum() >= LEAST_TILES else normal)
+    return Evidence(scores, patches, blatant, width, shift, float(usual.mean()), float(usual.std()), is_mostly_abnormal)
 
 
 def in_deviations(scores: np.ndarray | Sequence[float], calibration: Sequence[float]) -> np.ndarray:
@@ -120,7 +122,7 @@ class _Scan:
         """Scores [slides, rows, columns] -> each tile's candidate or 0, and the mass under each of those numbers."""
         excess = (local_mean(_bounded(slides), tissue, self.width) - self.level).clip(0) * tissue
         labels, _ = ndimage.label(excess > 0, np.pad(TOUCHING[None], [(1, 1), (0, 0), (0, 0)]))
-        return labels, np.bincount(labels.ravel(), excess.ravel())
+        return labels, np.bincount(labels.ravel(), excess.ravel() ** 2)
 
     def _masses_by_chance(self, normal: np.ndarray, likeness: float) -> np.ndarray:
         """The largest on each of many made-up normal slides. `normal` is ascending."""

@@ -19,7 +19,7 @@ from offnorm.slides.outlining.table import folder_names
 from offnorm.slides.reading import annotations, finding, opening, storage
 
 UNFINISHED = "the job stopped before it was finished; run the command again"
-METHOD_VERSION = 5  # raise it when the same inputs give other results, so that earlier work is not reused
+METHOD_VERSION = 6  # raise it when the same inputs give other results, so that earlier work is not reused
 
 
 @dataclasses.dataclass(frozen=True)

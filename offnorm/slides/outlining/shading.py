@@ -10,9 +10,9 @@ from offnorm.slides.outlining.evidence import HIGHEST, LEVEL, LOWEST, TOUCHING, 
 from offnorm.slides.outlining.tiles import Mosaic
 
 SHARPEST = 0.25  # the narrowest kernel, in tiles
-LEAST_CONTRAST = (
-    1.4  # in deviations. An edge lies midway up to the mean inside it, and must stay clear of normal tissue
-)
+CLEAR = 1.7  # a lesion's contrast, over the spread of the slide's other tiles, from which its kernel narrows
+LEAST_CONTRAST = 1.4  # in deviations, so that an edge stays clear of normal tissue
+OVERSTATED = 1.06  # a lesion's contrast, by taking it from the tiles that were chosen for being high
 MOSTLY_BLATANT = 0.7  # from this share of a patch on, its blatant tiles alone show where it ends
 LEAST_MAPPED = 1 / 3  # the share of blatant tiles that their maps must flag to be trusted with the edge
 FAINT = 0.4  # the most heat that is shown for tissue which is not outlined
@@ -31,14 +31,13 @@ def density(mosaic: Mosaic, found: Evidence, cell_flags: np.ndarray) -> np.ndarr
     for region, window in _regions(found.patches, 1 + round(3 * found.width)):
         if found.blatant[window][region].mean() >= MOSTLY_BLATANT:
             continue
-        # The clearer a lesion is, the less its tiles need their neighbours, and the sharper its edge can be.
-        strength = float(np.median(found.scores[window][region]))
-        sigma = max(SHARPEST, found.width * HIGHEST / max(strength, HIGHEST))
-        values = np.clip(found.scores[window], LOWEST, max(strength, HIGHEST))
-        # A very clear lesion draws ordinary neighbours into its patch, which would lower the edge and so widen it.
-        lesion = region & (values >= strength / 2 - HIGHEST)
-        contrast = max(LEAST_CONTRAST, float(values[lesion].mean()) - found.usual)
-        add(_in_cells((values - found.usual) / contrast, mosaic), region, window, sigma)
+        tissue, excess = mosaic.index[window] >= 0, found.scores[window].clip(LOWEST) - found.usual
+        shares, sigma = _shares(excess, region, found)
+        # A patch draws in ordinary neighbours, which would lower the edge and so widen the outline.
+        lesion = region & (evidence.local_mean(shares, tissue, sigma) > 0.5)
+        if lesion.any():
+            shares, sigma = _shares(excess, lesion, found)
+        add(_in_cells(shares, mosaic), region, window, sigma)
     for region, window in _regions(found.blatant, 2):
         whole, mapped = _in_cells(region, mosaic), mosaic.stitch(cell_flags, window)
         counted = whole & mosaic.stitch(tissue_cells, window)
@@ -46,6 +45,14 @@ def density(mosaic: Mosaic, found: Evidence, cell_flags: np.ndarray) -> np.ndarr
             whole = mapped | _in_cells(ndimage.binary_erosion(region, TOUCHING), mosaic)
         add(whole, region, window, SHARPEST)
     return result
+
+
+def _shares(excess: np.ndarray, lesion: np.ndarray, found: Evidence) -> tuple[np.ndarray, float]:
+    """Each tile's `excess` over the slide's usual score as a share of the lesion's, and the kernel to smooth them."""
+    contrast = max(LEAST_CONTRAST, float(np.median(excess[lesion])))
+    # The clearer a lesion is, the less its tiles need their neighbours, and the sharper its edge can be.
+    sigma = max(SHARPEST, found.width * min(1.0, CLEAR * found.spread / contrast))
+    return OVERSTATED * np.minimum(excess, max(contrast, HIGHEST)) / contrast, sigma
 
 
 def background(mosaic: Mosaic, found: Evidence) -> np.ndarray:
