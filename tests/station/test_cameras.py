@@ -131,6 +131,13 @@ def test_parts_fail_while_a_camera_is_lost_or_frozen_and_it_comes_back_by_itself
         assert line.plc.inspect(8) == [GOOD]
 
 
+def test_a_camera_that_froze_on_a_frame_which_was_never_scored_passes_no_part(webcam, tmp_path):
+    webcam.is_frozen = True  # on the frame that is taken to try the connection
+    with Rig(rig.write_station(tmp_path, top=USB)) as line:
+        line.ready()
+        assert line.plc.inspect(1) == [UNINSPECTED] and "frozen" in line.results()[0].reason
+
+
 def test_a_backlog_at_the_start_and_a_slow_clock_never_make_a_frame_seem_newer():
     clock = stream.Clock()
     assert clock.taken_by(100, 100) is None  # a stream's first frame has no stamp, so its arrival stands for one

@@ -6,6 +6,7 @@ import re
 import resource
 import subprocess
 import sys
+import threading
 
 import psutil
 import pytest
@@ -138,6 +139,16 @@ def test_a_frozen_camera_and_a_folder_that_ends_stop_the_heartbeat_until_they_re
         rig.write_frames(tmp_path / "frames", [3, 0], first=3)
         line.ready()
         assert line.plc.inspect(6, 7) == [BAD, GOOD]
+
+
+def test_the_frame_of_a_part_that_timed_out_does_not_pass_the_next_one(tmp_path):
+    file = rig.write_station(tmp_path, [0, 0], timeout=2)
+    (tmp_path / "frames/1.png").write_bytes((tmp_path / "frames/0.png").read_bytes())
+    with Rig(file) as line:
+        line.station.cameras[0]._scorer.offer((go_on := threading.Event()).wait)
+        assert line.plc.inspect(1) == [UNINSPECTED]
+        go_on.set()
+        assert line.plc.inspect(2) == [UNINSPECTED] and "frozen" in line.results()[1].reason
 
 
 def test_several_cameras_give_one_verdict_and_the_record_names_those_that_rejected(tmp_path):

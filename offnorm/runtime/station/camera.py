@@ -34,6 +34,7 @@ class Camera:
     def __init__(self, name: str, source: Source, models: Models, settings: Settings) -> None:
         self.name, self.models, self._source, self._settings = name, models, source, settings
         self._lost = CONNECTING if source.is_live else ""  # why there are no frames
+        self._last: Pixels | None = None  # the last frame that was taken, whether or not it was scored
         self._frozen_on: Pixels | None = None
         self._next_try, self.has_been_tried = 0.0, threading.Event()
         self._taker = Worker(f"the camera {name}", settings.queue, self._look_after)
@@ -80,7 +81,7 @@ class Camera:
         try:
             if self._lost and self._source.is_live:
                 raise CameraError(self._lost)
-            frame = self._source.take(trigger)
+            frame = self._next_frame(trigger)
         except Exception as error:  # the drivers' errors share no base class
             self._lose(error)
             answer.set_result(Shot.failed(self.name, self._lost))
@@ -90,6 +91,13 @@ class Camera:
             answer.set_result(Shot(View(self.name, Verdict.UNINSPECTED, problem, frame=frame.name)))
         elif not self._scorer.offer(functools.partial(self._score, frame, trigger, answer)):
             answer.set_result(Shot.failed(self.name, BEHIND))
+
+    def _next_frame(self, trigger: Trigger) -> Frame:
+        frame = self._source.take(trigger)
+        if frame.problem:
+            return frame
+        before, self._last = self._last, frame.image
+        return dataclasses.replace(frame, is_repeated=_are_same(before, frame.image))
 
     def _lateness(self, frame: Frame, trigger: Trigger) -> str:
         """Why the frame may show another part, if it may."""
@@ -112,7 +120,10 @@ class Camera:
 
     def _shot(self, inspector: Inspector, frame: Frame) -> Shot:
         image = frame.image if inspector.models.model.card.frame.levels.is_deep else frame.in_eight_bits()
-        inspection = inspector.inspect(image, camera=self.name)
+        inspection = inspector.examine(image, camera=self.name)
+        if frame.is_repeated and not inspection.found.error:
+            inspection = inspection.rejected(frozen.REASON)
+        inspector.record(inspection, "")
         found, wanted = inspection.found, self._settings.product
         self._frozen_on = frame.image if found.error == frozen.REASON else None
         if wanted and found.product and found.product != wanted and not found.error:
@@ -140,11 +151,15 @@ class Camera:
         self._source.close()
         self._source.open()
         now = time.monotonic()
-        probe = self._source.take(Trigger(-1, now, now + max(PROBE_S, self._settings.timeout)))
-        if self._frozen_on is not None and np.array_equal(np.asarray(probe.image), np.asarray(self._frozen_on)):
+        probe = self._next_frame(Trigger(-1, now, now + max(PROBE_S, self._settings.timeout)))
+        if _are_same(self._frozen_on, probe.image):
             raise CameraError(frozen.REASON)
         self._frozen_on = None
 
     def _lose(self, error: Exception) -> None:
         self._lost = str(error) if isinstance(error, CameraError) else f"it failed ({errors.reason(error)})"
         self._next_try = time.monotonic() + RETRY_S
+
+
+def _are_same(one: Pixels | None, other: Pixels) -> bool:
+    return one is not None and np.array_equal(np.asarray(one), np.asarray(other))

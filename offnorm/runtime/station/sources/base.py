@@ -23,6 +23,7 @@ class Frame:
     taken_by: float = -math.inf  # for a live camera: the latest moment at which it may have been taken
     bits: int = 8  # that an array uses
     problem: str = ""  # why this one frame has no image
+    is_repeated: bool = False  # whether it is the same as the camera's frame before
 
     def in_eight_bits(self) -> Pixels:
         """For a model that was trained on such images."""
