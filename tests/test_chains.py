@@ -78,8 +78,9 @@ def run_chain(model, line, steps, folder):
             assert np.array_equal(*verdicts[:, clear])
 
 
-def test_learning_adapting_and_exporting_with_a_region_products_groups_and_tiles(once, tmp_path):
-    run_chain(cloths.full_model(once), cloths.full_line(9), ["learn", "adapt", "export"], tmp_path)
+@pytest.mark.parametrize("updates", ["learn", pytest.param("learn adapt", marks=pytest.mark.thorough)])
+def test_updating_and_exporting_with_a_region_products_groups_and_tiles(updates, once, tmp_path):
+    run_chain(cloths.full_model(once), cloths.full_line(9), [*updates.split(), "export"], tmp_path)
 
 
 @pytest.mark.thorough
