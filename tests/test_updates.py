@@ -1,6 +1,7 @@
 """No bad image among the good ones ruins an update, and no update blinds a model."""
 
 import dataclasses
+import functools
 import shutil
 
 import numpy as np
@@ -111,6 +112,28 @@ def test_the_guard_refuses_the_loss_of_one_product_or_of_empty_frames():
         blinding.check(old, inspector(at(20, 400)), canvases, "")
     with pytest.raises(OffnormError, match="empty black frame would pass"):
         blinding.check(old, inspector(at(20, 20), blind_to_black=True), canvases, "")
+
+
+def test_verdicts_may_pardon_an_image_on_which_a_model_for_tissue_found_painted_defects_by_luck():
+    def check(recorded):
+        thresholds = calibrated().model_copy(update={"image": 20, "sensitivity": recorded})
+
+        def by_old(image, _):
+            """Any change takes the bluish image over the threshold, and none the grey one."""
+            is_bluish, is_changed = np.median(image[..., 2]) > 0.55, np.ptp(image[..., 0]) > 0
+            return Scored(19.0 * is_bluish + 2 * is_changed, np.zeros(image.shape[:2]), None)
+
+        def by_new(image, _):
+            return Scored(99.0 * (np.median(image[..., 0]) in (0, 1)), np.zeros(image.shape[:2]), None)
+
+        pixels = [np.full((64, 64, 3), (128, 128, blue), np.uint8) for blue in (128, 160)]
+        canvases = [blinding.Canvas(functools.partial(support.encoded, one)) for one in pixels]
+        old, new = (Inspector(score, thresholds, FRAME) for score in (by_old, by_new))
+        return blinding.check(old, new, canvases, "", picked=True)
+
+    assert not check(None).before.found
+    with pytest.raises(OffnormError, match="only 0 of 20 painted defects"):
+        check(Sensitivity(width=6, found=True))
 
 
 def test_a_converted_copy_may_differ_only_near_the_threshold():

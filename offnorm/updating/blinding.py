@@ -105,7 +105,10 @@ def check(old: Inspector, new: Inspector, images: Sequence[Canvas], remedy: str,
     widest = sensitivity.widths(new.frame.typical)[-1]
     wanted = WIDER * (before.width if before else widest)
     width = min(wanted, widest)
-    if len(by_product) > 1 or not effect.after.found or effect.after.width > width:
+    # A model that was not made to find such defects, as for tissue, rejects them only on images that are near its
+    # threshold. Verdicts pardon just those, and then nothing is lost.
+    is_telling = not picked or old.thresholds.sensitivity or (before and before.found)
+    if is_telling and (len(by_product) > 1 or not effect.after.found or effect.after.width > width):
         for product, own in by_product.items():
             # A modest threshold may cost faint defects, as any calibration on few images does.
             usual = old.thresholds.of(product).scores
