@@ -10,7 +10,7 @@ from offnorm.slides.outlining.evidence import HIGHEST, LEVEL, LOWEST, TOUCHING, 
 from offnorm.slides.outlining.tiles import Mosaic
 
 SHARPEST = 0.25  # the narrowest kernel, in tiles
-CLEAR = 1.7  # a lesion's contrast, over the spread of the slide's other tiles, from which its kernel narrows
+CLEAR = 1.4  # a lesion's contrast, in spreads of the tiles' scores, from which its kernel narrows
 LEAST_CONTRAST = 1.4  # in deviations, so that an edge stays clear of normal tissue
 OVERSTATED = 1.06  # a lesion's contrast, by taking it from the tiles that were chosen for being high
 MOSTLY_BLATANT = 0.7  # from this share of a patch on, its blatant tiles alone show where it ends
@@ -50,8 +50,9 @@ def density(mosaic: Mosaic, found: Evidence, cell_flags: np.ndarray) -> np.ndarr
 def _shares(excess: np.ndarray, lesion: np.ndarray, found: Evidence) -> tuple[np.ndarray, float]:
     """Each tile's `excess` over the slide's usual score as a share of the lesion's, and the kernel to smooth them."""
     contrast = max(LEAST_CONTRAST, float(np.median(excess[lesion])))
+    spread = max(found.spread, float(excess[lesion].std()))  # an uneven lesion would fall into pieces
     # The clearer a lesion is, the less its tiles need their neighbours, and the sharper its edge can be.
-    sigma = max(SHARPEST, found.width * min(1.0, CLEAR * found.spread / contrast))
+    sigma = max(SHARPEST, found.width * min(1.0, CLEAR * spread / contrast))
     return OVERSTATED * np.minimum(excess, max(contrast, HIGHEST)) / contrast, sigma
 
 
