@@ -23,7 +23,7 @@ from offnorm.runtime.model.options import Options
 from offnorm.runtime.model.prediction import Prediction
 from offnorm.runtime.model.regions import Names, Region
 from offnorm.runtime.model.thresholds import ThresholdRule, Thresholds
-from offnorm.scoring import image_graph
+from offnorm.scoring import evidence, image_graph
 from tests import support
 
 SIDE, IMAGES, FOLDS = 8, 60, 3
@@ -198,6 +198,20 @@ def test_an_image_that_is_only_unusual_as_a_whole_has_no_speck(judge_errors):
     assert found.is_anomaly and found.anomaly_map.max() < 4
     assert found.regions == [Region(0, 0, 80, 80, 6400, found.score, "unusual as a whole")]
     assert places_of(judge_errors(whole=400, flaw=40)[0]) == [(1, "unusual surface")]
+
+
+@pytest.mark.parametrize(
+    ("maps", "surprises", "reason"),
+    [
+        ([9.2, 32.8, 11.7], [9.4, 18.0, 20.4], 2),  # a chip is missing from a board
+        ([4.4, 40.1, -1.1], [8.0, 17.8, 3.5], 1),  # from one without tracks
+        ([9.1, 25.8, 6.3], [13.5, 17.4, 14.5], 0),  # a bottle's rim is broken
+        ([4.4, 40.1, -1.1], [8.0, -1e4, 3.5], 0),  # the second error has no weight
+    ],
+)
+def test_a_bare_place_is_not_taken_for_a_flaw(maps, surprises, reason):
+    found = evidence.Evidence(tf.constant([[maps]]), tf.constant(surprises), [False, True, False])
+    assert found.reasons().numpy().item() == reason
 
 
 def test_the_map_then_peaks_at_the_score_of_the_places_alone(judge_errors):

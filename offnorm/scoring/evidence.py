@@ -11,6 +11,7 @@ HEAD_START = 2.0  # of the local error's surprise over the others', since its ma
 COARSE_SURPRISE = 6.0  # the most that a coarse map's error counts here, so that it yields to a sharp one that is clear
 CEILING = 10.0  # about twice where outlines begin. A blatant error spreads far, so its map is scaled down to this
 SURFACE_FIRST = 1.5  # a flaw also hides what was there, so another reason must be so many times stronger
+BARE = 3.0  # times the local map. An empty place is a little unusual in itself, but much more so to another error
 
 
 class Evidence(NamedTuple):
@@ -27,8 +28,11 @@ class Evidence(NamedTuple):
 
     def reasons(self) -> tf.Tensor:
         """[rows, columns]: the number of the error that explains each place."""
-        by_share = self._by_share()
-        is_flaw = SURFACE_FIRST * self.maps[..., 0] >= tf.reduce_sum(by_share, -1)
+        by_share, local = self._by_share(), self.maps[..., :1]
+        leads = tf.cast(self.surprises > self.surprises[0], tf.float32)
+        is_bare = tf.reduce_max(self.maps * leads, -1, keepdims=True) > BARE * tf.maximum(local, 1.0)
+        by_share = tf.where(is_bare, by_share * leads, by_share)
+        is_flaw = ~is_bare[..., 0] & (SURFACE_FIRST * local[..., 0] >= tf.reduce_sum(by_share, -1))
         return tf.where(is_flaw, 0.0, tf.cast(tf.argmax(by_share, -1, tf.int32), tf.float32))
 
     def shortfall(self, of_whole: tf.Tensor) -> tf.Tensor:
