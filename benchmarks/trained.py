@@ -30,8 +30,8 @@ def draw(sets: list[pathlib.Path], work: pathlib.Path) -> Figure:
         for data in sets:
             log = read_log(f"{work}/{data.name}-{preset}-0/reconstructor")
             points = [(record["run_step"], record["validation/mean"]) for record in log if "validation/mean" in record]
-            panel.semilogy(*zip(*points, strict=True), marker=".", label=data.name)
-        panel.set(title=preset, xlabel="step")
+            panel.plot(*zip(*points, strict=True), marker=".", label=data.name)
+        panel.set(title=preset, xlabel="step", ylim=0)
     figure.axes[0].set_ylabel("error on unseen good images")
     figure.axes[-1].legend(frameon=False)
     return figure
