@@ -1,5 +1,6 @@
 """Learn shows the truth, and a model is accepted only for the verdicts that it learned from."""
 
+import contextlib
 import os
 import threading
 from unittest import mock
@@ -57,10 +58,15 @@ def test_a_proposal_whose_verdicts_have_changed_cannot_be_accepted(page, session
     button(page, "Learn").click()
     expect(button(page, "Accept")).to_be_visible()
     proposal = session.review.rounds.proposal.id
-    page.get_by_title("hole-0.png").last.click()
-    ready(page, "hole-0")
-    press(page, "b")
-    page.get_by_text("The new model is out of date").click()
+    banner = page.get_by_text("The new model is out of date")
+    for _ in range(3):  # the page ignores a key that comes while it is redrawn
+        page.get_by_title("hole-0.png").last.click()
+        ready(page, "hole-0")
+        press(page, "b")
+        with contextlib.suppress(AssertionError):
+            expect(banner).to_be_visible(timeout=10_000)
+            break
+    banner.click()
     expect(page.locator("#lesson")).to_contain_text("can no longer be accepted. You have given or changed 1 verdict")
     expect(button(page, "Accept")).to_have_count(0)
     with pytest.raises(ConflictError, match="changed 1 verdict"):  # as from a tab that has not heard of it
