@@ -104,7 +104,9 @@ class Camera:
         if frame.taken_by > trigger.next_at:
             return TOO_LATE
         late_s, in_view = frame.taken_by - trigger.at + trigger.unheard_s, self._source.in_view
-        return f"its frame was up to {late_s:.2f} s late, and the key in_view is {in_view:g} s" * (late_s > in_view)
+        if late_s > in_view:
+            return f"its frame was up to {late_s:.2f} s late, and the key in_view is {in_view:g} s"
+        return ""
 
     def _score(self, frame: Frame, trigger: Trigger, answer: Future[Shot]) -> None:
         if time.monotonic() > trigger.deadline:
